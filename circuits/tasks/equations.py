@@ -19,15 +19,18 @@ from circuits.tasks.problem import Problem
 _LONGEST = 2000
 
 # In the reduced text, `?` is an unknown or a word, `;` a break, and `@` stands where units were.
+# The reductions are in order: each relies on those above it.
 _NOTE = re.compile(r"<<([^<>]*)>>")
-_WORD = r"(?!(?:and|so|then|but|thus|or|if|is|are|[b-z])\b)[^\W\d_]+(?:['’-][^\W\d_]+)*\b"
+_WORD = (
+    r"(?!(?:and|so|then|but|thus|or|if|is|are|[b-z])\b)[^\W\d_]+(?:['’-][^\W\d_]+)*\b(?!-[^\W\d])"
+)
 _UNIT = rf"(?:{_WORD}|[ghlms]\b)(?:\^[23])?"
 _REDUCTIONS = tuple(
     (re.compile(pattern, re.IGNORECASE | re.MULTILINE), replacement)
     for pattern, replacement in (
         (r"^ ?[-*•] |\\boxed\{|(?<=\d)\}", ""),
         (NUMERAL, lambda number: re.sub(r"^\.", "0.", number[0].replace(",", ""))),
-        (r"(?<![\d.])(\d+) (\d+/\d+)", r"(\1+\2)"),
+        (r"(?<![\d.])(\d+) (?:and )?(\d+/\d+)", r"(\1+\2)"),
         (r"≈|\b(?:equals|is equal to)\b", "="),
         (r"= ?(?:about|approximately|~)", "="),
         (r"×|·|(?<![^\W\d])(?:x|times|multiplied by)(?= ?[\d(])", "*"),
@@ -37,9 +40,9 @@ _REDUCTIONS = tuple(
         (r"(%|/\d+\)?) of (?=\d)", r"\1*"),
         (r"(?<![\d.])(\d+) ?/ ?(\d+) ?= ?(\d+),? (?:r|remainder) ?(\d+)", r"(\1-\4)/\2=\3"),
         (r"(?<=[\w%]) ?\((?:[^\W\d]|[ '’/]){3,}\)", ""),
-        (r" ?/ ?(?=[^\W\d]{2}|[hs]\b)|(?<=\d)(?=[ghlms]\b)", " "),
-        (rf"(?<=[\d)%])(?: ?{_UNIT}){{1,5}}(?= ?[-+*/=)])", "@"),
+        (r" ?/ ?(?=[^\W\d]{2}|[ghlms]\b)|(?<=\d)(?=[ghlms]\b)", " "),
         (r"(?<=\d)[a-z]\b", "*?"),
+        (rf"(?<=[\d)%])(?: ?{_UNIT}){{1,8}}(?= ?[-+*/=)])", "@"),
         (r"(?<=\d) (?=\([^()]*\)(?! ?[-+*/=]))", ";"),
         (r"(?:[^\W\d]|\\)+", "?"),
         (r"\.(?!\d)|[^-+*/^=()%@?.\d ]|(?<=\d) (?=\d)", ";"),
