@@ -1,0 +1,117 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from circuits.errors import CircuitsError
+from circuits.tasks.files import read_problems
+from circuits.tasks.problem import Problem
+
+EXPECTED = [Problem("Zoé has €3, then 4?", id="007", answer="7"), Problem("2 - 2", "1", "0")]
+FORMS = {
+    "json lines": '{"id": "007", "problem": "Zoé has €3, then 4?", "answer": 7}\n\n'
+    '{"Question": "2 - 2", "TARGET": 0}\n',
+    "json array": '[\n {"id": "007", "input": "Zoé has €3, then 4?", "answer": "3+4\\n#### 7"},\n'
+    ' {"input": "2 - 2", "answer": "0", "id": null}\n]',
+    "csv": 'id,problem,answer\n007,"Zoé has €3, then 4?",7\n,,\n,2 - 2,0\n',
+    "tsv": "Answer\tID\tQuestion\n7\t007\tZoé has €3, then 4?\n0\t\t2 - 2",
+    "pasted": '```csv\nid,problem,answer\n007,"Zoé\xa0has €3, then 4?",7\n,2 - 2,0\n```',
+    "titled": "My problems;;\n\nid; Problem ;answer\n007;Zoé has €3, then 4?;7\n;2 - 2;0;\n",
+}
+
+
+def read(folder: Path, content: str | bytes, name: str = "problems") -> list[Problem]:
+    path = folder / name
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_problems(str(path))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_every_form_and_encoding_reads_alike(tmp_path: Path, form: str, encoding: str) -> None:
+    assert read(tmp_path, FORMS[form].replace("\n", "\r\n").encode(encoding)) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    "first", ["[2 + 3] * 4", "{2 + 3} * 4", "Question, part two: what is 3 + 4?", "7"]
+)
+def test_plain_text_holds_one_problem_a_line(tmp_path: Path, first: str) -> None:
+    problems = read(tmp_path, f"{first}\n\n  Add 1, 2; then 3. \n")
+    assert problems == [Problem(first, id="0"), Problem("Add 1, 2; then 3.", id="1")]
+
+
+@pytest.mark.parametrize(
+    ("written", "answer"),
+    [("false", "False"), ("1e-7", "0.0000001"), ("null", None), ('""', None), ("NaN", None)],
+)
+def test_json_answers_become_text(tmp_path: Path, written: str, answer: str | None) -> None:
+    (problem,) = read(tmp_path, f'{{"id": 0, "problem": "p", "answer": {written}}}')
+    assert (problem.id, problem.answer) == ("0", answer)
+
+
+def test_a_decimal_comma_is_read_only_where_it_cannot_mark_thousands(tmp_path: Path) -> None:
+    problems = read(tmp_path, "problem;answer\na;2,5\nb;0,125\nc;1,200")
+    assert [problem.answer for problem in problems] == ["2.5", "0.125", "1,200"]
+
+
+def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
+    assert read(tmp_path, '{"input": "1 + 1", "answer": 3, "target": 2}')[0].answer == "2"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "empty"),
+        (b" \r\n", "empty"),
+        (b"PK\x03\x04\x00\x81", "not a text file"),
+        ("[]", "no problems"),
+        ("problem,answer\n", "no problems"),
+        ('{"problem": "a"}\n{"problem": " "}', "line 2: the problem is empty"),
+        ('[\n{"problem": "a"},\n{"text": "b"}]', "line 3: there is no `problem`.*found text"),
+        ('{"problem": ["a"]}', "line 1: `problem` must be text"),
+        ('{"problem": "a"}\n7', "line 2: expected an object"),
+        ('{"problem": "a"}\n{"problem": "b"\n{"problem": "c"}', "line 2: broken JSON"),
+        ('{"problem": "a"}\nwhat is 1 + 1?', "line 2: broken JSON"),
+        ('lem": "a"}\n{"problem": "b"}', "line 1: broken JSON"),
+        ("{'problem': 'a'}", "line 1: broken JSON"),
+        ("{problem: a}", "line 1: broken JSON"),
+        pytest.param('{"problem": ' + "[" * 100_000, "line 1: broken JSON", id="deep"),
+        ("id,problem\nx,a\nx,b", "line 3: the id 'x' is already used on line 2"),
+        ("problem,answer\nAdd 1, 2,3", "line 2: more cells"),
+        ('problem,answer\n"a,1\nb,2', "line 2: broken table"),
+        ("problem,answer,Answer\na,1,2", "line 1: two columns"),
+        ("prompt,answer\na,1", "line 1: no column is headed"),
+    ],
+)
+def test_a_bad_file_is_refused_with_place_and_cause(
+    tmp_path: Path, content: str | bytes, message: str
+) -> None:
+    with pytest.raises(CircuitsError, match=f"problems[:,] .*{message}"):
+        read(tmp_path, content)
+
+
+def test_a_table_without_a_header_is_not_taken_for_plain_text(tmp_path: Path) -> None:
+    with pytest.raises(CircuitsError, match="no column is headed"):
+        read(tmp_path, "1 + 1,2\n", name="problems.csv")
+
+
+@pytest.mark.parametrize("name", ["absent.txt", "."])
+def test_an_unreadable_path_is_refused(tmp_path: Path, name: str) -> None:
+    with pytest.raises(CircuitsError, match="cannot read the file"):
+        read_problems(tmp_path / name)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.text('ab1,;"\t\n[é\u2028').map(lambda text: f"Q{text}?"), min_size=1))
+def test_any_text_survives_json_and_csv(
+    tmp_path_factory: pytest.TempPathFactory, texts: list[str]
+) -> None:
+    table = io.StringIO()
+    csv.writer(table).writerows([("problem", "answer"), *((text, 1) for text in texts)])
+    lines = "\n".join(json.dumps({"problem": text}, ensure_ascii=False) for text in texts)
+    for content in (table.getvalue(), lines):
+        assert [p.text for p in read(tmp_path_factory.getbasetemp(), content)] == texts
