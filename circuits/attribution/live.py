@@ -1,0 +1,62 @@
+"""The live graph of a step: two sweeps over the step's own positions.
+
+It has every active feature and residue at those positions, and the edges from them to the step's
+tokens. It leaves out the edges between features, and counts earlier positions as one source for
+each layer, so it costs a fraction of generating the step.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.attribution.sweep import Targets, logit_directions, sweep
+from circuits.model.engine import Written
+from circuits.model.network import Network
+from transcoders import Bank
+
+
+@dataclass(frozen=True)
+class LiveGraph:
+    """On the CPU. It has two targets:
+
+    0. the sum of the step's logits, each less the mean logit;
+    1. the closest call: where the token written led its rival least, its logit less the rival's.
+    """
+
+    indices: Int[Tensor, "layer position k"]
+    activations: Float[Tensor, "layer position k"]
+    """Before any edits."""
+    features: Float[Tensor, "2 layer position k"]
+    residues: Float[Tensor, "2 layer position"]
+    tokens: Float[Tensor, "2 position"]
+    prompt: Float[Tensor, "2 layer"]
+    context: Float[Tensor, "2 layer"]
+    logprobs: Float[Tensor, " position"]
+    entropies: Float[Tensor, " position"]
+    margins: Float[Tensor, " position"]
+    """Each token's logit less its rival's."""
+
+    def by_feature(self, values: Tensor, d_sae: int, reduce: str) -> Float[Tensor, "layer d_sae"]:
+        """Reduce values shaped like `indices` over the step's positions."""
+        table = values.new_zeros(len(self.indices), d_sae)
+        return table.scatter_reduce_(1, self.indices.flatten(1).long(), values.flatten(1), reduce)
+
+
+def live_graph(network: Network, bank: Bank, written: Written) -> LiveGraph:
+    recording = written.recording
+    if recording is None:
+        raise ValueError("a live graph needs a step that was written with record=True")
+    logprobs = torch.tensor(written.logprobs)
+    margins = logprobs - torch.tensor(written.rival_logprobs)
+    closest = int(margins.argmin())
+    said = logit_directions(network, recording, written.tokens)
+    call = torch.zeros_like(said)
+    call[closest] = (said - logit_directions(network, recording, written.rivals))[closest]
+    targets = Targets(torch.stack([said, call]), torch.full((2,), network.n_layers))
+    effects = sweep(network, bank, recording, targets)
+    sources = (effects.features, effects.residues, effects.tokens, effects.prompt, effects.context)
+    code = (recording.activity.indices.short(), recording.activity.activations)
+    on_cpu = [tensor.cpu() for tensor in (*code, *sources)]
+    return LiveGraph(*on_cpu, logprobs, torch.tensor(written.entropies), margins)  # type: ignore[call-arg]

@@ -1,0 +1,66 @@
+"""The fixed-length description of a step that a detector reads, and the live graph's."""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.attribution.live import LiveGraph
+
+_BANDS = 4
+"""Layers are summarised in this many bands."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    statistics: Float[Tensor, " statistic"]
+    """A few dozen numbers about the graph as a whole."""
+    profile: Float[Tensor, "channel entry"] | None = None
+    """Long and mostly zero: some numbers for every feature."""
+
+
+def live_signature(graph: LiveGraph, d_sae: int) -> Signature:
+    """For each feature: its peak activation, its activation at the closest call, and its effects
+    on the two targets. For the graph: where the targets' effects come from, and the confidence.
+    """
+    closest = int(graph.margins.argmin())
+    at_call = torch.zeros_like(graph.activations)
+    at_call[:, closest] = graph.activations[:, closest]
+    # Layers differ a hundredfold in the size of their activations.
+    usual = graph.activations.mean((1, 2), keepdim=True).clamp(min=1e-9)
+    channels = [
+        graph.by_feature(graph.activations / usual, d_sae, "amax"),
+        graph.by_feature(at_call / usual, d_sae, "amax"),
+        *(graph.by_feature(effects, d_sae, "sum") for effects in graph.features),
+    ]
+    profile = torch.stack(channels).flatten(1)
+    statistics = torch.cat([_confidence(graph), _flows(graph, 0), _flows(graph, 1)])
+    return Signature(statistics, profile.sign() * profile.abs().sqrt())
+
+
+def _confidence(graph: LiveGraph) -> Tensor:
+    logprobs, entropies, margins = graph.logprobs, graph.entropies, graph.margins
+    return torch.stack(
+        [
+            *(logprobs.sum(), logprobs.mean(), logprobs.min()),
+            *(entropies.sum(), entropies.mean(), entropies.max()),
+            *(margins.min(), margins.mean(), torch.sigmoid(-margins).sum()),
+        ]
+    )
+
+
+def _flows(graph: LiveGraph, target: int) -> Tensor:
+    """Signed and absolute effects by kind of source and band of layers, as shares of the whole."""
+    features, residues = graph.features[target], graph.residues[target]
+    by_layer = torch.stack(
+        [
+            *(features.sum((1, 2)), features.abs().sum((1, 2))),
+            *(residues.sum(1), residues.abs().sum(1)),
+            *(graph.prompt[target], graph.context[target]),
+        ]
+    )
+    whole = features.abs().sum() + residues.abs().sum() + 1e-9
+    bands = torch.stack([band.sum(1) for band in by_layer.tensor_split(_BANDS, dim=1)])
+    extremes = torch.stack([features.max(), features.min(), graph.tokens[target].sum()])
+    return torch.cat([bands.flatten() / whole, extremes / whole, whole.log()[None]])

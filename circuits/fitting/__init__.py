@@ -1,0 +1,1 @@
+"""The stages of `circuits fit`. Each saves as it goes, and resumes."""

@@ -1,0 +1,99 @@
+"""Learn a task's error features on training problems, and measure them on validation problems."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from circuits.evaluation.statistics import bootstrap, mean
+from circuits.kit.error_features import ErrorFeature
+from circuits.steering.steps import Writer
+from circuits.steering.strengths import (
+    Example,
+    StrengthLearner,
+    StrengthOptions,
+    attribute_gain,
+    solution_losses,
+)
+from circuits.storage import read_tensors, write_tensors
+from circuits.tasks.problem import Problem
+from circuits.trace import Feature
+from transcoders import Bank
+
+_WEAKEST = 0.02
+"""A feature with less strength than this is dropped."""
+
+
+def _batches(writer: Writer, problems: Sequence[Problem], size: int) -> list[list[Example]]:
+    examples = [
+        Example(writer.encode(p.text), tuple(writer.model.encode("\n".join(p.solution) + "\n")))
+        for p in problems
+    ]
+    return [examples[start : start + size] for start in range(0, len(examples), size)]
+
+
+def learn_strengths(
+    writer: Writer, bank: Bank, problems: Sequence[Problem], options: StrengthOptions, path: Path
+) -> dict[Feature, float]:
+    """Saves its state in `path` after every update, and resumes from it."""
+    network = writer.model.network
+    learner = StrengthLearner(network, bank, writer.engine.prefix, options)
+    batches, losses = _batches(writer, problems, options.batch), []
+    if path.exists():
+        state, header = read_tensors(path, "strengths")
+        learner.state = {name: tensor.to(network.device) for name, tensor in state.items()}
+        losses = header["losses"]
+    name = f"error_features/{path.stem}"
+    for batch in tqdm(batches[len(losses) :], name, len(batches), initial=len(losses)):
+        losses.append(learner.update(batch, len(losses) + 1, len(batches)))
+        write_tensors(path, "strengths", learner.state, {"losses": losses})
+    table = learner.state["strengths"]
+    return {Feature(*at): float(table[*at]) for at in (table >= _WEAKEST).nonzero().tolist()}
+
+
+def measure_shares(
+    writer: Writer,
+    bank: Bank,
+    strengths: dict[Feature, float],
+    problems: Sequence[Problem],
+    path: Path,
+) -> tuple[tuple[ErrorFeature, ...], dict[str, Any]]:
+    """The features, the largest share first, and the set's gain in nats a problem."""
+    if not path.exists():
+        write_tensors(path, "gains", _gains(writer, bank, strengths, problems))
+    measured, _ = read_tensors(path, "gains")
+    parts = measured["parts"].numpy()
+    whole = parts.sum(1)
+
+    def share(column: int) -> tuple[float, float, float]:
+        estimate = bootstrap(
+            lambda rows: parts[rows, column].sum() / (whole[rows].sum() or 1), range(len(parts))
+        )
+        return estimate.value, estimate.low, estimate.high
+
+    features = [ErrorFeature(*item, share(n)) for n, item in enumerate(strengths.items())]
+    effect = {
+        "loss_before": asdict(mean(measured["before"].tolist())),
+        "gain": asdict(mean((measured["before"] - measured["after"]).tolist())),
+        "sum_of_parts": asdict(mean(whole.tolist())),
+    }
+    return tuple(sorted(features, key=lambda feature: -feature.share[0])), effect
+
+
+def _gains(
+    writer: Writer, bank: Bank, strengths: dict[Feature, float], problems: Sequence[Problem]
+) -> dict[str, Tensor]:
+    setting = (writer.model.network, bank, writer.engine.prefix)
+    table = setting[0].embedding.new_zeros(len(bank), bank.d_sae)
+    layers, indices = torch.tensor(list(strengths), dtype=torch.long).view(-1, 2).T
+    table[layers, indices] = table.new_tensor(list(strengths.values()))
+    measured: dict[str, list[Tensor]] = {"before": [], "after": [], "parts": []}
+    for batch in tqdm(_batches(writer, problems, 6), "shares"):
+        for name, used in (("before", 0 * table), ("after", table)):
+            measured[name].append(solution_losses(*setting, batch, used.expand(len(batch), -1, -1)))
+        measured["parts"].append(attribute_gain(*setting, batch, table)[:, layers, indices])
+    return {name: torch.cat(parts) for name, parts in measured.items()}

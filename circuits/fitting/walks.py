@@ -1,0 +1,129 @@
+"""Gather labelled attempts: the detector's training data, and the evidence for its settings.
+
+A walk follows the model through a problem. At each step it keeps the model's own attempt and some
+retries like those of the repair loop, so that the detector learns to judge those too. It goes on
+from the first attempt that is right, and ends when none is: no step follows a wrong one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+
+import torch
+
+from circuits.attribution.live import LiveGraph
+from circuits.fitting.workshop import Piece, Workshop
+from circuits.model.engine import Program, Read
+from circuits.model.row import Row
+from circuits.scorers.familiarity import novelty
+from circuits.steering.attempts import Attempt, Attempts, Watcher
+from circuits.steering.retries import matched_random, suppression
+from circuits.tasks.catalogue import label_step
+from circuits.tasks.problem import Problem
+from circuits.trace import Step
+
+TEMPERATURES = (0.5, 0.8, 1.1)
+_RETRIED_WHEN_RIGHT = 0.2
+_GRAPH_FIELDS = [field.name for field in fields(LiveGraph)]
+
+
+@dataclass(frozen=True)
+class Tried:
+    """One attempt. `kind` is `first`, `repair`, `random`, or a temperature."""
+
+    kind: str | float
+    text: str
+    wrong: bool | None
+    graph: LiveGraph
+
+
+@dataclass(frozen=True)
+class Walk:
+    problem: Problem
+    problem_length: int
+    novelty: float
+    steps: list[list[Tried]]
+    """For each step, the first attempt and then the retries."""
+    path: list[str]
+    """The attempts that it went on from."""
+
+
+def walk_problems(
+    workshop: Workshop,
+    stage: str,
+    watcher: Watcher,
+    problems: Sequence[Problem],
+    seed: int,
+    *,
+    thorough: bool,
+) -> Iterator[Walk]:
+    """A `thorough` walk repairs every step, and tries every control on the wrong ones."""
+
+    def program(problem: Problem, row: Row) -> Program[Piece]:
+        watcher.writer.begin(row, watcher.writer.encode(problem.text), seed)
+        return _walk(problem, Attempts(watcher, row, len(row.tokens)), thorough)
+
+    pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+    return map(_unpack, problems, pieces)
+
+
+def _walk(problem: Problem, attempts: Attempts, thorough: bool) -> Program[Piece]:
+    row, watcher = attempts.row, attempts.watcher
+    measured = novelty(watcher.bank, (yield Read(record=True)))
+    path: list[Step] = []
+    tensors, steps = {}, list[list[tuple[str | float, str, bool | None]]]()
+    while not watcher.writer.is_over(path, attempts.problem_length):
+        made = yield from _try_step(problem, attempts, thorough)
+        labels = [label_step(problem, attempt.step.text) for attempt in made.values()]
+        for number, attempt in enumerate(made.values()):
+            for name in _GRAPH_FIELDS:
+                tensors[f"{len(steps)}.{number}.{name}"] = getattr(attempt.graph, name)
+        texts = [attempt.step.text for attempt in made.values()]
+        steps.append(list(zip(made, texts, labels, strict=True)))
+        # The controls never lead, so that the walk stays on paths that a repaired run takes.
+        leads = [a for a, (kind, _, wrong) in zip(made.values(), steps[-1], strict=True)
+                 if kind in ("first", "repair") and not wrong]
+        if not leads:
+            break
+        row.restore(leads[0].end)
+        path.append(leads[0].step)
+    summary = {"length": attempts.problem_length, "novelty": measured}
+    return tensors, summary | {"steps": steps, "path": [step.text for step in path]}
+
+
+def _try_step(
+    problem: Problem, attempts: Attempts, thorough: bool
+) -> Program[dict[str | float, Attempt]]:
+    row, watcher = attempts.row, attempts.watcher
+    before = (tuple(row.tokens), row.edits)
+    first = yield from attempts.make()
+    wrong = label_step(problem, first.step.text)
+    chance, pick = torch.rand(2, generator=row.generator).tolist()
+    kinds: list[str | float] = []
+    if thorough:
+        kinds = ["repair", "random", *TEMPERATURES] if wrong else ["repair"]
+    elif wrong or chance < _RETRIED_WHEN_RIGHT:
+        kinds = ["repair", *TEMPERATURES[int(2 * pick * len(TEMPERATURES)) :][:1]]
+    made: dict[str | float, Attempt] = {"first": first}
+    for kind in kinds:
+        row.rewind(*before)
+        if kind == "repair":
+            made[kind] = yield from attempts.make(suppression([first], watcher.strengths))
+        elif kind == "random":
+            edits = matched_random([first], watcher.strengths, watcher.bank.d_sae, row.generator)
+            made[kind] = yield from attempts.make(edits)
+        else:
+            made[kind] = yield from attempts.make(temperature=float(kind))
+    return made
+
+
+def _unpack(problem: Problem, piece: Piece) -> Walk:
+    tensors, header = piece
+
+    def graph(step: int, number: int) -> LiveGraph:
+        return LiveGraph(*(tensors[f"{step}.{number}.{name}"] for name in _GRAPH_FIELDS))
+
+    steps = [
+        [Tried(kind, text, wrong, graph(s, n)) for n, (kind, text, wrong) in enumerate(tried)]
+        for s, tried in enumerate(header["steps"])
+    ]
+    return Walk(problem, header["length"], header["novelty"], steps, header["path"])

@@ -1,0 +1,165 @@
+"""Keys and values: one copy for the shared prompt, and a slot for each sequence after it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn import functional
+
+from circuits.model.network import Network, Tap, real_mlp
+
+_GROWTH = 32
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The shared prompt, computed once."""
+
+    tokens: tuple[int, ...]
+    keys: Float[Tensor, "layer group position d_head"]
+    values: Float[Tensor, "layer group position d_head"]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @classmethod
+    def compute(cls, network: Network, tokens: Sequence[int]) -> "Prefix":
+        nothing = network.embedding.new_zeros(network.n_layers, network.n_groups, 0, network.d_head)
+        empty = cls((), nothing, nothing)
+        if not tokens:
+            return empty
+        cache = Cache(network, empty, slots=1)
+        cache.forward([Chunk(0, 0, tokens)])
+        return cls(tuple(tokens), *cache.read(0, 0, len(tokens)))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """New tokens for one slot. `start` counts from the end of the shared prompt."""
+
+    slot: int
+    start: int
+    tokens: Sequence[int]
+
+
+class Layout:
+    """Where the tokens of some chunks lie in a padded grid of (row, column).
+
+    Only attention sees the grid. Every matrix product runs on the flat list, with no padding.
+    """
+
+    def __init__(self, chunks: Sequence[Chunk], device: torch.device) -> None:
+        slots = [chunk.slot for chunk in chunks]
+        width = max(len(chunk.tokens) for chunk in chunks)
+        # Decoding reads a whole range of slots in place, which is cheaper than copying some out.
+        in_place = width == 1 and 3 * len(slots) > max(slots)
+        rows = slots if in_place else range(len(chunks))
+        self.slots = slice(0, max(slots) + 1) if in_place else torch.tensor(slots, device=device)
+        places = [
+            (token, chunk.slot, row, column, chunk.start + column)
+            for row, chunk in zip(rows, chunks, strict=True)
+            for column, token in enumerate(chunk.tokens)
+        ]
+        table = torch.tensor(places, device=device).T
+        self.tokens, self.slot, self.row, self.column, self.position = table
+        self.length = max(chunk.start + len(chunk.tokens) for chunk in chunks)
+        self.grid = (max(rows) + 1, width)
+        reach = table.new_zeros(self.grid).index_put((self.row, self.column), self.position)
+        self.hidden = torch.arange(self.length, device=device) > reach[..., None]
+
+    def attend(
+        self,
+        queries: Float[Tensor, "token head d_head"],
+        shared: tuple[Tensor, Tensor],
+        keys: Float[Tensor, "row group position d_head"],
+        values: Float[Tensor, "row group position d_head"],
+    ) -> Float[Tensor, "token head d_head"]:
+        """Each query reads the shared prompt and its own row, under one softmax."""
+        grouped = queries.unflatten(1, (keys.shape[1], -1))
+        own = self._own(grouped, keys.mT).masked_fill(
+            self.hidden[self.row, self.column][:, None, None], -torch.inf
+        )
+        by_group = grouped.transpose(0, 1)
+        prompt = (by_group.flatten(1, 2) @ shared[0].mT).unflatten(1, by_group.shape[1:3])
+        pattern = torch.cat([prompt, own.transpose(0, 1)], -1).softmax(-1)
+        on_prompt, on_own = pattern.split([prompt.shape[-1], self.length], -1)
+        read = (on_prompt.flatten(1, 2) @ shared[1]).view(by_group.shape).transpose(0, 1)
+        return (read + self._own(on_own.transpose(0, 1), values)).flatten(1, 2)
+
+    def _own(
+        self, left: Float[Tensor, "token group head n"], right: Float[Tensor, "row group n m"]
+    ) -> Float[Tensor, "token group head m"]:
+        rows, width = self.grid
+        padded = left.new_zeros(rows, left.shape[1], width, *left.shape[2:])
+        padded[self.row, :, self.column] = left
+        product = (padded.flatten(2, 3) @ right).unflatten(2, (width, -1))
+        return product[self.row, :, self.column]
+
+    def write(self, store: Float[Tensor, "slot group position d_head"], new: Tensor) -> Tensor:
+        """Put new keys or values in `store`, and return the rows that attention reads."""
+        store[self.slot, :, self.position] = new.detach()
+        rows = store[:, :, : self.length][self.slots]
+        if new.requires_grad:
+            rows = rows.clone()
+            rows[self.row, :, self.position] = new
+        return rows
+
+
+class Cache:
+    """Slots that grow as needed. To rewind a slot, write again from an earlier position."""
+
+    def __init__(self, network: Network, prefix: Prefix, slots: int) -> None:
+        self.network, self.prefix = network, prefix
+        empty = network.embedding.new_zeros(slots, network.n_groups, 0, network.d_head)
+        self._keys = [empty] * network.n_layers
+        self._values = [empty] * network.n_layers
+
+    def forward(
+        self, chunks: Sequence[Chunk], tap: Tap = real_mlp
+    ) -> Float[Tensor, "token d_model"]:
+        """The final residual stream of the chunks' tokens, in the order given."""
+        layouts = [
+            Layout(list(run), self.network.device)
+            for _, run in groupby(chunks, key=lambda chunk: len(chunk.tokens) == 1)
+        ]
+        self._reserve(max(layout.length for layout in layouts))
+        sizes = [len(layout.tokens) for layout in layouts]
+
+        def attend(layer: int, *new: Tensor) -> Tensor:
+            shared = self.prefix.keys[layer], self.prefix.values[layer]
+            parts = zip(layouts, *(tensor.split(sizes) for tensor in new), strict=True)
+            return torch.cat(
+                [
+                    at.attend(
+                        q, shared, at.write(self._keys[layer], k), at.write(self._values[layer], v)
+                    )
+                    for at, q, k, v in parts
+                ]
+            )
+
+        tokens = torch.cat([layout.tokens for layout in layouts])
+        positions = torch.cat([layout.position for layout in layouts]) + len(self.prefix)
+        return self.network.forward(tokens, positions, attend, tap)
+
+    def read(self, slot: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        """Copies of a slot's keys and values, each `[layer, group, position, d_head]`."""
+        return (
+            torch.stack([keys[slot, :, start:stop] for keys in self._keys]),
+            torch.stack([values[slot, :, start:stop] for values in self._values]),
+        )
+
+    def write(self, slot: int, start: int, keys: Tensor, values: Tensor) -> None:
+        """Put back what `read` gave."""
+        for store, saved in ((self._keys, keys), (self._values, values)):
+            for layer, slots in enumerate(store):
+                slots[slot, :, start : start + saved.shape[2]] = saved[layer]
+
+    def _reserve(self, length: int) -> None:
+        missing = length - self._keys[0].shape[2]
+        if missing > 0:
+            for store in (self._keys, self._values):
+                for layer, old in enumerate(store):
+                    store[layer] = functional.pad(old, (0, 0, 0, missing + _GROWTH))

@@ -1,0 +1,109 @@
+"""Apply edits inside a forward pass.
+
+An edit adds `(scale - 1) * activation * W_dec[feature]` to the real MLP's output. The residue is
+never computed, so it cannot cancel the edit, and a scale of 1 adds exactly nothing.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.network import LayerState
+from circuits.model.recording import Activity
+from circuits.trace import Edit
+from transcoders import Bank, Code
+from transcoders.topk import combine
+
+
+def check_edits(edits: Iterable[Edit], bank: Bank) -> tuple[Edit, ...]:
+    """The edits, if every one names a feature of `bank`, a finite scale and a real range."""
+    edits = tuple(edits)
+    for edit in edits:
+        if not isinstance(edit, Edit) or not isinstance(edit.feature, tuple | list):
+            raise CircuitsError(f"expected Edit(Feature(layer, index), scale), not {edit!r}")
+        limits = (len(bank), bank.d_sae)
+        if len(edit.feature) != 2 or not all(map(_within, edit.feature, limits)):
+            raise CircuitsError(
+                f"there is no feature {edit.feature}: layers run from 0 to {len(bank) - 1}, "
+                f"and indices from 0 to {bank.d_sae - 1}"
+            )
+        if not isinstance(edit.scale, Real) or not math.isfinite(edit.scale):
+            raise CircuitsError(f"the scale of {edit.feature} is {edit.scale!r}, not a number")
+        bounds = [bound for bound in (edit.start, edit.stop) if bound is not None]
+        if not all(_within(bound, math.inf) for bound in bounds) or bounds != sorted(bounds):
+            raise CircuitsError(
+                f"the edit of {edit.feature} runs from {edit.start} to {edit.stop}: "
+                "positions are whole numbers from 0, in order"
+            )
+    return edits
+
+
+def _within(number: object, limit: float) -> bool:
+    return isinstance(number, Integral) and 0 <= int(number) < limit
+
+
+class Schedule:
+    """The scales that a list of edits gives at each position. For a feature, the last wins."""
+
+    def __init__(self, edits: Sequence[Edit], bank: Bank) -> None:
+        self._edits, self._bank = edits, bank
+        self._bounds = {bound or 0 for edit in edits for bound in (edit.start, edit.stop)}
+        self._tables: dict[int, Tensor | None] = {}
+
+    def at(self, position: int) -> Float[Tensor, "layer d_sae"] | None:
+        """`None` where no edit acts."""
+        segment = sum(bound <= position for bound in self._bounds)
+        if segment not in self._tables:
+            self._tables[segment] = self._table(position)
+        return self._tables[segment]
+
+    def _table(self, position: int) -> Tensor | None:
+        scales = {
+            tuple(edit.feature): float(edit.scale)
+            for edit in self._edits
+            if (edit.start or 0) <= position and (edit.stop is None or position < edit.stop)
+        }
+        if not scales:
+            return None
+        table = self._bank[0].b_enc.new_ones(len(self._bank), self._bank.d_sae)
+        layers, indices = torch.tensor(list(scales)).T
+        table[layers, indices] = table.new_tensor(list(scales.values()))
+        return table
+
+
+class FeatureTap:
+    """Reads the features in one forward pass, applies edits, and keeps the layers' states."""
+
+    def __init__(self, bank: Bank, tables: Sequence[Tensor | None], *, record: bool) -> None:
+        """`tables` has the scales for each token of the pass."""
+        self._bank, self._record = bank, record
+        self._layers: list[tuple[Tensor, ...]] = []
+        self._scales: Float[Tensor, "table layer d_sae"] | None = None
+        distinct = {id(table): table for table in tables if table is not None}
+        if distinct:
+            unedited = torch.ones_like(next(iter(distinct.values())))
+            self._scales = torch.stack([unedited, *distinct.values()])
+            order = {key: number for number, key in enumerate(distinct, start=1)}
+            which = [[order.get(id(table), 0)] for table in tables]
+            self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=unedited.device)
+
+    def __call__(self, layer: int, state: LayerState) -> Tensor:
+        if self._scales is None and not self._record:
+            return state.mlp_out
+        activations, indices = self._bank.code(layer, state.mlp_in)
+        output, edited = state.mlp_out, activations
+        if self._scales is not None:
+            edited = activations * self._scales[self._which, layer, indices]
+            output = output + combine(Code(edited - activations, indices), self._bank[layer].W_dec)
+        if self._record:
+            frozen = (state.queries, state.attention_scale, state.mlp_scale)
+            self._layers.append((*frozen, output, indices, activations, edited))
+        return output
+
+    def activity(self) -> Activity:
+        return Activity(*(torch.stack(parts) for parts in zip(*self._layers, strict=True)))

@@ -1,0 +1,53 @@
+"""What the model computed over a span of one sequence: all that a sweep needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from circuits.model.cache import Prefix
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The state of every layer at some positions."""
+
+    queries: Float[Tensor, "layer position head d_head"]
+    attention_scale: Float[Tensor, "layer position 1"]
+    mlp_scale: Float[Tensor, "layer position 1"]
+    mlp_out: Float[Tensor, "layer position d_model"]
+    """What was added to the residual stream, edits included."""
+    indices: Int[Tensor, "layer position k"]
+    activations: Float[Tensor, "layer position k"]
+    """Before the edits."""
+    edited: Float[Tensor, "layer position k"]
+    """After the edits."""
+
+    def __getitem__(self, positions: slice) -> "Activity":
+        return Activity(*(getattr(self, field.name)[:, positions] for field in fields(self)))
+
+    @staticmethod
+    def join(parts: Sequence["Activity"]) -> "Activity":
+        names = [field.name for field in fields(Activity)]
+        return Activity(*(torch.cat([getattr(part, name) for part in parts], 1) for name in names))
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The positions from `start` on, with the keys and values of all that they attend to."""
+
+    start: int
+    """Counted from the end of the shared prompt."""
+    tokens: tuple[int, ...]
+    activity: Activity
+    final: Float[Tensor, "position d_model"]
+    """The residual stream after the last layer."""
+    prefix: Prefix
+    keys: Float[Tensor, "layer group all_positions d_head"]
+    """From position 0, not from `start`."""
+    values: Float[Tensor, "layer group all_positions d_head"]
+
+    def __len__(self) -> int:
+        return len(self.tokens)

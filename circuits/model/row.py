@@ -1,0 +1,85 @@
+"""The state of one sequence in the engine: its tokens, its edits and how much is cached."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.cache import Cache
+from circuits.model.editing import Schedule, check_edits
+from circuits.trace import Edit
+from transcoders import Bank
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A state that a row can return to."""
+
+    tokens: tuple[int, ...]
+    edits: tuple[Edit, ...]
+    start: int
+    keys: Float[Tensor, "layer group position d_head"]
+    values: Float[Tensor, "layer group position d_head"]
+
+
+class Row:
+    """One sequence after the shared prompt, with its edits and its random generator."""
+
+    def __init__(self, cache: Cache, slot: int, bank: Bank | None) -> None:
+        self.slot, self._cache, self._bank = slot, cache, bank
+        self.tokens: list[int] = []
+        self.edits: tuple[Edit, ...] = ()
+        self.generator = torch.Generator()
+        self.cached = 0
+        """How many positions have valid keys and values."""
+        self.schedule: Schedule | None = None
+
+    def add_edits(self, edits: Iterable[Edit]) -> tuple[Edit, ...]:
+        """Returns them with their `start` set. Positions already read are read again."""
+        if not (edits := tuple(edits)):
+            return ()
+        if self._bank is None:
+            raise CircuitsError("edits need transcoders, and this engine has none")
+        placed = tuple(
+            replace(edit, start=min(self.cached, self.cached if edit.stop is None else edit.stop))
+            if edit.start is None
+            else edit
+            for edit in check_edits(edits, self._bank)
+        )
+        self.cached = min(self.cached, *(edit.start or 0 for edit in placed))
+        self._set_edits(self.edits + placed)
+        return placed
+
+    def _set_edits(self, edits: tuple[Edit, ...]) -> None:
+        self.edits = edits
+        self.schedule = Schedule(edits, self._bank) if edits and self._bank else None
+
+    def rewind(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> None:
+        """Go to another state. What it shares with this one stays in the cache."""
+        pairs = zip(self.tokens, tokens, strict=False)
+        differing = (position for position, (old, new) in enumerate(pairs) if old != new)
+        changed = (edit.start or 0 for edit in set(self.edits) ^ set(edits))
+        self.cached = min(self.cached, len(tokens) - 1, *differing, *changed)
+        self.tokens = list(tokens)
+        self._set_edits(edits)
+
+    def snapshot(self, start: int) -> Snapshot:
+        """The present state, with its cache from `start` on."""
+        saved = self._cache.read(self.slot, start, self.cached)
+        return Snapshot(tuple(self.tokens), self.edits, start, *saved)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Return to a state without reading its tokens again."""
+        self.rewind(snapshot.tokens, snapshot.edits)
+        if self.cached >= snapshot.start:
+            self._cache.write(self.slot, snapshot.start, snapshot.keys, snapshot.values)
+            self.cached = snapshot.start + snapshot.keys.shape[2]
+
+    def end_edits(self, edits: Sequence[Edit]) -> tuple[Edit, ...]:
+        """Stop edits that are in force, after the positions read so far. Returns them so ended."""
+        ended = {edit: replace(edit, stop=self.cached) for edit in edits}
+        self._set_edits(tuple(ended.get(edit, edit) for edit in self.edits))
+        return tuple(ended.values())

@@ -1,0 +1,45 @@
+"""Whether a problem is like those that the kit was fitted on.
+
+Transcoders reconstruct the text that they were trained on well and other text badly, so the size
+of the residue on the problem's tokens measures novelty at almost no cost.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from circuits.model.engine import Program, Read
+from circuits.model.recording import Recording
+from circuits.model.row import Row
+from transcoders import Bank, Code
+
+
+@torch.no_grad()
+def novelty(bank: Bank, recording: Recording) -> float:
+    """The residue's sum of squares over the MLP output's, averaged over layers and tokens."""
+    activity, shares = recording.activity, []
+    for layer, transcoder in enumerate(bank):
+        output = activity.mlp_out[layer]
+        residue = output - transcoder.output(Code(activity.edited[layer], activity.indices[layer]))
+        shares.append(residue.square().sum(-1) / (output - transcoder.b_dec).square().sum(-1))
+    return float(torch.stack(shares).clamp(max=1).mean())
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """The limits within which a detector's verdicts can be trusted."""
+
+    max_novelty: float
+    max_tokens: int
+
+    def objection(self, bank: Bank, row: Row) -> Program[str]:
+        """Reads the problem. Says why it is unfamiliar, or nothing."""
+        if len(row.tokens) > self.max_tokens:
+            reason = f"it has {len(row.tokens)} tokens, and the limit is {self.max_tokens}"
+        elif (recording := (yield Read(record=True))) is None:
+            reason = "it is too short to judge"
+        elif (measured := novelty(bank, recording)) <= self.max_novelty:
+            return ""
+        else:
+            reason = f"its novelty is {measured:.2f}, and the limit is {self.max_novelty:.2f}"
+        return f"unlike the problems that the kit was fitted on ({reason}): no verdict, no steering"

@@ -1,0 +1,105 @@
+"""Train a `Classifier`.
+
+1. A linear support vector machine reads the profiles, through their Gram matrix, since there are
+   far more entries than steps. Its penalty is chosen by cross-validation.
+2. Gradient-boosted trees read the statistics and the machine's out-of-fold score.
+3. A logistic regression on the two out-of-fold scores calibrates the risk.
+
+Folds are split by problem throughout.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
+from sklearn.svm import SVC
+from torch import Tensor
+
+from circuits.attribution.signature import Signature
+from circuits.errors import CircuitsError
+from circuits.scorers.classifier import Classifier
+
+_FOLDS = 5
+_PENALTIES = (0.3, 1.0, 3.0, 10.0)
+Folds = list[tuple[NDArray[Any], NDArray[Any]]]
+
+
+def train_classifier(
+    signatures: Sequence[Signature], wrong: Sequence[bool], problems: Sequence[str], seed: int = 0
+) -> Classifier:
+    """`problems` names the problem that each step belongs to."""
+    labels = np.array(wrong, dtype=int)
+    for label, name in ((True, "wrong"), (False, "right")):
+        if len({p for p, w in zip(problems, wrong, strict=True) if w == label}) < _FOLDS:
+            raise CircuitsError(
+                f"a detector needs {name} steps from at least {_FOLDS} problems: use more problems"
+            )
+    splitter = StratifiedGroupKFold(_FOLDS, shuffle=True, random_state=seed)
+    folds = list(splitter.split(labels, labels, problems))
+    profiles = [signature.profile for signature in signatures if signature.profile is not None]
+    weights, bias, linear = torch.zeros(0, 0), 0.0, np.zeros(len(labels))
+    if profiles:
+        weights, bias, linear = _linear(torch.stack(profiles), labels, folds)
+    inputs = np.column_stack([linear, torch.stack([s.statistics for s in signatures]).numpy()])
+    forest = GradientBoostingClassifier(
+        n_estimators=120,
+        learning_rate=0.05,
+        subsample=0.6,
+        max_features=0.3,
+        min_samples_leaf=8,
+        init="zero",
+        random_state=seed,
+    )
+    boosted = cross_val_predict(forest, inputs, labels, cv=folds, method="decision_function")
+    calibrator = LogisticRegression().fit(np.column_stack([linear, boosted]), labels)
+    calibration = torch.tensor([*calibrator.coef_[0], *calibrator.intercept_])
+    trees = _tree_arrays(forest.fit(inputs, labels))
+    return Classifier(weights, torch.tensor(bias), *trees, calibration)
+
+
+def _linear(profiles: Tensor, labels: NDArray[Any], folds: Folds) -> tuple[Tensor, float, Any]:
+    """The weights and the bias, and each step's out-of-fold score."""
+    mean = profiles.mean(0)
+    variances = profiles.sub_(mean).var(0)
+    # Halfway to standardising each entry; then every channel gets the same total variance.
+    scales = (variances + variances.mean(1, keepdim=True) + 1e-12) ** -0.25
+    scales /= ((variances * scales**2).sum(1, keepdim=True) * len(mean) + 1e-12).sqrt()
+    rows = profiles.mul_(scales).flatten(1)
+    gram = (rows @ rows.T).double().numpy()
+    machines = [SVC(kernel="precomputed", C=penalty) for penalty in _PENALTIES]
+    scores = [
+        cross_val_predict(machine, gram, labels, cv=folds, method="decision_function")
+        for machine in machines
+    ]
+    best = int(np.argmax([roc_auc_score(labels, score) for score in scores]))
+    machine = machines[best].fit(gram, labels)
+    duals = torch.zeros(len(rows))
+    duals[machine.support_] = torch.tensor(machine.dual_coef_[0], dtype=duals.dtype)
+    weights = (duals @ rows).view_as(mean) * scales
+    return weights, float(machine.intercept_[0]) - float((weights * mean).sum()), scores[best]
+
+
+def _tree_arrays(forest: GradientBoostingClassifier) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    trees = [estimator.tree_ for estimator in forest.estimators_[:, 0]]
+    shape = (len(trees), 2 ** (forest.max_depth + 1) - 1)
+    tested, children = np.zeros(shape, np.int64), np.zeros((*shape, 2), np.int64)
+    thresholds, leaves = np.zeros(shape), np.zeros(shape)
+    for number, tree in enumerate(trees):
+        nodes = np.arange(tree.node_count)
+        branches = np.stack([tree.children_left, tree.children_right], -1)
+        children[number, nodes] = np.where(branches < 0, nodes[:, None], branches)
+        tested[number, nodes] = tree.feature.clip(min=0)
+        thresholds[number, nodes] = tree.threshold
+        leaves[number, nodes] = tree.value[:, 0, 0] * forest.learning_rate
+    return (
+        torch.tensor(tested),
+        torch.tensor(thresholds),
+        torch.tensor(children),
+        torch.tensor(leaves),
+    )

@@ -1,0 +1,89 @@
+"""The repair loop: score each step, and if it is risky, rewind and write it again."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
+
+from circuits.errors import CircuitsError
+from circuits.model.engine import Program
+from circuits.steering.attempts import Attempt, Attempts
+from circuits.steering.retries import matched_random, suppression
+from circuits.trace import Edit, Feature, Step
+
+Steering = Literal["repair", "off", "random", "resample"]
+
+
+@dataclass(frozen=True)
+class RepairOptions:
+    steering: Steering = "repair"
+    """`off` scores steps and changes nothing. The two controls run the same loop as `repair`,
+    but suppress matched `random` features, or `resample` the step with no edits."""
+    retries: int = 2
+    """The most for one step."""
+    trace_retries: int = 8
+    """The most for one problem."""
+    threshold: float | None = None
+    """The risk above which a step is written again. `None` is the kit's."""
+    seed: int = 0
+    """Only the controls draw random numbers."""
+
+    def __post_init__(self) -> None:
+        if self.steering not in get_args(Steering):
+            choices = ", ".join(get_args(Steering))
+            raise CircuitsError(f"steering is {self.steering!r}: choose from {choices}")
+        if self.retries < 0 or self.trace_retries < 0:
+            raise CircuitsError("a cap on retries cannot be negative")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise CircuitsError(f"the threshold is {self.threshold}, and must be from 0 to 1")
+
+
+class RepairLoop:
+    """Writes the steps of one problem."""
+
+    def __init__(
+        self, attempts: Attempts, options: RepairOptions, threshold: float, temperature: float
+    ) -> None:
+        """`temperature` is the resampling control's."""
+        self._attempts, self._options, self._temperature = attempts, options, temperature
+        self._threshold = threshold if options.threshold is None else options.threshold
+        self._retries_left = 0 if options.steering == "off" else options.trace_retries
+
+    def next_step(self, reserved: Collection[Feature] = ()) -> Program[Step]:
+        """Leaves the row after the attempt that was kept. `reserved` features are not edited."""
+        row = self._attempts.row
+        before = (tuple(row.tokens), row.edits)
+        made = [(yield from self._attempts.make())]
+        kept = 0
+        while self._is_flagged(made[kept]) and self._may_retry(made):
+            edits = [edit for edit in self._edits(made) if edit.feature not in reserved]
+            resampling = self._options.steering == "resample"
+            if not edits and not resampling:
+                break
+            self._retries_left -= 1
+            row.rewind(*before)
+            made.append((yield from self._attempts.make(edits, self._temperature * resampling)))
+            if looks_better(made[-1].step, made[kept].step, made[0].step):
+                kept = len(made) - 1
+        if kept < len(made) - 1:
+            row.restore(made[kept].end)
+        steps = [replace(attempt.step, attempt=number) for number, attempt in enumerate(made)]
+        return replace(steps.pop(kept), rejected=tuple(steps))
+
+    def _is_flagged(self, attempt: Attempt) -> bool:
+        return attempt.step.risk is not None and attempt.step.risk > self._threshold
+
+    def _may_retry(self, made: list[Attempt]) -> bool:
+        return self._retries_left > 0 and len(made) <= self._options.retries
+
+    def _edits(self, made: list[Attempt]) -> list[Edit]:
+        watcher, generator = self._attempts.watcher, self._attempts.row.generator
+        if self._options.steering == "random":
+            return matched_random(made, watcher.strengths, watcher.bank.d_sae, generator)
+        return suppression(made, watcher.strengths) if self._options.steering == "repair" else []
+
+
+def looks_better(retry: Step, best: Step, first: Step) -> bool:
+    """A lower risk. The first attempt's own words are no repair, whatever their risk now."""
+    if retry.risk is None or best.risk is None:
+        return False
+    return retry.tokens != first.tokens and retry.risk < best.risk

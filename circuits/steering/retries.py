@@ -1,0 +1,44 @@
+"""What is done differently when a flagged step is written again: the repair and its controls."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from circuits.steering.attempts import Attempt
+from circuits.trace import Edit, Feature
+
+_NEAREST = 3
+"""A matched feature is drawn from this many that are closest in activation."""
+
+
+def suppression(attempts: Sequence[Attempt], strengths: Mapping[Feature, float]) -> list[Edit]:
+    """Suppress the suspects of the attempts so far: by their strengths, then twice that, ..."""
+    suspects = dict.fromkeys(f for attempt in attempts for f in attempt.step.verdict.suspects)
+    return [Edit(f, max(0.0, 1 - len(attempts) * strengths[f])) for f in suspects]
+
+
+def matched_random(
+    attempts: Sequence[Attempt],
+    strengths: Mapping[Feature, float],
+    d_sae: int,
+    generator: torch.Generator,
+) -> list[Edit]:
+    """The repair's edits, each moved to a feature that is no error feature.
+
+    The stand-in is in the same layer, and was about as active in the same attempts.
+    """
+    graphs = [attempt.graph for attempt in attempts]
+    totals = torch.stack([g.by_feature(g.activations, d_sae, "sum") for g in graphs]).amax(0)
+    taken = torch.zeros_like(totals, dtype=torch.bool)
+    layers, indices = torch.tensor(list(strengths), dtype=torch.long).view(-1, 2).T
+    taken[layers, indices] = True
+    edits = []
+    for edit in suppression(attempts, strengths):
+        layer = edit.feature.layer
+        distance = ((totals[layer] + 1e-9) / (totals[edit.feature] + 1e-9)).log().abs()
+        nearest = distance.masked_fill(taken[layer], torch.inf).topk(_NEAREST, largest=False)
+        active = int((totals[layer, nearest.indices] > 0).sum())
+        index = int(nearest.indices[torch.randint(max(active, 1), (), generator=generator)])
+        taken[layer, index] = True
+        edits.append(Edit(Feature(layer, index), edit.scale))
+    return edits

@@ -1,0 +1,76 @@
+"""Versioned JSON and safetensors files, written whole or not at all."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from transcoders.storage import write_whole
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever a damaged or missing file causes into an error that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise CircuitsError(f"cannot read {path}: {error.strerror or error}") from error
+    except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CircuitsError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        write_whole(path, content)
+    except OSError as error:
+        raise CircuitsError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _wrap(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
+    document = {"format": kind, "format_version": FORMAT_VERSION, **content}
+    return json.dumps(document, indent=indent, allow_nan=False)
+
+
+def _unwrap(text: str, kind: str, path: Path) -> dict[str, Any]:
+    content: dict[str, Any] = json.loads(text)
+    if (found := content.pop("format")) != kind:
+        raise CircuitsError(f"{path} is not a {kind} file: it holds a {found}")
+    if (version := content.pop("format_version")) != FORMAT_VERSION:
+        raise CircuitsError(
+            f"{path} has format version {version}, and this release reads version "
+            f"{FORMAT_VERSION}: upgrade reasoning-circuits"
+        )
+    return content
+
+
+def write_json(
+    path: Path, kind: str, content: Mapping[str, Any], indent: int | None = None
+) -> None:
+    _write(path, (_wrap(kind, content, indent) + "\n").encode())
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    with reading(path):
+        return _unwrap(path.read_text("utf-8"), kind, path)
+
+
+def write_tensors(
+    path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any] | None = None
+) -> None:
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    _write(path, save(plain, {"circuits": _wrap(kind, header or {})}))
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the header."""
+    with reading(path), safe_open(path, "pt") as file:
+        header = _unwrap(file.metadata()["circuits"], kind, path)
+        return {name: file.get_tensor(name) for name in file.keys()}, header  # noqa: SIM118

@@ -1,0 +1,63 @@
+"""One transcoder for each MLP of a model."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from transcoders.errors import TranscoderError
+from transcoders.storage import load_transcoder, save_transcoder
+from transcoders.topk import Code, TopKTranscoder, sites, top_k
+from transcoders.linear import Linear
+
+
+class Bank:
+    """`bank[layer]` is that layer's transcoder. All have the same shape."""
+
+    def __init__(self, transcoders: Sequence[TopKTranscoder]) -> None:
+        if len({(t.cfg.d_in, t.cfg.d_out, t.cfg.d_sae, t.cfg.k) for t in transcoders}) != 1:
+            raise TranscoderError("a bank needs at least one transcoder, and all of one shape")
+        for layer, transcoder in enumerate(transcoders):
+            stored = (transcoder.cfg.metadata.hook_name, transcoder.cfg.metadata.hook_name_out)
+            if stored != sites(layer):
+                raise TranscoderError(f"layer {layer} needs the sites {sites(layer)}, not {stored}")
+        self._transcoders = list(transcoders)
+        self._encoders = [Linear(transcoder.W_enc.T) for transcoder in transcoders]
+        self.d_model: int = transcoders[0].cfg.d_in
+        self.d_sae: int = transcoders[0].cfg.d_sae
+        self.k: int = transcoders[0].cfg.k
+
+    def __len__(self) -> int:
+        return len(self._transcoders)
+
+    def __getitem__(self, layer: int) -> TopKTranscoder:
+        return self._transcoders[layer]
+
+    def __iter__(self) -> Iterator[TopKTranscoder]:
+        return iter(self._transcoders)
+
+    def code(self, layer: int, x: Float[Tensor, "... d_model"]) -> Code:
+        """`bank[layer].code(x)` on the fast routine, with the weights of when the bank was made."""
+        return top_k(self._encoders[layer](x) + self[layer].b_enc, self.k)
+
+    def to(self, device: torch.device | str) -> "Bank":
+        for transcoder in self:
+            transcoder.to(device)
+        return Bank(self._transcoders)
+
+    @staticmethod
+    def file(folder: Path, layer: int) -> Path:
+        return folder / f"layer_{layer:02d}.safetensors"
+
+    def save(self, folder: Path | str, *, int8: bool = False) -> None:
+        for layer, transcoder in enumerate(self):
+            save_transcoder(transcoder, self.file(Path(folder), layer), int8=int8)
+
+    @classmethod
+    def load(cls, folder: Path | str) -> "Bank":
+        count = len(list(Path(folder).glob("layer_*.safetensors")))
+        if not count:
+            raise TranscoderError(f"there are no transcoders in {folder}")
+        return cls([load_transcoder(cls.file(Path(folder), layer)) for layer in range(count)])

@@ -1,0 +1,111 @@
+"""The TopK transcoder, registered with SAELens."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from sae_lens.registry import register_sae_class
+from sae_lens.saes.sae import SAEMetadata
+from sae_lens.saes.transcoder import Transcoder, TranscoderConfig
+from torch import Tensor, nn
+from torch.nn import functional
+
+from transcoders.errors import TranscoderError
+
+
+class Code(NamedTuple):
+    """The k strongest features of each token. An activation of 0 is an inactive feature."""
+
+    activations: Float[Tensor, "... k"]
+    indices: Int[Tensor, "... k"]
+
+
+def top_k(preactivations: Float[Tensor, "... d_sae"], k: int) -> Code:
+    values, indices = preactivations.topk(k, sorted=False)
+    return Code(values.relu(), indices)
+
+
+def combine(code: Code, rows: Float[Tensor, "d_sae d"]) -> Float[Tensor, "... d"]:
+    """The sum of each token's rows, weighted by its activations."""
+    k = code.indices.shape[-1]
+    flat = functional.embedding_bag(
+        code.indices.reshape(-1, k),
+        rows,
+        per_sample_weights=code.activations.reshape(-1, k),
+        mode="sum",
+    )
+    return flat.view(*code.indices.shape[:-1], rows.shape[1])
+
+
+def sites(layer: int) -> tuple[str, str]:
+    """TransformerLens's names for the MLP's input, after the norm's gain, and for its output."""
+    return f"blocks.{layer}.mlp.hook_in", f"blocks.{layer}.hook_mlp_out"
+
+
+@dataclass
+class TopKTranscoderConfig(TranscoderConfig):
+    k: int = 32
+    """How many features may be active at a token."""
+    apply_b_dec_to_input: bool = False
+
+    @classmethod
+    def architecture(cls) -> str:
+        return "topk_transcoder"
+
+    @classmethod
+    def for_layer(cls, layer: int, d_model: int, d_sae: int, k: int) -> "TopKTranscoderConfig":
+        reads, writes = sites(layer)
+        metadata = SAEMetadata(hook_name=reads, hook_name_out=writes)
+        return cls(d_in=d_model, d_out=d_model, d_sae=d_sae, k=k, metadata=metadata)
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any]) -> "TopKTranscoderConfig":
+        """Unlike SAELens, refuse a field that would be dropped."""
+        settings = dict(config_dict)
+        architecture = settings.pop("architecture", cls.architecture())
+        if architecture != cls.architecture():
+            raise TranscoderError(f"expected a TopK transcoder, not {architecture!r}")
+        if unknown := settings.keys() - {field.name for field in fields(cls)}:
+            raise TranscoderError(f"unknown transcoder fields: {', '.join(sorted(unknown))}")
+        settings["metadata"] = SAEMetadata(**settings.get("metadata", {}))
+        return cls(**settings)
+
+
+class TopKTranscoder(Transcoder):
+    """`relu(topk(x @ W_enc + b_enc)) @ W_dec + b_dec`, with no skip path.
+
+    `encode` and `decode` are SAELens's, on dense activations. `code` and `output` are the same
+    maps on a sparse `Code`.
+    """
+
+    cfg: TopKTranscoderConfig
+
+    def initialize_weights(self) -> None:
+        """Zeros, since training and loading both overwrite them."""
+        d_in, d_sae, d_out = self.cfg.d_in, self.cfg.d_sae, self.cfg.d_out
+        self.W_enc, self.b_enc, self.W_dec, self.b_dec = (
+            nn.Parameter(torch.zeros(shape, dtype=self.dtype, device=self.device))
+            for shape in ((d_in, d_sae), (d_sae,), (d_sae, d_out), (d_out,))
+        )
+
+    def get_activation_fn(self) -> Callable[[Tensor], Tensor]:
+        return self._dense_top_k
+
+    def _dense_top_k(self, preactivations: Tensor) -> Tensor:
+        code = top_k(preactivations, self.cfg.k)
+        return torch.zeros_like(preactivations).scatter(-1, code.indices, code.activations)
+
+    def code(self, x: Float[Tensor, "... d_in"]) -> Code:
+        return top_k(x @ self.W_enc + self.b_enc, self.cfg.k)
+
+    def output(self, code: Code) -> Float[Tensor, "... d_out"]:
+        return combine(code, self.W_dec) + self.b_dec
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any]) -> "TopKTranscoder":
+        return cls(TopKTranscoderConfig.from_dict(config_dict))
+
+
+register_sae_class(TopKTranscoderConfig.architecture(), TopKTranscoder, TopKTranscoderConfig)
