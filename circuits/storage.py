@@ -27,7 +27,7 @@ def reading(path: Path) -> Iterator[None]:
         raise CircuitsError(f"{path} is damaged: {type(error).__name__}: {error}") from error
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     try:
         write_whole(path, content)
     except OSError as error:
@@ -54,7 +54,7 @@ def _unwrap(text: str, kind: str, path: Path) -> dict[str, Any]:
 def write_json(
     path: Path, kind: str, content: Mapping[str, Any], indent: int | None = None
 ) -> None:
-    _write(path, (_wrap(kind, content, indent) + "\n").encode())
+    write_bytes(path, (_wrap(kind, content, indent) + "\n").encode())
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
@@ -66,7 +66,7 @@ def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any] | None = None
 ) -> None:
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    _write(path, save(plain, {"circuits": _wrap(kind, header or {})}))
+    write_bytes(path, save(plain, {"circuits": _wrap(kind, header or {})}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -8,9 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from transcoders.errors import TranscoderError
+from transcoders.linear import Linear
 from transcoders.storage import load_transcoder, save_transcoder
 from transcoders.topk import Code, TopKTranscoder, sites, top_k
-from transcoders.linear import Linear
 
 
 class Bank:

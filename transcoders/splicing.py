@@ -12,22 +12,24 @@ from transcoders.topk import TopKTranscoder
 
 
 @contextmanager
-def splice(bridge: Any, bank: Bank, layers: Iterable[int] | None = None) -> Iterator[None]:
+def splice(
+    bridge: Any, bank: Bank, layers: Iterable[int] | None = None, start: int = 1
+) -> Iterator[None]:
     """Replace the MLPs of `layers` (all by default) with their transcoders, with no residue.
 
-    The first position keeps its real MLP: its huge activations hold the attention sink, and
-    transcoders are not trained on it. Run whole sequences, without a key-value cache. On exit
-    these hooks are removed, and no others.
+    Positions before `start` keep their real MLPs. Transcoders are not trained on the first, whose
+    huge activations hold the attention sink, nor on a shared prompt. Run whole sequences, without
+    a key-value cache. On exit these hooks are removed, and no others.
     """
     with ExitStack() as hooks:
         for layer in range(len(bank)) if layers is None else set(layers):
             if not 0 <= layer < len(bank):
                 raise TranscoderError(f"layer {layer} is not between 0 and {len(bank) - 1}")
-            _replace(bridge, bank[layer], hooks)
+            _replace(bridge, bank[layer], start, hooks)
         yield
 
 
-def _replace(bridge: Any, transcoder: TopKTranscoder, hooks: ExitStack) -> None:
+def _replace(bridge: Any, transcoder: TopKTranscoder, start: int, hooks: ExitStack) -> None:
     inputs: list[Tensor] = []
 
     def read(_site: Any, _args: Any, mlp_in: Tensor) -> None:
@@ -35,7 +37,7 @@ def _replace(bridge: Any, transcoder: TopKTranscoder, hooks: ExitStack) -> None:
 
     def write(_site: Any, _args: Any, mlp_out: Tensor) -> Tensor:
         replaced = transcoder.output(transcoder.code(inputs.pop()))
-        replaced[:, 0] = mlp_out[:, 0]
+        replaced[:, :start] = mlp_out[:, :start]
         return replaced
 
     metadata = transcoder.cfg.metadata

@@ -28,10 +28,10 @@ class TrainingOptions:
     """Features in a layer."""
     k: int = 32
     """Features active at a token."""
-    updates: int = 600
-    batch: int = 512
+    updates: int = 1000
+    batch: int = 256
     """Tokens in an update."""
-    learning_rate: float = 2e-3
+    learning_rate: float = 6e-3
     whitening: float = 0.5
     """0 only centres and scales the inputs; 1 gives every direction the same variance."""
     revive_every: int = 50

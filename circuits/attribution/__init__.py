@@ -1,0 +1,1 @@
+"""Sweeps, and the graphs and signatures that are made from them."""

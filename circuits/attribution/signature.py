@@ -35,11 +35,12 @@ def live_signature(graph: LiveGraph, d_sae: int) -> Signature:
         *(graph.by_feature(effects, d_sae, "sum") for effects in graph.features),
     ]
     profile = torch.stack(channels).flatten(1)
-    statistics = torch.cat([_confidence(graph), _flows(graph, 0), _flows(graph, 1)])
+    statistics = torch.cat([confidence(graph), _flows(graph, 0), _flows(graph, 1)])
     return Signature(statistics, profile.sign() * profile.abs().sqrt())
 
 
-def _confidence(graph: LiveGraph) -> Tensor:
+def confidence(graph: LiveGraph) -> Tensor:
+    """The log-probabilities' sum, mean and least; the entropies' sum, mean and most; margins."""
     logprobs, entropies, margins = graph.logprobs, graph.entropies, graph.margins
     return torch.stack(
         [

@@ -1,0 +1,1 @@
+"""The `circuits` command. Heavy imports wait until a command needs them."""

@@ -1,0 +1,1 @@
+"""Measurements on unseen problems, with intervals and controls."""

@@ -7,9 +7,9 @@ from tqdm.auto import tqdm
 
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program
-from circuits.model.row import Row
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
+from circuits.model.row import Row
 from circuits.steering.steps import Writer
 from circuits.tasks.problem import Problem
 from transcoders import Bank, TrainingOptions, train

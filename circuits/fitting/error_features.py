@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.evaluation.statistics import bootstrap, mean
-from circuits.kit.error_features import ErrorFeature
+from circuits.kit.contents import ErrorFeature
 from circuits.steering.steps import Writer
 from circuits.steering.strengths import (
     Example,

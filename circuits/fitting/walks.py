@@ -32,6 +32,7 @@ class Tried:
 
     kind: str | float
     text: str
+    tokens: list[int]
     wrong: bool | None
     graph: LiveGraph
 
@@ -70,18 +71,16 @@ def _walk(problem: Problem, attempts: Attempts, thorough: bool) -> Program[Piece
     row, watcher = attempts.row, attempts.watcher
     measured = novelty(watcher.bank, (yield Read(record=True)))
     path: list[Step] = []
-    tensors, steps = {}, list[list[tuple[str | float, str, bool | None]]]()
+    tensors, steps = {}, list[object]()
     while not watcher.writer.is_over(path, attempts.problem_length):
         made = yield from _try_step(problem, attempts, thorough)
-        labels = [label_step(problem, attempt.step.text) for attempt in made.values()]
+        labels = {kind: label_step(problem, attempt.step.text) for kind, attempt in made.items()}
         for number, attempt in enumerate(made.values()):
             for name in _GRAPH_FIELDS:
                 tensors[f"{len(steps)}.{number}.{name}"] = getattr(attempt.graph, name)
-        texts = [attempt.step.text for attempt in made.values()]
-        steps.append(list(zip(made, texts, labels, strict=True)))
+        steps.append([(kind, a.step.text, a.step.tokens, labels[kind]) for kind, a in made.items()])
         # The controls never lead, so that the walk stays on paths that a repaired run takes.
-        leads = [a for a, (kind, _, wrong) in zip(made.values(), steps[-1], strict=True)
-                 if kind in ("first", "repair") and not wrong]
+        leads = [made[kind] for kind in ("first", "repair") if not labels.get(kind, True)]
         if not leads:
             break
         row.restore(leads[0].end)
@@ -123,7 +122,7 @@ def _unpack(problem: Problem, piece: Piece) -> Walk:
         return LiveGraph(*(tensors[f"{step}.{number}.{name}"] for name in _GRAPH_FIELDS))
 
     steps = [
-        [Tried(kind, text, wrong, graph(s, n)) for n, (kind, text, wrong) in enumerate(tried)]
+        [Tried(*facts, graph=graph(s, n)) for n, facts in enumerate(tried)]  # type: ignore[misc]
         for s, tried in enumerate(header["steps"])
     ]
     return Walk(problem, header["length"], header["novelty"], steps, header["path"])

@@ -1,0 +1,1 @@
+"""What a kit holds, its files, and the default kit."""

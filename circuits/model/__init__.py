@@ -1,0 +1,1 @@
+"""Loading a model, and the engine that generates with it."""

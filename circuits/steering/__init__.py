@@ -1,0 +1,1 @@
+"""Writing steps, finding error features, and the repair loop."""

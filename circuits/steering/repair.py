@@ -1,40 +1,13 @@
 """The repair loop: score each step, and if it is risky, rewind and write it again."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from dataclasses import replace
 
-from circuits.errors import CircuitsError
 from circuits.model.engine import Program
 from circuits.steering.attempts import Attempt, Attempts
+from circuits.steering.options import RepairOptions
 from circuits.steering.retries import matched_random, suppression
 from circuits.trace import Edit, Feature, Step
-
-Steering = Literal["repair", "off", "random", "resample"]
-
-
-@dataclass(frozen=True)
-class RepairOptions:
-    steering: Steering = "repair"
-    """`off` scores steps and changes nothing. The two controls run the same loop as `repair`,
-    but suppress matched `random` features, or `resample` the step with no edits."""
-    retries: int = 2
-    """The most for one step."""
-    trace_retries: int = 8
-    """The most for one problem."""
-    threshold: float | None = None
-    """The risk above which a step is written again. `None` is the kit's."""
-    seed: int = 0
-    """Only the controls draw random numbers."""
-
-    def __post_init__(self) -> None:
-        if self.steering not in get_args(Steering):
-            choices = ", ".join(get_args(Steering))
-            raise CircuitsError(f"steering is {self.steering!r}: choose from {choices}")
-        if self.retries < 0 or self.trace_retries < 0:
-            raise CircuitsError("a cap on retries cannot be negative")
-        if self.threshold is not None and not 0 <= self.threshold <= 1:
-            raise CircuitsError(f"the threshold is {self.threshold}, and must be from 0 to 1")
 
 
 class RepairLoop:

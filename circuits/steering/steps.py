@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from circuits.errors import CircuitsError
 from circuits.model.engine import Engine, Program, Write, Written
-from circuits.model.row import Row
 from circuits.model.loading import Model
+from circuits.model.prompt import Prompt
+from circuits.model.row import Row
 from circuits.tasks.answers import read_answer
-from circuits.tasks.prompts import Prompt
 from circuits.trace import Step
 from transcoders import Bank
 
@@ -48,7 +48,7 @@ class Writer:
 
     def begin(self, row: Row, problem_tokens: Sequence[int], seed: int = 0) -> None:
         """The row's random numbers depend on its problem and the seed, never on its batch."""
-        row.tokens = list(problem_tokens)
+        row.rewind(problem_tokens, ())
         digest = hashlib.sha256(repr((seed, tuple(problem_tokens))).encode()).digest()
         row.generator.manual_seed(int.from_bytes(digest[:7], "big"))
 

@@ -40,7 +40,12 @@ class StrengthOptions:
     learning_rate: float = 0.1
     l1: float = 5e-4
     """Nats a problem that a feature must save to be worth suppressing fully."""
-    candidates: tuple[tuple[float, int], ...] = ((0.12, 2048), (0.35, 1024), (0.55, 512), (0.75, 256))
+    candidates: tuple[tuple[float, int], ...] = (
+        (0.12, 2048),
+        (0.35, 1024),
+        (0.55, 640),
+        (0.7, 384),
+    )
     """After this share of the updates, keep this many features."""
 
 

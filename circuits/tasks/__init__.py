@@ -1,0 +1,1 @@
+"""Problems, prompts, step labels, answers, and readers of users' files."""

@@ -1,23 +1,10 @@
 """The instructions and worked examples for each task. `benchmarks/prompts.py` compares them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from circuits.model.prompt import Prompt
 from circuits.tasks.expressions import parse
 from circuits.tasks.simplification import worked_solution
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """The model reads `shared + lead + problem + close`, and then writes one step a line."""
-
-    shared: str
-    """The same for every problem, and so computed once. It may hold special tokens."""
-    lead: str = " "
-    close: str = "\n"
-    """It may hold special tokens; the problem never does."""
-    max_steps: int = 12
-    """For a problem of ordinary length. A long one is allowed more."""
 
 
 def few_shot(instructions: str, heading: str, examples: Sequence[Sequence[str]]) -> str:

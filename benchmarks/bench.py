@@ -1,0 +1,110 @@
+"""What the benchmarks share: their options, the kit, the saved runs, and printing."""
+
+import argparse
+import hashlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import circuits
+from circuits.evaluation.runs import SETS, Run, run_conditions, unseen_problems
+from circuits.evaluation.statistics import Estimate
+from circuits.fitting.workshop import Workshop
+from circuits.kit.contents import TaskKit
+from circuits.kit.files import DEFAULT_KIT
+from circuits.steering.attempts import Watcher
+from circuits.storage import read_json, write_json
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.reasoner = circuits.load(options.kit)
+        self.kit, self.model = self.reasoner.kit, self.reasoner.model
+        self.workshop = Workshop(options.work)
+        self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
+        self.watcher: Callable[[str], Watcher] = cache(
+            lambda name: self.kit.watcher(self.model, SETS[name])
+        )
+
+    def fitted(self, name: str) -> TaskKit:
+        return self.kit.tasks[SETS[name]]
+
+    def problems(self, name: str) -> list[circuits.Problem]:
+        count = self.options.svamp_problems if name == "svamp" else self.options.problems
+        return unseen_problems(name, count, self.options.seed, self.options.data)
+
+    def claim(self, name: str) -> None:
+        """Saved results are used only with the features and the detector that made them."""
+        fitted = self.fitted(name)
+        digest = hashlib.sha256(fitted.detector.classifier.weights.numpy().tobytes())
+        settings = (fitted.detector.threshold, fitted.temperature, fitted.familiarity)
+        digest.update(repr((fitted.prompt, fitted.strengths, settings)).encode())
+        self.workshop.claim(f"runs/{name}", {"kit": digest.hexdigest()})
+
+    def runs(self, name: str) -> list[Run]:
+        self.claim(name)
+        return run_conditions(
+            self.workshop, name, self.watcher(name), self.fitted(name), self.problems(name)
+        )
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    add = options.add_argument
+    add("--kit", type=Path, default=DEFAULT_KIT)
+    add("--data", type=Path, help="a folder with svamp/SVAMP.json and gsm8k/train.jsonl")
+    add("--work", type=Path, default=Path("build/benchmarks"), help="for runs; they resume")
+    add("--sets", nargs="+", choices=SETS)
+    add("--problems", type=_positive, default=300, help="for each generated set")
+    add("--svamp-problems", type=_positive, default=150)
+    add("--seed", type=int, default=1000, help="draws the problems")
+    add("--json", action="store_true", help="print the figures as JSON, not as tables")
+    add("--card", action="store_true", help="also put the figures in the kit's card")
+    return options
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def main(
+    title: str,
+    options: argparse.ArgumentParser,
+    measure: Callable[[Bench], dict[str, Any]],
+    report: Callable[[dict[str, Any]], Iterable[str]],
+) -> None:
+    chosen = options.parse_args()
+    try:
+        figures = measure(Bench(chosen))
+    except circuits.CircuitsError as error:
+        options.exit(2, f"{error}\n")
+    except KeyboardInterrupt:
+        sys.exit("Stopped. The same command resumes.")
+    if chosen.card:
+        card = read_json(chosen.kit / "card.json", "card")
+        card.setdefault("test", {})[title] = {"seed": chosen.seed, **figures}
+        write_json(chosen.kit / "card.json", "card", card, indent=1)
+    print(json.dumps(figures) if chosen.json else "\n\n".join(report(figures)))
+
+
+def cell(estimate: dict[str, Any] | None, spec: str = ".3f", scale: float = 1) -> str:
+    if estimate is None:
+        return "none"
+    scaled = {key: value * scale for key, value in estimate.items() if key != "n"}
+    return format(Estimate(**scaled, n=estimate["n"]), spec)
+
+
+def percent(estimate: dict[str, Any] | None, spec: str = ".1f") -> str:
+    return cell(estimate, spec, 100)
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """In Markdown."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

@@ -1,0 +1,146 @@
+"""The circuit detectors against log-probability, entropy, and classifiers on the text alone.
+
+The text classifiers learn from the very attempts that trained the detector. These are read from
+`--fit-work`, the work folder of `circuits fit`, and are generated again if it lacks them.
+"""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from bench import Bench, cell, main, parser, percent, table
+
+from circuits.attribution.signature import Signature
+from circuits.evaluation.baselines import shape_signature, text_signature
+from circuits.evaluation.detection import (
+    UNCERTAINTY,
+    Case,
+    Score,
+    at_threshold,
+    compare,
+    labelled_cases,
+    predicting_answers,
+)
+from circuits.evaluation.runs import SETS
+from circuits.fitting.detectors import labelled_attempts
+from circuits.fitting.fit import draw_problems
+from circuits.fitting.recipe import parse_recipe
+from circuits.fitting.walks import walk_problems
+from circuits.fitting.whole_graphs import pick_step, whole_signatures
+from circuits.fitting.workshop import Workshop
+from circuits.scorers.training import train_classifier
+from circuits.tasks.catalogue import label_steps
+
+Describe = Callable[[str, Sequence[str]], Signature]
+
+
+@cache
+def text_scorers(bench: Bench, task: str) -> dict[str, Score]:
+    recipe = parse_recipe(bench.kit.card["recipe"], "the kit's card")
+    problems = draw_problems(recipe, bench.options.data)["detector"][task]
+    workshop = Workshop(bench.options.fit_work or bench.options.work)
+    watcher = replace(bench.watcher(task), detector=None)
+    walks = walk_problems(
+        workshop, f"detector/{task}", watcher, problems, recipe.seed, thorough=False
+    )
+    rows = [
+        (a.walk.problem, [*a.walk.path[: a.step], a.tried.text], bool(a.tried.wrong))
+        for a in labelled_attempts(walks)
+    ]
+    wrong = [label for _, _, label in rows]
+
+    def trained(describe: Describe, labels: list[bool]) -> Score:
+        signatures = [describe(problem.text, steps) for problem, steps, _ in rows]
+        classifier = train_classifier(signatures, labels, [problem.id for problem, _, _ in rows])
+        return lambda case: classifier.risk(describe(case.run.problem.text, case.texts))
+
+    return {
+        "text classifier": trained(text_signature, wrong),
+        "length and position": trained(shape_signature, wrong),
+        "shuffled labels": trained(text_signature, random.Random(0).sample(wrong, len(wrong))),
+    }
+
+
+def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[tuple[str, int], Any]:
+    """For one step of each of the first problems."""
+    detector, picks = bench.fitted(name).whole_graph_detector, []
+    if detector is None or name == "svamp":
+        return {}
+    runs = {case.run.problem.id: case.run for case in cases if case.risk is not None}
+    for run in list(runs.values())[: bench.options.whole_graphs]:
+        steps = run.traces["off"].steps
+        labels = label_steps(run.problem, [step.text for step in steps])
+        picks += pick_step(run.problem, [step.tokens for step in steps], labels)
+    signatures = whole_signatures(
+        bench.workshop, f"whole_graphs/{name}", bench.watcher(name), picks, bench.kit.graph_nodes
+    )
+    risks = map(detector.classifier.risk, signatures)
+    return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
+
+
+def measure_set(bench: Bench, name: str) -> dict[str, Any]:
+    runs = bench.runs(name)
+    cases = labelled_cases(runs)
+    baselines = UNCERTAINTY | {k: [score] for k, score in text_scorers(bench, SETS[name]).items()}
+    ours: dict[str, Score] = {"live graph": lambda case: case.risk}
+    figures = {
+        "steps": compare(cases, ours, baselines),
+        "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
+        "answers": predicting_answers(runs),
+    }
+    if risks := whole_graph_risks(bench, name, cases):
+        ours["whole graph"] = lambda case: risks[case.run.problem.id, case.step]
+        subset = [case for case in cases if (case.run.problem.id, case.step) in risks]
+        figures["subset"] = compare(subset, ours, baselines)
+    return figures
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    return {name: measure_set(bench, name) for name in bench.sets}
+
+
+def aurocs(sets: dict[str, Any]) -> str:
+    first = next(iter(sets.values()))
+    rows = {
+        "steps (wrong)": [f"{s['steps']} ({s['wrong']})" for s in sets.values()],
+        "steps with a verdict, %": [f"{100 * s['coverage']:.1f}" for s in sets.values()],
+    }
+    for scorer in first["auroc"]:
+        rows[scorer] = [cell(s["auroc"][scorer]) for s in sets.values()]
+    for scorer in first["lead"]:
+        rows[f"{scorer}: lead over the best baseline"] = [
+            cell(s["lead"][scorer], "+.3f") for s in sets.values()
+        ]
+        rows[f"{scorer}: calibration error"] = [
+            f"{s['calibration_error'][scorer]:.3f}" for s in sets.values()
+        ]
+    return table(["", *sets], ([name, *cells] for name, cells in rows.items()))
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    yield "### Step AUROC"
+    yield aurocs({name: found["steps"] for name, found in figures.items()})
+    yield "### Flags, and AUROC for a wrong answer"
+    yield table(
+        ["set", "threshold", "wrong steps flagged, %", "right steps flagged, %"]
+        + ["highest risk", "lowest log-probability", "lead"],
+        (
+            [name, f["flags"]["threshold"]]
+            + [percent(f["flags"][key]) for key in ("recall", "false_alarms")]
+            + [cell(estimate) for estimate in f["answers"].values()]
+            for name, f in figures.items()
+        ),
+    )
+    if subsets := {name: f["subset"] for name, f in figures.items() if "subset" in f}:
+        yield "### Step AUROC on the steps with whole graphs"
+        yield aurocs(subsets)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--fit-work", type=Path)
+    options.add_argument("--whole-graphs", type=int, default=60, help="steps for each task")
+    main("detection", options, measure, report)

@@ -1,0 +1,90 @@
+"""Repair against no steering, random features, resampling, and the error features always on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from bench import Bench, cell, main, parser, percent, table
+
+from circuits.evaluation.repair import against_baseline, repair_figures
+from circuits.evaluation.runs import run_fewer_features
+
+NAMES = {
+    "off": "no steering",
+    "repair": "repair",
+    "random": "random features",
+    "resample": "resampling",
+    "always": "always on",
+}
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    return {name: measure_set(bench, name) for name in bench.sets}
+
+
+def measure_set(bench: Bench, name: str) -> dict[str, Any]:
+    runs, fitted = bench.runs(name), bench.fitted(name)
+    figures = repair_figures(runs)
+    if name in bench.options.curve_sets:
+        counts, problems = bench.options.curve, bench.problems(name)
+        fewer = list(
+            run_fewer_features(bench.workshop, name, bench.watcher(name), fitted, problems, counts)
+        )
+        baseline = [run.traces["off"] for run in runs]
+        figures["by_features"] = {
+            "0": figures["conditions"]["off"],
+            **{str(n): against_baseline([row[n] for row in fewer], baseline) for n in counts},
+            str(len(fitted.error_features)): figures["conditions"]["always"],
+        }
+    return figures
+
+
+def comparison(first: str, rows: dict[str, Any]) -> str:
+    return table(
+        [first, "right, %", "gain, points", "p", "fixed", "broken", "broken, % of right", "tokens"],
+        (
+            [
+                *(NAMES.get(name, name), percent(row["accuracy"]), percent(row["gain"], "+.1f")),
+                *(f"{row['p']:.2g}", row["fixed"], row["broken"], percent(row["broken_share"])),
+                f"{row['tokens']['value']:.0f}",
+            ]
+            for name, row in rows.items()
+        ),
+    )
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    for name, found in figures.items():
+        yield f"### {name}, {found['familiar']['n']} problems"
+        yield comparison("condition", found["conditions"])
+        if "by_features" in found:
+            yield comparison("features always on", found["by_features"])
+    yield "### Repair against each control, in points of accuracy"
+    yield table(
+        ["set", *(NAMES[name] for name in ("random", "resample", "always")), "familiar, %"],
+        (
+            [name]
+            + [f"{percent(r['gain'], '+.1f')}, p = {r['p']:.2g}" for r in f["repair_over"].values()]
+            + [percent(f["familiar"])]
+            for name, f in figures.items()
+        ),
+    )
+    yield "### The first retry of the first wrong step is right, %"
+    yield table(
+        ["set", "steps", "suspects", "random features", "resampling", "p", "features in a repair"],
+        (
+            [name, step["right"]["repair"]["n"], *map(percent, step["right"].values())]
+            + [
+                f"{step['repair_over_random']['p']:.2g}",
+                cell(f["features_in_a_kept_repair"], ".0f"),
+            ]
+            for name, f in figures.items()
+            if (step := f["first_wrong_step"])
+        ),
+    )
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--curve", nargs="+", type=int, default=[8, 32, 128])
+    options.add_argument("--curve-sets", nargs="*", default=["arithmetic"])
+    main("repair", options, measure, report)

@@ -1,0 +1,134 @@
+"""The commands and their options."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from circuits.errors import CircuitsError
+
+app = typer.Typer(
+    help="Find a language model's faulty reasoning step from its attribution graph, and repair it.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Control(StrEnum):
+    random = "random"
+    resample = "resample"
+
+
+class Task(StrEnum):
+    arithmetic = "arithmetic"
+    boolean = "boolean"
+    word = "word"
+
+
+KitOption = Annotated[Path | None, Option(help="A kit's folder, in place of the default kit.")]
+ModelOption = Annotated[str | None, Option(help="Where else to find the kit's model.")]
+TaskOption = Annotated[Task | None, Option(help="By default it is recognised from the problem.")]
+NoSteerOption = Annotated[bool, Option("--no-steer", help="Score every step, and change none.")]
+# So that a problem may begin with a minus sign. `_problem` still catches a misspelt option.
+_TAKES_A_PROBLEM = {"ignore_unknown_options": True}
+
+
+def _problem(text: str) -> str:
+    if text.startswith("-") and text.lstrip("-")[:1].isalpha():
+        raise CircuitsError(f"there is no option {text}")
+    return text
+
+
+@app.command(context_settings=_TAKES_A_PROBLEM)
+def solve(
+    problem: Annotated[str | None, Argument(help="An expression or a word problem.")] = None,
+    problems: Annotated[Path | None, Option(help="JSON Lines, JSON, CSV or plain text.")] = None,
+    no_steer: NoSteerOption = False,
+    control: Annotated[Control | None, Option(help="Run a control in place of the repair.")] = None,
+    task: TaskOption = None,
+    kit: KitOption = None,
+    model: ModelOption = None,
+    seed: Annotated[int, Option(help="For the controls; solving is greedy.")] = 0,
+    batch: Annotated[int, Option(min=1, help="Problems solved at once.")] = 32,
+    json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+) -> None:
+    """Solve problems, scoring each step and repairing the risky ones."""
+    from circuits.cli import solving
+    from circuits.steering.options import RepairOptions
+
+    if (problem is None) == (problems is None):
+        raise CircuitsError("give either a problem or --problems FILE")
+    if no_steer and control:
+        raise CircuitsError("--no-steer and --control cannot be used together")
+    given = solving.gather(problem and _problem(problem), problems, task and task.value)
+    options = RepairOptions(
+        "off" if no_steer else control.value if control else "repair", seed=seed
+    )
+    solving.solve(solving.load(kit, model), given, options, batch, as_json=json)
+
+
+@app.command(context_settings=_TAKES_A_PROBLEM)
+def graph(
+    problem: Annotated[str, Argument(help="An expression or a word problem.")],
+    out: Annotated[Path, Option(help="A .html, .graphml or .safetensors file.")],
+    step: Annotated[int | None, Option(min=0, help="From 0; by default the riskiest.")] = None,
+    nodes: Annotated[int, Option(min=0, help="The budget of feature nodes.")] = 256,
+    task: TaskOption = None,
+    kit: KitOption = None,
+    model: ModelOption = None,
+) -> None:
+    """Write the attribution graph of one of the unsteered model's steps."""
+    from circuits.cli import graphing, solving
+
+    (given,) = solving.gather(_problem(problem), None, task and task.value)
+    graphing.check_destination(out)
+    graphing.write_graph(solving.load(kit, model), given, step, nodes, out)
+
+
+@app.command()
+def demo(
+    seed: Annotated[int, Option(help="Another seed draws other problems.")] = 0,
+    count: Annotated[int, Option(min=1, help="How many problems.")] = 8,
+    task: Annotated[Task, Option(help="The kind of problem.")] = Task.arithmetic,
+    kit: KitOption = None,
+    model: ModelOption = None,
+) -> None:
+    """Watch the model work through unseen problems, with and without repair."""
+    from circuits.cli import demonstration, solving
+
+    demonstration.run(solving.load(kit, model), task.value, count, seed)
+
+
+@app.command()
+def fit(
+    out: Annotated[Path, Option(help="A new folder for the kit.")],
+    data: Annotated[Path | None, Option(help="A folder with gsm8k/train.jsonl.")] = None,
+    recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
+    work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
+) -> None:
+    """Fit a kit from a recipe. Run the same command again to resume."""
+    from circuits.fitting.fit import fit as fit_kit
+    from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
+
+    work = work or out.resolve().with_name(out.resolve().name + ".work")
+    fit_kit(read_recipe(recipe or DEFAULT_RECIPE), out, work, data)
+    print(f"The kit is in {out}. The partial results in {work} can be deleted.", file=sys.stderr)
+
+
+def main() -> None:
+    """Bad input ends with a message and status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(prog_name="circuits")
+    except (CircuitsError, OSError) as error:
+        print(f"circuits: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,85 @@
+"""`circuits solve`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+import circuits
+from circuits.cli.display import Display
+from circuits.errors import CircuitsError
+from circuits.records import summary
+from circuits.steering.options import RepairOptions
+from circuits.tasks.files import read_problems
+from circuits.tasks.problem import Problem
+from circuits.tasks.recognition import recognise
+from circuits.trace import Trace
+
+if TYPE_CHECKING:
+    from circuits.reasoner import Reasoner
+
+
+def gather(text: str | None, file: Path | None, task: str | None) -> list[Problem]:
+    """The problems, checked as far as they can be before the model is loaded."""
+    problems = read_problems(file) if file else [Problem(text or "", "0")]
+    for problem in problems:
+        try:
+            recognise(problem.text, task)
+        except CircuitsError as error:
+            where = f"{file}, problem {problem.id}: " if file else ""
+            raise CircuitsError(f"{where}{error}") from error
+    return [replace(problem, task=task) for problem in problems]
+
+
+def load(kit: Path | None, model: str | None) -> "Reasoner":
+    print("Loading the kit and the model. The first run downloads the model.", file=sys.stderr)
+    return circuits.load(kit, model)
+
+
+def solve(
+    reasoner: "Reasoner",
+    problems: Sequence[Problem],
+    options: RepairOptions,
+    batch: int,
+    *,
+    as_json: bool,
+) -> None:
+    """Prints in the order given. If the run stops early, every finished trace is still printed."""
+    display, unprinted = Display(), dict[str, Trace]()
+    bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
+
+    def finished(trace: Trace) -> None:
+        unprinted[trace.id] = trace
+        bar.update()
+
+    def emit(trace: Trace) -> None:
+        with bar.external_write_mode():
+            del unprinted[trace.id]
+            if as_json:
+                print(json.dumps(summary(trace)), flush=True)
+            else:
+                display.finish(trace)
+
+    # Only the earliest unfinished problem streams, so that the steps of a batch do not interleave.
+    due = [problem.id for problem in reversed(problems)]
+
+    def stream(trace: Trace) -> None:
+        if not as_json and trace.id == due[-1]:
+            with bar.external_write_mode():
+                display.update(trace)
+
+    try:
+        for trace in reasoner.solve_many(
+            problems, options, on_step=stream, on_trace=finished, batch=batch
+        ):
+            emit(trace)
+            due.pop()
+    finally:
+        for name in reversed(due):
+            if name in unprinted:
+                emit(unprinted[name])
+        bar.close()

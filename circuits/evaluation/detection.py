@@ -1,0 +1,108 @@
+"""How well each signal tells wrong steps from right ones, on the same unseen steps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.evaluation.runs import Run
+from circuits.evaluation.statistics import auroc, calibration_error, proportion
+from circuits.tasks.catalogue import label_steps
+
+
+@dataclass(frozen=True)
+class Case:
+    """One of the unsteered model's steps, up to and including its first wrong one."""
+
+    run: Run
+    step: int
+    wrong: bool
+
+    @property
+    def texts(self) -> list[str]:
+        return [step.text for step in self.run.traces["off"].steps[: self.step + 1]]
+
+    @property
+    def risk(self) -> float | None:
+        return self.run.traces["off"].steps[self.step].risk
+
+
+Score = Callable[[Case], float | None]
+
+
+def _confidence(column: int, sign: int) -> Score:
+    return lambda case: sign * float(case.run.confidence[case.step, column])
+
+
+UNCERTAINTY = {
+    "log-probability": [_confidence(column, -1) for column in (0, 1, 2)],
+    "entropy": [_confidence(column, 1) for column in (3, 4, 5)],
+}
+"""Each as a sum, a mean and an extreme over the step's tokens."""
+
+
+def labelled_cases(runs: Sequence[Run]) -> list[Case]:
+    return [
+        Case(run, step, wrong)
+        for run in runs
+        for step, wrong in enumerate(
+            label_steps(run.problem, [step.text for step in run.traces["off"].steps])
+        )
+        if wrong is not None
+    ]
+
+
+def compare(
+    cases: Sequence[Case], ours: Mapping[str, Score], baselines: Mapping[str, Sequence[Score]]
+) -> dict[str, Any]:
+    """AUROCs on the cases that have a verdict, and each of our leads over the best baseline.
+
+    A baseline with several variants is given its best on these very cases, which favours it.
+    """
+    covered = [case for case in cases if case.risk is not None]
+    wrong, problems = [c.wrong for c in covered], [c.run.problem.id for c in covered]
+
+    def scores(score: Score) -> list[float]:
+        found = [score(case) for case in covered]
+        if None in found:
+            raise CircuitsError("a scorer gave no verdict on a step that the others scored")
+        return [value for value in found if value is not None]
+
+    columns, results = {}, {}
+    for name, variants in ({k: [score] for k, score in ours.items()} | dict(baselines)).items():
+        measured = [(auroc(column, wrong, problems), column) for column in map(scores, variants)]
+        results[name], columns[name] = max(measured, key=lambda pair: pair[0].value)
+    best = max(baselines, key=lambda name: results[name].value)
+    return {
+        "steps": len(covered),
+        "wrong": sum(wrong),
+        "problems": len(set(problems)),
+        "coverage": len(covered) / len(cases),
+        "auroc": {name: asdict(estimate) for name, estimate in results.items()},
+        "best_baseline": best,
+        "lead": {n: asdict(auroc(columns[n], wrong, problems, columns[best])) for n in ours},
+        "calibration_error": {name: calibration_error(columns[name], wrong) for name in ours},
+    }
+
+
+def at_threshold(cases: Sequence[Case], threshold: float) -> dict[str, Any]:
+    """The shares of wrong and of right steps that are flagged."""
+    figures: dict[str, Any] = {"threshold": threshold}
+    for name, wrong in (("recall", True), ("false_alarms", False)):
+        risks = [case.risk for case in cases if case.wrong == wrong and case.risk is not None]
+        share = proportion([risk > threshold for risk in risks])
+        figures[name] = share and asdict(share)
+    return figures
+
+
+def predicting_answers(runs: Sequence[Run]) -> dict[str, Any]:
+    """A trace's highest risk against its lowest step log-probability, for a wrong answer."""
+    traces = [run.traces["off"] for run in runs if not run.traces["off"].note]
+    risks = [max(1.0 if s.risk is None else s.risk for s in trace.steps) for trace in traces]
+    doubts = [-min(step.logprob for step in trace.steps) for trace in traces]
+    wrong, problems = [not trace.correct for trace in traces], [trace.id for trace in traces]
+    return {
+        "highest_risk": asdict(auroc(risks, wrong, problems)),
+        "lowest_logprob": asdict(auroc(doubts, wrong, problems)),
+        "lead": asdict(auroc(risks, wrong, problems, doubts)),
+    }

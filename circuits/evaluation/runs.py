@@ -1,0 +1,121 @@
+"""Run the kit and its controls on unseen problems. Every benchmark reads these runs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.attribution.signature import confidence
+from circuits.errors import CircuitsError
+from circuits.fitting.workshop import Piece, Workshop
+from circuits.kit.contents import ErrorFeature, TaskKit
+from circuits.model.engine import Program
+from circuits.model.row import Row
+from circuits.records import from_record, to_record
+from circuits.steering.attempts import Attempt, Watcher
+from circuits.steering.options import RepairOptions, Steering
+from circuits.steering.solving import Solving
+from circuits.tasks.catalogue import generate_problems
+from circuits.tasks.datasets import read_svamp
+from circuits.tasks.grading import graded
+from circuits.tasks.problem import Problem
+from circuits.tasks.recognition import recognise
+from circuits.trace import Edit, Trace
+
+SETS = {"arithmetic": "arithmetic", "boolean": "boolean", "word": "word", "svamp": "word"}
+"""Each test set's task."""
+LOOPS: tuple[Steering, ...] = ("off", "repair", "random", "resample")
+
+
+def unseen_problems(name: str, count: int, seed: int, data: Path | None) -> list[Problem]:
+    """Generated problems of the test split, or a seeded sample of SVAMP."""
+    if name != "svamp":
+        return generate_problems(name, count, seed, "test")
+    if data is None:
+        raise CircuitsError("SVAMP needs --data, a folder with svamp/SVAMP.json")
+    problems = read_svamp(data / "svamp" / "SVAMP.json")
+    order = torch.randperm(len(problems), generator=torch.Generator().manual_seed(seed))
+    return [problems[number] for number in order[:count].tolist()]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One problem under every condition."""
+
+    problem: Problem
+    traces: dict[str, Trace]
+    """By the loop's name, and `always` for the error features on throughout with no detector."""
+    confidence: Float[Tensor, "step statistic"]
+    """For the steps of `off`. Empty if the problem was unfamiliar."""
+
+
+def blank_trace(problem: Problem, watcher: Watcher) -> Trace:
+    task, text = recognise(problem.text, problem.task)
+    return Trace(problem.id, problem.text, task, watcher.writer.encode(text))
+
+
+def run_conditions(
+    workshop: Workshop, name: str, watcher: Watcher, fitted: TaskKit, problems: Sequence[Problem]
+) -> list[Run]:
+    """The loops share the attempts that they have in common, which changes only the time taken."""
+
+    def program(problem: Problem, row: Row) -> Program[Piece]:
+        memory: dict[object, Attempt] = {}
+        solving = partial(Solving, watcher, fitted, memory=memory)
+        checked = yield from solving().check(blank_trace(problem, watcher), row)
+        traces: dict[str, Trace] = {}
+        for loop in LOOPS:
+            traces[loop] = yield from solving(RepairOptions(loop)).write(checked, row)
+        traces["always"] = yield from _always_on(watcher, fitted.error_features, checked, row)
+        unsteered = list(memory.values())[: len(traces["off"].steps)]
+        table = torch.tensor([confidence(attempt.graph).tolist() for attempt in unsteered])
+        return {"confidence": table}, {"traces": {k: to_record(t) for k, t in traces.items()}}
+
+    pieces = workshop.gather(f"runs/{name}", watcher.writer.engine, problems, program)
+    return [
+        Run(
+            problem,
+            {k: graded(from_record(t), problem.answer) for k, t in header["traces"].items()},
+            tensors["confidence"],
+        )
+        for problem, (tensors, header) in zip(problems, pieces, strict=True)
+    ]
+
+
+def run_fewer_features(
+    workshop: Workshop,
+    name: str,
+    watcher: Watcher,
+    fitted: TaskKit,
+    problems: Sequence[Problem],
+    counts: Sequence[int],
+) -> Iterator[dict[int, Trace]]:
+    """Each problem with only the first so many error features always on."""
+
+    def program(problem: Problem, row: Row) -> Program[Piece]:
+        blank, traces = blank_trace(problem, watcher), []
+        for count in counts:
+            traces.append(
+                (yield from _always_on(watcher, fitted.error_features[:count], blank, row))
+            )
+        return {}, {"traces": [to_record(trace) for trace in traces]}
+
+    stage = f"fewer-{'-'.join(map(str, counts))}/{name}"
+    pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+    for problem, (_, header) in zip(problems, pieces, strict=True):
+        traces = (graded(from_record(record), problem.answer) for record in header["traces"])
+        yield dict(zip(counts, traces, strict=True))
+
+
+def _always_on(
+    watcher: Watcher, features: Sequence[ErrorFeature], blank: Trace, row: Row
+) -> Program[Trace]:
+    length = len(blank.problem_tokens)
+    watcher.writer.begin(row, blank.problem_tokens)
+    row.add_edits(Edit(entry.feature, 1 - entry.strength, length - 1) for entry in features)
+    steps = yield from watcher.writer.complete(row, length)
+    return replace(blank, steps=tuple(steps), answer=watcher.writer.answer(steps))

@@ -1,0 +1,176 @@
+"""Make a kit: transcoders, then error features, then the detectors.
+
+The detector comes last because it must also judge steps that were written with the error
+features suppressed.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.fitting.corpus import train_bank, write_corpus
+from circuits.fitting.detectors import choose_settings, describe_live, train_on
+from circuits.fitting.error_features import learn_strengths, measure_shares
+from circuits.fitting.problems import STAGES, draw, short_gsm8k
+from circuits.fitting.recipe import Recipe
+from circuits.fitting.walks import Walk, walk_problems
+from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
+from circuits.fitting.workshop import Workshop
+from circuits.kit.contents import Kit, TaskKit, measure_sample
+from circuits.kit.files import check_vacant, save_kit
+from circuits.model.loading import Model, load_model
+from circuits.scorers.graph import Detector
+from circuits.scorers.training import train_classifier
+from circuits.steering.attempts import Watcher
+from circuits.steering.steps import Writer
+from circuits.tasks.problem import Problem
+from circuits.tasks.prompts import PROMPTS
+from transcoders import Bank
+
+_DEPENDS_ON = {
+    "corpus": ["corpus"],
+    "transcoders": ["corpus", "transcoders"],
+    "error_features": ["corpus", "transcoders", "error_features", "strengths"],
+    "detector": ["corpus", "transcoders", "error_features", "strengths", "detector"],
+    "validation": ["corpus", "transcoders", "error_features", "strengths", "validation"],
+}
+_DEPENDS_ON["shares"] = [*_DEPENDS_ON["validation"], "share_problems"]
+_DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["detector"], "validation", "whole_graphs"]
+
+
+def fit(recipe: Recipe, out: Path, work: Path, data: Path | None, device: str = "cpu") -> Kit:
+    """Run what `work` lacks of the recipe, and save the kit in `out`."""
+    check_vacant(out)
+    if work.resolve().is_relative_to(out.resolve()):
+        raise CircuitsError(f"the work folder {work} must lie outside the kit's folder")
+    problems = draw_problems(recipe, data)
+    with Workshop(work).locked() as workshop:
+        model = load_model(recipe.model, recipe.revision, device)
+        kit = Fitting(recipe, model, problems, workshop).kit()
+        save_kit(kit, out, work / "transcoders")
+    return kit
+
+
+def draw_problems(recipe: Recipe, data: Path | None) -> dict[str, dict[str, list[Problem]]]:
+    """By stage and task. A task that the corpus lacks is left out of the kit."""
+    mixes = {stage: getattr(recipe, stage) for stage in STAGES}
+    gsm8k = []
+    if any(mix.gsm8k for mix in mixes.values()):
+        if data is None:
+            raise CircuitsError(
+                "the recipe uses GSM8K: give --data, a folder with gsm8k/train.jsonl"
+            )
+        gsm8k = short_gsm8k(data)
+    drawn = {stage: draw(stage, mix, recipe.seed, gsm8k) for stage, mix in mixes.items()}
+    tasks = [task for task, problems in drawn["corpus"].items() if problems]
+    lacking = [f"{task} in {stage}" for stage in STAGES for task in tasks if not drawn[stage][task]]
+    if lacking or not tasks:
+        raise CircuitsError(f"the recipe has no problems for {', '.join(lacking) or 'its corpus'}")
+    return {stage: {task: drawn[stage][task] for task in tasks} for stage in STAGES}
+
+
+class Fitting:
+    """Each stage runs when it is first needed."""
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        model: Model,
+        problems: dict[str, dict[str, list[Problem]]],
+        workshop: Workshop,
+    ) -> None:
+        self.recipe, self.model, self.problems, self.workshop = recipe, model, problems, workshop
+        self.tasks = list(problems["corpus"])
+
+    def _claim(self, stage: str) -> Path:
+        recipe = asdict(self.recipe)
+        settings = {name: recipe[name] for name in ("seed", *_DEPENDS_ON[stage])}
+        for name in settings.keys() & STAGES:
+            texts = [p.text for task in self.tasks for p in self.problems[name][task]]
+            settings[name] = hashlib.sha256("\n".join(texts).encode()).hexdigest()
+        prompts = {task: asdict(PROMPTS[task]) for task in self.tasks}
+        model = self.model.checkpoint.fingerprint
+        return self.workshop.claim(stage, settings | {"model": model, "prompt": prompts})
+
+    @cached_property
+    def bank(self) -> Bank:
+        self._claim("corpus")
+        folder, network = self._claim("transcoders"), self.model.network
+        passages = []
+        if not all(Bank.file(folder, layer).exists() for layer in range(network.n_layers)):
+            writers = {task: Writer(self.model, None, PROMPTS[task]) for task in self.tasks}
+            passages = write_corpus(
+                self.workshop, writers, self.problems["corpus"], self.recipe.seed
+            )
+        return train_bank(network, passages, self.recipe.transcoders, folder).to(network.device)
+
+    def watcher(self, task: str) -> Watcher:
+        """With the task's error features, and no detector yet."""
+        writer = Writer(self.model, self.bank, PROMPTS[task])
+        path = self._claim("error_features") / f"{task}.safetensors"
+        problems = self.problems["error_features"][task]
+        strengths = learn_strengths(writer, self.bank, problems, self.recipe.strengths, path)
+        return Watcher(writer, self.bank, strengths, None)
+
+    def walks(self, stage: str, task: str, watcher: Watcher) -> Iterator[Walk]:
+        self._claim(stage)
+        problems, seed = self.problems[stage][task], self.recipe.seed
+        return walk_problems(
+            self.workshop, f"{stage}/{task}", watcher, problems, seed, thorough=stage != "detector"
+        )
+
+    def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
+        """With its figures on validation problems."""
+        watcher, d_sae = self.watcher(task), self.bank.d_sae
+        path = self._claim("detector") / f"{task}.safetensors"
+        training = self.walks("detector", task, watcher)
+        classifier = train_on(training, describe_live(d_sae), path, self.recipe.seed)
+        settings = choose_settings(classifier, list(self.walks("validation", task, watcher)), d_sae)
+        generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
+        features, effect = measure_shares(
+            watcher.writer,
+            self.bank,
+            dict(watcher.strengths),
+            generated[: self.recipe.share_problems],
+            self._claim("shares") / f"{task}.safetensors",
+        )
+        detector = Detector(classifier, settings.threshold)
+        fitted = TaskKit(
+            PROMPTS[task], features, detector, settings.familiarity, settings.temperature
+        )
+        if self.recipe.whole_graphs.train:
+            fitted = replace(fitted, whole_graph_detector=self._whole_graph_detector(task, watcher))
+        return fitted, settings.figures | {"error_features_nats": effect}
+
+    def _whole_graph_detector(self, task: str, watcher: Watcher) -> Detector:
+        self._claim("whole_graphs")
+        sizes, sets = self.recipe.whole_graphs, []
+        for stage, count in (("detector", sizes.train), ("validation", sizes.validation)):
+            picks = pick_from_walks(islice(self.walks(stage, task, watcher), count))
+            name = f"whole_graphs/{stage}/{task}"
+            signatures = whole_signatures(self.workshop, name, watcher, picks, sizes.nodes)
+            sets.append((signatures, [p.wrong for p in picks], [p.problem.id for p in picks]))
+        return with_threshold(train_classifier(*sets[0], self.recipe.seed), *sets[1][:2])
+
+    def kit(self) -> Kit:
+        fitted = {task: self.task_kit(task) for task in self.tasks}
+        used = {
+            problem.source for stage in self.problems.values() for problem in stage.get("word", [])
+        }
+        card = {
+            "model": asdict(self.model.checkpoint),
+            "data": ["generated expressions and word problems, labelled by rule"]
+            + ["GSM8K's training set (Cobbe et al., 2021; MIT licence)"] * ("gsm8k" in used),
+            "recipe": asdict(self.recipe),
+            "validation": {task: figures for task, (_, figures) in fitted.items()},
+        }
+        tasks = {task: task_kit for task, (task_kit, _) in fitted.items()}
+        sample = measure_sample(self.model, self.bank)
+        return Kit(
+            self.model.checkpoint, self.bank, tasks, self.recipe.whole_graphs.nodes, sample, card
+        )

@@ -1,0 +1,56 @@
+"""Everything that decides what a kit will be, read from a TOML file."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from circuits.errors import CircuitsError
+from circuits.fitting.problems import Mix
+from circuits.steering.strengths import StrengthOptions
+from circuits.storage import reading
+from transcoders import TrainingOptions
+
+DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")
+
+
+@dataclass(frozen=True)
+class WholeGraphs:
+    """How many steps of each task CRV's detector gets. With none, the kit goes without it."""
+
+    nodes: int = 128
+    train: int = 0
+    validation: int = 0
+
+
+@dataclass(frozen=True)
+class Recipe:
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
+    model: str
+    corpus: Mix
+    """The problems whose solutions train the transcoders."""
+    error_features: Mix
+    detector: Mix
+    validation: Mix
+    revision: str | None = None
+    seed: int = 0
+    share_problems: int = 30
+    """Validation problems of each task on which the features' shares are measured."""
+    transcoders: TrainingOptions = TrainingOptions()
+    strengths: StrengthOptions = StrengthOptions()
+    whole_graphs: WholeGraphs = WholeGraphs()
+
+
+def parse_recipe(content: object, source: object) -> Recipe:
+    try:
+        return TypeAdapter(Recipe).validate_python(content)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise CircuitsError(f"{source} is not a recipe: {'; '.join(faults)}") from None
+
+
+def read_recipe(path: Path) -> Recipe:
+    with reading(path):
+        return parse_recipe(tomllib.loads(path.read_text("utf-8-sig")), path)

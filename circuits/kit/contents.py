@@ -1,0 +1,103 @@
+"""A kit: all that was fitted for one model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.model.engine import Engine, Program, Read
+from circuits.model.loading import Checkpoint, Model
+from circuits.model.prompt import Prompt
+from circuits.model.row import Row
+from circuits.scorers.familiarity import Familiarity, novelty
+from circuits.scorers.graph import Detector
+from circuits.steering.attempts import Watcher
+from circuits.steering.steps import Writer
+from circuits.trace import Feature
+from transcoders import Bank
+
+_SAMPLE = "Expression: (2 + 3) * -4\n= 5 * -4\n= -20\n"
+_TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class ErrorFeature:
+    """A feature that a repair suppresses, with what it was measured to do."""
+
+    feature: Feature
+    strength: float
+    """A repair scales the feature by one less this."""
+    share: tuple[float, float, float]
+    """Its share of the whole set's gain in the log-probability of right solutions, on validation
+    problems, with the two ends of a 95% interval."""
+
+
+@dataclass(frozen=True)
+class TaskKit:
+    """What was fitted for one task."""
+
+    prompt: Prompt
+    error_features: tuple[ErrorFeature, ...]
+    """The largest share first."""
+    detector: Detector
+    """Reads the live graph."""
+    familiarity: Familiarity
+    temperature: float
+    """For the resampling control."""
+    whole_graph_detector: Detector | None = None
+    """Reads CRV's signature of a graph with `Kit.graph_nodes` feature nodes."""
+
+    @cached_property
+    def strengths(self) -> dict[Feature, float]:
+        return {entry.feature: entry.strength for entry in self.error_features}
+
+
+@dataclass(frozen=True, repr=False)
+class Kit:
+    """Transcoders, and each task's prompt, error features and detectors."""
+
+    checkpoint: Checkpoint
+    bank: Bank
+    tasks: Mapping[str, TaskKit]
+    graph_nodes: int
+    sample_novelty: float
+    """What `measure_sample` gave when the kit was fitted."""
+    card: Mapping[str, Any] = field(default_factory=dict)
+    """The recipe, data, seeds and figures."""
+
+    def __repr__(self) -> str:
+        return f"Kit(for {self.checkpoint}; tasks: {', '.join(self.tasks)})"
+
+    def watcher(self, model: Model, task: str) -> Watcher:
+        """Computes the task's shared prompt."""
+        fitted = self.tasks[task]
+        writer = Writer(model, self.bank, fitted.prompt)
+        return Watcher(writer, self.bank, fitted.strengths, fitted.detector)
+
+    def check_fits(self, model: Model) -> None:
+        """Refuse other weights, and transcoders that do not reconstruct as they once did."""
+        if model.checkpoint.fingerprint != self.checkpoint.fingerprint:
+            raise CircuitsError(
+                f"the kit was fitted on {self.checkpoint}, and cannot be used with "
+                f"{model.checkpoint}: load that model, or make a kit with `circuits fit`"
+            )
+        if (len(self.bank), self.bank.d_model) != (model.network.n_layers, model.network.d_model):
+            raise CircuitsError(f"the kit's transcoders are not the shape of {model.checkpoint}")
+        measured = measure_sample(model, self.bank)
+        if not abs(measured - self.sample_novelty) <= _TOLERANCE:
+            raise CircuitsError(
+                f"the kit's transcoders do not fit {model.checkpoint}: they leave {measured:.2f} "
+                f"of a sample unexplained, and left {self.sample_novelty:.2f} when they were made"
+            )
+
+
+def measure_sample(model: Model, bank: Bank) -> float:
+    """The novelty of a fixed text, less its first token."""
+    first, *rest = model.encode(_SAMPLE)
+
+    def program(row: Row) -> Program[float]:
+        row.tokens = rest
+        return novelty(bank, (yield Read(record=True)))
+
+    return Engine(model.network, bank, [first]).run_one(program)

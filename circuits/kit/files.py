@@ -1,0 +1,130 @@
+"""A kit on disk.
+
+kit.json                         the model, each task's settings, and every file's checksum
+card.json                        the recipe and the figures
+transcoders/layer_NN.safetensors
+detectors/TASK.live.safetensors, TASK.whole.safetensors
+"""
+
+import hashlib
+import shutil
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.kit.contents import ErrorFeature, Kit, TaskKit
+from circuits.model.editing import check_edits
+from circuits.model.loading import Checkpoint
+from circuits.model.prompt import Prompt
+from circuits.scorers.classifier import Classifier
+from circuits.scorers.familiarity import Familiarity
+from circuits.scorers.graph import Detector
+from circuits.storage import read_json, read_tensors, reading, write_json, write_tensors
+from circuits.trace import Edit, Feature
+from transcoders import Bank, TranscoderError
+
+DEFAULT_KIT = Path(__file__).parent / "default"
+
+
+def _checksum(path: Path) -> str:
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_vacant(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise CircuitsError(f"{folder} is not an empty folder, and a kit never overwrites anything")
+
+
+def save_kit(kit: Kit, folder: Path, transcoders: Path) -> None:
+    """The folder appears whole or not at all.
+
+    `transcoders` is the folder that `kit.bank` was loaded from. Its files are copied, since
+    rounding to int8 a second time would change them.
+    """
+    check_vacant(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        draft = Path(scratch) / "kit"
+        (draft / "transcoders").mkdir(parents=True)
+        for layer in range(len(kit.bank)):
+            shutil.copyfile(Bank.file(transcoders, layer), Bank.file(draft / "transcoders", layer))
+        tasks = {name: _save_task(task, name, draft) for name, task in kit.tasks.items()}
+        paths = sorted(draft.rglob("*.safetensors"))
+        manifest = {
+            "checkpoint": asdict(kit.checkpoint),
+            "graph_nodes": kit.graph_nodes,
+            "sample_novelty": kit.sample_novelty,
+            "files": {path.relative_to(draft).as_posix(): _checksum(path) for path in paths},
+            "tasks": tasks,
+        }
+        write_json(draft / "kit.json", "kit", manifest)
+        write_json(draft / "card.json", "card", kit.card, indent=1)
+        if folder.exists():
+            folder.rmdir()
+        shutil.move(draft, folder)
+
+
+def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
+    thresholds = {}
+    for kind, detector in (("live", task.detector), ("whole", task.whole_graph_detector)):
+        if detector is not None:
+            path = folder / "detectors" / f"{name}.{kind}.safetensors"
+            write_tensors(path, "classifier", detector.classifier.tensors())
+            thresholds[kind] = detector.threshold
+    return {
+        "prompt": asdict(task.prompt),
+        "familiarity": asdict(task.familiarity),
+        "temperature": task.temperature,
+        "thresholds": thresholds,
+        "error_features": [asdict(entry) for entry in task.error_features],
+    }
+
+
+def load_kit(folder: str | Path | None = None) -> Kit:
+    """The kit in `folder`, or the default one. Every file is checked against its checksum."""
+    folder = DEFAULT_KIT if folder is None else Path(folder)
+    if not (folder / "kit.json").is_file():
+        raise CircuitsError(f"{folder} is not a kit: there is no kit.json in it")
+    manifest = read_json(folder / "kit.json", "kit")
+    with reading(folder / "kit.json"):
+        for name, checksum in manifest["files"].items():
+            if _checksum(folder / name) != checksum:
+                raise CircuitsError(f"{folder / name} is damaged: its checksum is not the kit's")
+        try:
+            bank = Bank.load(folder / "transcoders")
+        except TranscoderError as error:
+            raise CircuitsError(f"the kit {folder} is damaged: {error}") from error
+        return Kit(
+            Checkpoint(**manifest["checkpoint"]),
+            bank,
+            {
+                name: _load_task(task, name, folder, bank)
+                for name, task in manifest["tasks"].items()
+            },
+            int(manifest["graph_nodes"]),
+            float(manifest["sample_novelty"]),
+            read_json(folder / "card.json", "card"),
+        )
+
+
+def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> TaskKit:
+    detectors = {}
+    for kind, threshold in stored["thresholds"].items():
+        tensors, _ = read_tensors(folder / "detectors" / f"{name}.{kind}.safetensors", "classifier")
+        detectors[kind] = Detector(Classifier.from_tensors(tensors), float(threshold))
+    features = tuple(
+        ErrorFeature(Feature(*entry["feature"]), float(entry["strength"]), tuple(entry["share"]))
+        for entry in stored["error_features"]
+    )
+    check_edits((Edit(entry.feature, entry.strength) for entry in features), bank)
+    return TaskKit(
+        Prompt(**stored["prompt"]),
+        features,
+        detectors["live"],
+        Familiarity(**stored["familiarity"]),
+        float(stored["temperature"]),
+        detectors.get("whole"),
+    )

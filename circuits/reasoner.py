@@ -1,0 +1,186 @@
+"""A model and its kit, put to work: solve, steer, edit and graph."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from circuits.attribution.building import build_graph
+from circuits.attribution.crv import crv_signature
+from circuits.attribution.graph import Graph
+from circuits.errors import CircuitsError
+from circuits.kit.contents import Kit, TaskKit
+from circuits.kit.files import load_kit
+from circuits.model.editing import check_edits
+from circuits.model.engine import Program, Read
+from circuits.model.loading import Model, load_model
+from circuits.model.recording import Recording
+from circuits.model.row import Row
+from circuits.scorers.graph import rank_suspects
+from circuits.steering.attempts import Watcher
+from circuits.steering.options import RepairOptions
+from circuits.steering.solving import OnStep, Solving
+from circuits.tasks.grading import graded
+from circuits.tasks.problem import Problem
+from circuits.tasks.recognition import recognise
+from circuits.trace import Edit, Step, Trace, Verdict
+
+_CACHED_TOKENS = 16_384
+"""The batch shrinks for long problems, to hold about this many positions."""
+
+
+def load(
+    kit: str | Path | None = None, model: str | None = None, device: str = "cpu"
+) -> "Reasoner":
+    """The default kit or the one in a folder, with the model that it was fitted on.
+
+    `model` names another place to find the same weights, such as a local folder.
+    """
+    loaded = load_kit(kit)
+    name, revision = loaded.checkpoint.name, loaded.checkpoint.revision
+    return Reasoner(load_model(model or name, None if model else revision, device), loaded)
+
+
+class Reasoner:
+    """Solves problems step by step, and repairs the steps whose graphs look wrong."""
+
+    def __init__(self, model: Model, kit: Kit) -> None:
+        self.model, self.kit = model, replace(kit, bank=kit.bank.to(model.network.device))
+        self.kit.check_fits(model)
+        self._watchers: dict[str, Watcher] = {}
+        self._edits: tuple[Edit, ...] = ()
+
+    def solve(
+        self,
+        problem: str | Problem,
+        options: RepairOptions = RepairOptions(),
+        *,
+        on_step: OnStep | None = None,
+    ) -> Trace:
+        """Decode greedily, score every step, and repair the risky ones."""
+        return next(self.solve_many([problem], options, on_step=on_step))
+
+    def solve_many(
+        self,
+        problems: Iterable[str | Problem],
+        options: RepairOptions = RepairOptions(),
+        *,
+        on_step: OnStep | None = None,
+        on_trace: Callable[[Trace], object] | None = None,
+        batch: int = 32,
+    ) -> Iterator[Trace]:
+        """Solve in batches, and yield the traces in the order given.
+
+        Every problem is checked before any is solved. `on_trace` is called as each one finishes,
+        in any order. A problem with no id gets its position as one.
+        """
+        if isinstance(problems, str | Problem):
+            raise CircuitsError("solve_many takes a list of problems: for one, use solve")
+        if batch < 1:
+            raise CircuitsError(f"the batch is {batch}, and must be at least 1")
+        given = [
+            problem if isinstance(problem, Problem) else Problem(problem) for problem in problems
+        ]
+        given = [replace(problem, id=problem.id or str(n)) for n, problem in enumerate(given)]
+        blanks = [self._blank(problem, named=len(given) > 1) for problem in given]
+        solving = partial(Solving, options=options, edits=self._edits, on_step=on_step)
+        return _in_order(self._run(given, blanks, solving, batch), on_trace)
+
+    def _run(
+        self,
+        problems: Sequence[Problem],
+        blanks: Sequence[Trace],
+        solving: Callable[[Watcher, TaskKit], Solving],
+        batch: int,
+    ) -> Iterator[tuple[int, Trace]]:
+        for task in dict.fromkeys(blank.task for blank in blanks):
+            numbers = [number for number, blank in enumerate(blanks) if blank.task == task]
+            watcher = self._watcher(task)
+            program = solving(watcher, self.kit.tasks[task]).program
+            programs = [partial(program, blanks[number]) for number in numbers]
+            longest = max(len(blanks[number].problem_tokens) for number in numbers)
+            rows = max(min(batch, _CACHED_TOKENS // (2 * longest)), 1)
+            for place, trace in watcher.writer.engine.run(programs, rows):
+                yield numbers[place], graded(trace, problems[numbers[place]].answer)
+
+    def _blank(self, problem: Problem, *, named: bool = False) -> Trace:
+        try:
+            task, text = recognise(problem.text, problem.task)
+            return Trace(problem.id, problem.text, task, self._watcher(task).writer.encode(text))
+        except CircuitsError as error:
+            if named:
+                raise CircuitsError(f"problem {problem.id}: {error}") from error
+            raise
+
+    def _watcher(self, task: str) -> Watcher:
+        if task not in self.kit.tasks:
+            raise CircuitsError(f"the kit has no {task} task, only {', '.join(self.kit.tasks)}")
+        if task not in self._watchers:
+            self._watchers[task] = self.kit.watcher(self.model, task)
+        return self._watchers[task]
+
+    @contextmanager
+    def editing(self, *edits: Edit) -> Iterator[None]:
+        """Ablate or amplify features in every run that is started inside the block."""
+        before = self._edits
+        self._edits = before + check_edits(edits, self.kit.bank)
+        try:
+            yield
+        finally:
+            self._edits = before
+
+    def graph(
+        self, trace: Trace, step: int, *, attempt: int | None = None, nodes: int | None = None
+    ) -> Graph:
+        """The whole graph of a step, under the edits that it was written with.
+
+        `attempt` chooses a rejected attempt instead: 0 is the model's first. `nodes` is the budget
+        of feature nodes, by default the one that `judge` was trained on.
+        """
+        steps = _path_to(trace, step, attempt)
+
+        def program(row: Row) -> Program[Recording]:
+            row.tokens = list(replace(trace, steps=steps).tokens)
+            row.add_edits([*(edit for step in steps for edit in step.edits), *trace.edits])
+            recording: Recording = yield Read(record=True)
+            return recording
+
+        recording = self._watcher(trace.task).writer.engine.run_one(program)
+        budget = self.kit.graph_nodes if nodes is None else nodes
+        return build_graph(self.model, self.kit.bank, recording, steps[-1].tokens, budget)
+
+    def judge(self, trace: Trace, step: int, *, attempt: int | None = None) -> Verdict:
+        """A second verdict on a step, from CRV's signature of its whole graph."""
+        fitted = self.kit.tasks[trace.task]
+        if fitted.whole_graph_detector is None:
+            raise CircuitsError(f"the kit has no whole-graph detector for the {trace.task} task")
+        if trace.note:
+            return Verdict(None, note=trace.note)
+        graph = self.graph(trace, step, attempt=attempt)
+        suspects = rank_suspects(fitted.strengths, graph.feature_influence())
+        return fitted.whole_graph_detector.verdict(crv_signature(graph), suspects)
+
+
+def _path_to(trace: Trace, step: int, attempt: int | None) -> tuple[Step, ...]:
+    """The steps before `step`, and then the chosen attempt at it."""
+    if not -len(trace.steps) <= step < len(trace.steps):
+        raise CircuitsError(f"there is no step {step}: they run from 0 to {len(trace.steps) - 1}")
+    kept = trace.steps[step]
+    made = {other.attempt: other for other in (kept, *kept.rejected)}
+    if attempt is not None and attempt not in made:
+        raise CircuitsError(f"there is no attempt {attempt}: they run from 0 to {len(made) - 1}")
+    return (*trace.steps[:step], kept if attempt is None else made[attempt])
+
+
+def _in_order(
+    numbered: Iterator[tuple[int, Trace]], on_trace: Callable[[Trace], object] | None
+) -> Iterator[Trace]:
+    held, due = dict[int, Trace](), 0
+    for number, trace in numbered:
+        held[number] = trace
+        if on_trace:
+            on_trace(trace)
+        while due in held:
+            yield held.pop(due)
+            due += 1

@@ -1,0 +1,13 @@
+"""Compare a finished trace with the reference answer."""
+
+from dataclasses import replace
+
+from circuits.tasks.answers import same_answer
+from circuits.trace import Trace
+
+
+def graded(trace: Trace, reference: str | None) -> Trace:
+    """No answer counts as wrong."""
+    if reference is None:
+        return trace
+    return replace(trace, correct=trace.answer is not None and same_answer(trace.answer, reference))

@@ -1,0 +1,64 @@
+"""Traces as JSON: the whole trace, and the summary that the command line prints."""
+
+from dataclasses import asdict
+from typing import Any
+
+from circuits.trace import Edit, Feature, Step, Trace, Verdict
+
+
+def summary(trace: Trace) -> dict[str, Any]:
+    """The record of `circuits solve --json`."""
+    return {
+        "format_version": 1,
+        "id": trace.id,
+        "problem": trace.problem,
+        "task": trace.task,
+        "answer": trace.answer,
+        "correct": trace.correct,
+        "generated_tokens": trace.generated_tokens,
+        "note": trace.note,
+        "steps": [
+            _attempt(step) | {"rejected": [_attempt(other) for other in step.rejected]}
+            for step in trace.steps
+        ],
+    }
+
+
+def _attempt(step: Step) -> dict[str, Any]:
+    return {
+        "text": step.text.strip(),
+        "risk": step.risk,
+        "logprob": step.logprob,
+        "suppressed": [list(feature) for feature in step.suppressed],
+        "attempt": step.attempt,
+        "note": step.verdict.note,
+    }
+
+
+def to_record(trace: Trace) -> dict[str, Any]:
+    """All of the trace, in a form that JSON can hold."""
+    return asdict(trace)
+
+
+def from_record(record: dict[str, Any]) -> Trace:
+    parts = {
+        "problem_tokens": tuple(record["problem_tokens"]),
+        "steps": tuple(map(_step, record["steps"])),
+        "edits": tuple(map(_edit, record["edits"])),
+    }
+    return Trace(**record | parts)
+
+
+def _edit(record: dict[str, Any]) -> Edit:
+    return Edit(**record | {"feature": Feature(*record["feature"])})
+
+
+def _step(record: dict[str, Any]) -> Step:
+    suspects = tuple(Feature(*pair) for pair in record["verdict"]["suspects"])
+    parts = {
+        "tokens": tuple(record["tokens"]),
+        "verdict": Verdict(**record["verdict"] | {"suspects": suspects}),
+        "edits": tuple(map(_edit, record["edits"])),
+        "rejected": tuple(map(_step, record["rejected"])),
+    }
+    return Step(**record | parts)

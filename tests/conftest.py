@@ -1,0 +1,167 @@
+"""A tiny random Llama with random transcoders and a random kit, for tests of exactness."""
+
+import string
+
+import pytest
+import torch
+from hypothesis import settings
+from tokenizers import Tokenizer, decoders, models
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+import circuits
+from circuits.attribution.live import live_graph
+from circuits.attribution.signature import live_signature
+from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
+from circuits.kit.files import save_kit
+from circuits.model.engine import Engine, Read, Write
+from circuits.model.loading import load_model
+from circuits.model.prompt import Prompt
+from circuits.scorers.familiarity import Familiarity
+from circuits.scorers.graph import Detector
+from circuits.scorers.training import train_classifier
+from circuits.tasks.recognition import TASKS
+from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
+
+settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("quick")
+
+LAYERS, WIDTH, FEATURES, K = 3, 32, 64, 6
+
+
+def save_tiny_model(folder, seed):
+    """One token a character, and some that end a line, so that random text has short steps."""
+    pieces = ["<s>", "</s>", *string.printable[:95], *(f"{c}\n" for c in string.ascii_letters[:24])]
+    vocabulary = {piece: number for number, piece in enumerate([*pieces, "\n"])}
+    characters = Tokenizer(models.BPE(vocabulary, []))
+    characters.decoder = decoders.Fuse()
+    PreTrainedTokenizerFast(
+        tokenizer_object=characters, bos_token="<s>", eos_token="</s>", pad_token="</s>"
+    ).save_pretrained(folder)
+    config = LlamaConfig(
+        vocab_size=len(vocabulary),
+        hidden_size=WIDTH,
+        intermediate_size=48,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=1024,
+        initializer_range=0.2,
+        bos_token_id=0,
+        eos_token_id=1,
+        pad_token_id=1,
+    )
+    torch.manual_seed(seed)
+    module = LlamaForCausalLM(config)
+    for name, parameter in module.named_parameters():
+        if "norm" in name:  # gains of 1 would hide mistakes
+            parameter.data.uniform_(0.5, 1.5)
+    module.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    return load_model(save_tiny_model(tmp_path_factory.mktemp("tiny"), seed=0))
+
+
+@pytest.fixture(scope="session")
+def other_model(tmp_path_factory):
+    return load_model(save_tiny_model(tmp_path_factory.mktemp("other"), seed=1))
+
+
+@pytest.fixture(scope="session")
+def reference(model):
+    """The same checkpoint in plain `transformers`."""
+    return LlamaForCausalLM.from_pretrained(model.checkpoint.name).requires_grad_(False)
+
+
+@pytest.fixture(scope="session")
+def bank_folder(tmp_path_factory):
+    torch.manual_seed(2)
+    configs = [TopKTranscoderConfig.for_layer(n, WIDTH, FEATURES, K) for n in range(LAYERS)]
+    transcoders = [TopKTranscoder(config) for config in configs]
+    for transcoder in transcoders:
+        for parameter in transcoder.parameters():
+            parameter.data.normal_(std=0.15)
+    folder = tmp_path_factory.mktemp("bank")
+    Bank(transcoders).save(folder, int8=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bank(bank_folder):
+    return Bank.load(bank_folder)
+
+
+@pytest.fixture(scope="session")
+def engine(model, bank):
+    return Engine(model.network, bank, model.encode("<s>Shared: ", markup=True))
+
+
+@pytest.fixture(scope="session")
+def write(engine):
+    """Generate a fixed number of tokens after `tokens`."""
+
+    def run(tokens, count=8, edits=(), **options):
+        def program(row):
+            row.tokens = list(tokens)
+            row.add_edits(edits)
+            return (yield Write(lambda _: False, count, **options))
+
+        return engine.run_one(program)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def record(engine):
+    """A recording of every position of `tokens` but the last."""
+
+    def run(tokens, edits=()):
+        def program(row):
+            row.tokens = list(tokens)
+            row.add_edits(edits)
+            return (yield Read(record=True))
+
+        return engine.run_one(program)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def kit(model, bank, write):
+    """Its detector finds unlikely steps risky, so that the repair loop has work to do."""
+    steps = [write([2 + n, 5, 9], 2 + n % 6, record=True) for n in range(60)]
+    signatures = [live_signature(live_graph(model.network, bank, s), FEATURES) for s in steps]
+    likelihoods = torch.tensor([sum(step.logprobs) / len(step.tokens) for step in steps])
+    wrong, names = (likelihoods < likelihoods.median()).tolist(), list(map(str, range(60)))
+    detector = Detector(train_classifier(signatures, wrong, names), 0.4)
+    features = tuple(
+        ErrorFeature(circuits.Feature(layer, index), 0.4 + index / 200, (0.02, 0.0, 0.04))
+        for layer in range(LAYERS)
+        for index in range(0, FEATURES, 4)
+    )
+    prompt = Prompt("<s>Problem:", max_steps=5)
+    fitted = TaskKit(prompt, features, detector, Familiarity(1.0, 200), 0.8)
+    return Kit(
+        model.checkpoint, bank, dict.fromkeys(TASKS, fitted), 24, measure_sample(model, bank)
+    )
+
+
+@pytest.fixture(scope="session")
+def kit_folder(kit, bank_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kit")
+    save_kit(kit, folder, bank_folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reasoner(model, kit):
+    return circuits.Reasoner(model, kit)
+
+
+@pytest.fixture(scope="session")
+def problems():
+    return [
+        p for task in TASKS for p in circuits.generate_problems(task, 5 if task != "word" else 2)
+    ]

@@ -1,0 +1,115 @@
+import zlib
+
+import pytest
+
+import circuits
+from circuits import CircuitsError
+from circuits.fitting import corpus, walks
+from circuits.fitting.fit import draw_problems, fit
+from circuits.fitting.problems import Mix
+from circuits.fitting.recipe import DEFAULT_RECIPE, Recipe, WholeGraphs, read_recipe
+from circuits.fitting.workshop import Workshop
+from circuits.steering.strengths import StrengthLearner, StrengthOptions
+from circuits.tasks.simplification import split_of
+from transcoders import TrainingOptions
+
+
+@pytest.fixture(scope="module")
+def recipe(model):
+    return Recipe(
+        model.checkpoint.name,
+        *(Mix(arithmetic=count) for count in (8, 8, 30, 16)),
+        share_problems=3,
+        transcoders=TrainingOptions(d_sae=32, k=4, updates=20, batch=64),
+        strengths=StrengthOptions(batch=2, candidates=((0.5, 10),)),
+        whole_graphs=WholeGraphs(nodes=4, train=30, validation=16),
+    )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def arbitrary_labels():
+    """A random model writes no right step, and a detector needs both kinds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(walks, "label_step", lambda p, s: zlib.crc32((p.text + s).encode()) % 2 == 0)
+        yield
+
+
+@pytest.fixture(scope="module")
+def fitted(recipe, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fit")
+    fit(recipe, folder / "kit", folder / "work", None)
+    return folder
+
+
+def test_a_fitted_kit_solves_judges_and_describes_itself(fitted, recipe):
+    reasoner = circuits.load(fitted / "kit")
+    trace = reasoner.solve("(2 + 3) * 4")
+    assert 0 <= trace.steps[0].risk <= 1
+    assert 0 <= reasoner.judge(trace, 0).risk <= 1
+    assert 0 < len(reasoner.kit.tasks["arithmetic"].error_features) <= 10
+    assert reasoner.kit.card["recipe"]["seed"] == recipe.seed
+    with pytest.raises(CircuitsError, match="no boolean task"):
+        reasoner.solve("True or False")
+
+
+def test_a_run_that_is_stopped_again_and_again_gives_the_same_kit(
+    fitted, recipe, tmp_path, monkeypatch
+):
+    def stop_once(owner, name, at):
+        original, calls = getattr(owner, name), []
+
+        def stopping(*arguments):
+            calls.append(None)
+            if len(calls) == at:
+                raise KeyboardInterrupt
+            return original(*arguments)
+
+        monkeypatch.setattr(owner, name, stopping)
+        return calls
+
+    trained, updated = stop_once(corpus, "train", 2), stop_once(StrengthLearner, "update", 3)
+    stop_once(walks, "novelty", 20)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            fit(recipe, tmp_path / "kit", tmp_path / "work", None)
+        assert not (tmp_path / "kit").exists()
+    fit(recipe, tmp_path / "kit", tmp_path / "work", None)
+    assert (len(trained), len(updated)) == (3 + 1, 4 + 1)
+    resumed, whole = (circuits.load(folder / "kit") for folder in (tmp_path, fitted))
+    assert resumed.kit.tasks["arithmetic"].strengths == whole.kit.tasks["arithmetic"].strengths
+    risks = [reasoner.solve("(2 + 3) * 4").steps[0].risk for reasoner in (resumed, whole)]
+    assert risks[0] == pytest.approx(risks[1], abs=0.02)
+
+
+def test_work_from_another_recipe_or_model_is_refused(fitted, recipe, other_model, tmp_path):
+    for change in ({"seed": 1}, {"model": other_model.checkpoint.name}):
+        with pytest.raises(CircuitsError, match=f"done with another .*{next(iter(change))}"):
+            fit(Recipe(**vars(recipe) | change), tmp_path / "kit", fitted / "work", None)
+
+
+def test_a_kit_is_never_overwritten(fitted, recipe):
+    with pytest.raises(CircuitsError, match="not an empty folder"):
+        fit(recipe, fitted / "kit", fitted / "work", None)
+
+
+def test_two_runs_cannot_share_a_folder(recipe, tmp_path):
+    with Workshop(tmp_path).locked(), pytest.raises(CircuitsError, match="another run"):
+        fit(recipe, tmp_path.with_name("unused"), tmp_path, None)
+
+
+def test_fitting_never_draws_a_test_problem(recipe):
+    mix = Mix(arithmetic=40, everyday_arithmetic=40, boolean=40, short_boolean=5, templates=60)
+    drawn = draw_problems(Recipe(recipe.model, mix, mix, mix, mix), None)
+    test_templates = {problem.source for problem in circuits.generate_problems("word", 100)}
+    for stage, tasks in drawn.items():
+        splits = {split_of(problem.text) for problem in tasks["arithmetic"] + tasks["boolean"]}
+        assert splits == {"validation" if stage == "validation" else "train"}
+        assert not test_templates & {problem.source for problem in tasks["word"]}
+
+
+def test_a_recipe_with_a_misspelt_field_or_no_data_is_refused(tmp_path):
+    (tmp_path / "recipe").write_text(DEFAULT_RECIPE.read_text().replace("d_sae", "width"))
+    with pytest.raises(CircuitsError, match=r"transcoders\.width"):
+        read_recipe(tmp_path / "recipe")
+    with pytest.raises(CircuitsError, match="give --data"):
+        draw_problems(read_recipe(DEFAULT_RECIPE), None)
