@@ -7,13 +7,13 @@ The text classifiers learn from the very attempts that trained the detector. The
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, table
 
-from circuits.attribution.signature import Signature
+from circuits.attribution.signature import Signature, live_signature
 from circuits.evaluation.baselines import shape_signature, text_signature
 from circuits.evaluation.detection import (
     UNCERTAINTY,
@@ -35,10 +35,12 @@ from circuits.scorers.training import train_classifier
 from circuits.tasks.catalogue import label_steps
 
 Describe = Callable[[str, Sequence[str]], Signature]
+_SHUFFLED = 1000
+"""Attempts that train the control with shuffled labels."""
 
 
 @cache
-def text_scorers(bench: Bench, task: str) -> dict[str, Score]:
+def trained_baselines(bench: Bench, task: str) -> dict[str, Score]:
     recipe = parse_recipe(bench.kit.card["recipe"], "the kit's card")
     problems = draw_problems(recipe, bench.options.data)["detector"][task]
     workshop = Workshop(bench.options.fit_work or bench.options.work)
@@ -46,21 +48,24 @@ def text_scorers(bench: Bench, task: str) -> dict[str, Score]:
     walks = walk_problems(
         workshop, f"detector/{task}", watcher, problems, recipe.seed, thorough=False
     )
-    rows = [
-        (a.walk.problem, [*a.walk.path[: a.step], a.tried.text], bool(a.tried.wrong))
-        for a in labelled_attempts(walks)
-    ]
-    wrong = [label for _, _, label in rows]
+    attempts = list(labelled_attempts(walks))
+    wrong, names = [bool(a.tried.wrong) for a in attempts], [a.walk.problem.id for a in attempts]
 
-    def trained(describe: Describe, labels: list[bool]) -> Score:
-        signatures = [describe(problem.text, steps) for problem, steps, _ in rows]
-        classifier = train_classifier(signatures, labels, [problem.id for problem, _, _ in rows])
+    def from_text(describe: Describe) -> Score:
+        texts = ((a.walk.problem.text, [*a.walk.path[: a.step], a.tried.text]) for a in attempts)
+        classifier = train_classifier([describe(*text) for text in texts], wrong, names)
         return lambda case: classifier.risk(describe(case.run.problem.text, case.texts))
 
+    describe_graph = partial(live_signature, d_sae=bench.kit.bank.d_sae)
+    shuffled = train_classifier(
+        [describe_graph(a.tried.graph) for a in attempts[:_SHUFFLED]],
+        random.Random(0).sample(wrong[:_SHUFFLED], len(wrong[:_SHUFFLED])),
+        names[:_SHUFFLED],
+    )
     return {
-        "text classifier": trained(text_signature, wrong),
-        "length and position": trained(shape_signature, wrong),
-        "shuffled labels": trained(text_signature, random.Random(0).sample(wrong, len(wrong))),
+        "text classifier": from_text(text_signature),
+        "length and position": from_text(shape_signature),
+        "shuffled labels": lambda case: shuffled.risk(describe_graph(case.run.graphs[case.step])),
     }
 
 
@@ -84,7 +89,9 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[tuple[
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     runs = bench.runs(name)
     cases = labelled_cases(runs)
-    baselines = UNCERTAINTY | {k: [score] for k, score in text_scorers(bench, SETS[name]).items()}
+    baselines = UNCERTAINTY | {
+        k: [score] for k, score in trained_baselines(bench, SETS[name]).items()
+    }
     ours: dict[str, Score] = {"live graph": lambda case: case.risk}
     figures = {
         "steps": compare(cases, ours, baselines),

@@ -5,7 +5,8 @@ tokens. It leaves out the edges between features, and counts earlier positions a
 each layer, so it costs a fraction of generating the step.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
 import torch
 from jaxtyping import Float, Int
@@ -37,6 +38,14 @@ class LiveGraph:
     entropies: Float[Tensor, " position"]
     margins: Float[Tensor, " position"]
     """Each token's logit less its rival's."""
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        """For saving beside other graphs."""
+        return {f"{name}.{field.name}": getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor], name: str) -> "LiveGraph":
+        return cls(*(tensors[f"{name}.{field.name}"] for field in fields(cls)))
 
     def by_feature(self, values: Tensor, d_sae: int, reduce: str) -> Float[Tensor, "layer d_sae"]:
         """Reduce values shaped like `indices` over the step's positions."""

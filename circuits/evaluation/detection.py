@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from circuits.attribution.signature import confidence
 from circuits.errors import CircuitsError
 from circuits.evaluation.runs import Run
 from circuits.evaluation.statistics import auroc, calibration_error, proportion
@@ -31,7 +32,7 @@ Score = Callable[[Case], float | None]
 
 
 def _confidence(column: int, sign: int) -> Score:
-    return lambda case: sign * float(case.run.confidence[case.step, column])
+    return lambda case: sign * float(confidence(case.run.graphs[case.step])[column])
 
 
 UNCERTAINTY = {

@@ -1,15 +1,14 @@
 """Run the kit and its controls on unseen problems. Every benchmark reads these runs."""
 
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from circuits.attribution.signature import confidence
+from circuits.attribution.live import LiveGraph
 from circuits.errors import CircuitsError
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.kit.contents import ErrorFeature, TaskKit
@@ -49,8 +48,8 @@ class Run:
     problem: Problem
     traces: dict[str, Trace]
     """By the loop's name, and `always` for the error features on throughout with no detector."""
-    confidence: Float[Tensor, "step statistic"]
-    """For the steps of `off`. Empty if the problem was unfamiliar."""
+    graphs: list[LiveGraph]
+    """Of the steps of `off`. Empty if the problem was unfamiliar."""
 
 
 def blank_trace(problem: Problem, watcher: Watcher) -> Trace:
@@ -72,15 +71,16 @@ def run_conditions(
             traces[loop] = yield from solving(RepairOptions(loop)).write(checked, row)
         traces["always"] = yield from _always_on(watcher, fitted.error_features, checked, row)
         unsteered = list(memory.values())[: len(traces["off"].steps)]
-        table = torch.tensor([confidence(attempt.graph).tolist() for attempt in unsteered])
-        return {"confidence": table}, {"traces": {k: to_record(t) for k, t in traces.items()}}
+        graphs = [attempt.graph.tensors(str(step)) for step, attempt in enumerate(unsteered)]
+        records = {condition: to_record(trace) for condition, trace in traces.items()}
+        return dict(ChainMap(*graphs)), {"traces": records, "graphs": len(graphs)}
 
     pieces = workshop.gather(f"runs/{name}", watcher.writer.engine, problems, program)
     return [
         Run(
             problem,
             {k: graded(from_record(t), problem.answer) for k, t in header["traces"].items()},
-            tensors["confidence"],
+            [LiveGraph.from_tensors(tensors, str(step)) for step in range(header["graphs"])],
         )
         for problem, (tensors, header) in zip(problems, pieces, strict=True)
     ]

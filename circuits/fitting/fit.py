@@ -63,7 +63,7 @@ def draw_problems(recipe: Recipe, data: Path | None) -> dict[str, dict[str, list
     if any(mix.gsm8k for mix in mixes.values()):
         if data is None:
             raise CircuitsError(
-                "the recipe uses GSM8K: give --data, a folder with gsm8k/train.jsonl"
+                "the recipe needs GSM8K: give --data, a folder with gsm8k/train.jsonl"
             )
         gsm8k = short_gsm8k(data)
     drawn = {stage: draw(stage, mix, recipe.seed, gsm8k) for stage, mix in mixes.items()}

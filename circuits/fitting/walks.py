@@ -6,7 +6,7 @@ from the first attempt that is right, and ends when none is: no step follows a w
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import torch
 
@@ -23,7 +23,6 @@ from circuits.trace import Step
 
 TEMPERATURES = (0.5, 0.8, 1.1)
 _RETRIED_WHEN_RIGHT = 0.2
-_GRAPH_FIELDS = [field.name for field in fields(LiveGraph)]
 
 
 @dataclass(frozen=True)
@@ -71,13 +70,12 @@ def _walk(problem: Problem, attempts: Attempts, thorough: bool) -> Program[Piece
     row, watcher = attempts.row, attempts.watcher
     measured = novelty(watcher.bank, (yield Read(record=True)))
     path: list[Step] = []
-    tensors, steps = {}, list[object]()
+    tensors, steps = dict[str, torch.Tensor](), list[object]()
     while not watcher.writer.is_over(path, attempts.problem_length):
         made = yield from _try_step(problem, attempts, thorough)
         labels = {kind: label_step(problem, attempt.step.text) for kind, attempt in made.items()}
         for number, attempt in enumerate(made.values()):
-            for name in _GRAPH_FIELDS:
-                tensors[f"{len(steps)}.{number}.{name}"] = getattr(attempt.graph, name)
+            tensors |= attempt.graph.tensors(f"{len(steps)}.{number}")
         steps.append([(kind, a.step.text, a.step.tokens, labels[kind]) for kind, a in made.items()])
         # The controls never lead, so that the walk stays on paths that a repaired run takes.
         leads = [made[kind] for kind in ("first", "repair") if not labels.get(kind, True)]
@@ -118,11 +116,9 @@ def _try_step(
 def _unpack(problem: Problem, piece: Piece) -> Walk:
     tensors, header = piece
 
-    def graph(step: int, number: int) -> LiveGraph:
-        return LiveGraph(*(tensors[f"{step}.{number}.{name}"] for name in _GRAPH_FIELDS))
+    def tried(step: int, number: int) -> Tried:
+        kind, text, tokens, wrong = header["steps"][step][number]
+        return Tried(kind, text, tokens, wrong, LiveGraph.from_tensors(tensors, f"{step}.{number}"))
 
-    steps = [
-        [Tried(*facts, graph=graph(s, n)) for n, facts in enumerate(tried)]  # type: ignore[misc]
-        for s, tried in enumerate(header["steps"])
-    ]
+    steps = [[tried(s, n) for n in range(len(made))] for s, made in enumerate(header["steps"])]
     return Walk(problem, header["length"], header["novelty"], steps, header["path"])
