@@ -3,7 +3,11 @@
 from dataclasses import asdict
 from typing import Any
 
-from circuits.trace import Edit, Feature, Step, Trace, Verdict
+from pydantic import TypeAdapter
+
+from circuits.trace import Step, Trace
+
+_TRACE = TypeAdapter(Trace)
 
 
 def summary(trace: Trace) -> dict[str, Any]:
@@ -41,24 +45,4 @@ def to_record(trace: Trace) -> dict[str, Any]:
 
 
 def from_record(record: dict[str, Any]) -> Trace:
-    parts = {
-        "problem_tokens": tuple(record["problem_tokens"]),
-        "steps": tuple(map(_step, record["steps"])),
-        "edits": tuple(map(_edit, record["edits"])),
-    }
-    return Trace(**record | parts)
-
-
-def _edit(record: dict[str, Any]) -> Edit:
-    return Edit(**record | {"feature": Feature(*record["feature"])})
-
-
-def _step(record: dict[str, Any]) -> Step:
-    suspects = tuple(Feature(*pair) for pair in record["verdict"]["suspects"])
-    parts = {
-        "tokens": tuple(record["tokens"]),
-        "verdict": Verdict(**record["verdict"] | {"suspects": suspects}),
-        "edits": tuple(map(_edit, record["edits"])),
-        "rejected": tuple(map(_step, record["rejected"])),
-    }
-    return Step(**record | parts)
+    return _TRACE.validate_python(record)

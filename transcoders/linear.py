@@ -24,7 +24,7 @@ class Linear:
             weight.device.type == "cpu"
             and weight.dtype == torch.float32
             and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-            and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+            and torch.backends.mkldnn.is_available()
         )
 
     @cached_property

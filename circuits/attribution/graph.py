@@ -149,4 +149,4 @@ class Graph:
         """Needs no model."""
         tensors, header = read_tensors(Path(path), "graph")
         with reading(Path(path)):
-            return cls(tuple(header.pop("tokens")), **header, **tensors)
+            return cls(**header | tensors | {"tokens": tuple(header["tokens"])})

@@ -40,7 +40,7 @@ class Shape:
             value = evaluate(node)
         except ExpressionError:
             return False
-        return value.denominator == 1 and abs(value) <= self.largest_value
+        return value.denominator == 1 and abs(value.numerator) <= self.largest_value
 
 
 EVERYDAY = Shape((1, 5), "+-*//", (0, 25), 0.1, 999)

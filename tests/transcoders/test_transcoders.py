@@ -64,17 +64,18 @@ def test_the_hand_written_gradients_equal_autograd(seed, k):
         torch.testing.assert_close(ours.grad, leaf.grad, atol=1e-4, rtol=1e-4)
 
 
-def test_dead_features_are_revived():
-    x = seeded(0, 2000, 8)
-    # Most features start as one of two common tokens, and all but a few of those never fire.
-    x[:700], x[700:1400] = x[0].clone(), -x[0]
-    y = (x @ seeded(1, 8, 8)).relu()
+@pytest.mark.parametrize(("revive_every", "alive"), [(20, range(58, 65)), (10_000, range(25))])
+def test_dead_features_are_revived(mlp, monkeypatch, revive_every, alive):
+    start_from = Weights.start_from
 
-    def alive(revive_every):
-        options = replace(OPTIONS, k=2, updates=200, revive_every=revive_every)
-        return int((train(x, y, 0, options).encode(x).sum(0) > 0).sum())
+    def start_mostly_dead(self, features, *rest):
+        start_from(self, features, *rest)
+        if len(features) == OPTIONS.d_sae:
+            self.b_enc[24:] = -100
 
-    assert alive(20) > alive(10_000) + 10
+    monkeypatch.setattr(Weights, "start_from", start_mostly_dead)
+    transcoder = train(*mlp, 0, replace(OPTIONS, updates=200, revive_every=revive_every))
+    assert int((transcoder.encode(mlp[0]).sum(0) > 0).sum()) in alive
 
 
 def test_it_is_a_saelens_object_and_round_trips_through_saelens(mlp, trained, tmp_path):
