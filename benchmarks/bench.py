@@ -40,9 +40,11 @@ class Bench:
     def claim(self, name: str) -> None:
         """Saved results are used only with the features and the detector that made them."""
         fitted = self.fitted(name)
-        digest = hashlib.sha256(fitted.detector.classifier.weights.numpy().tobytes())
+        digest = hashlib.sha256(self.kit.bank[0].W_enc.numpy().tobytes())
+        for tensor in fitted.detector.classifier.tensors().values():
+            digest.update(tensor.numpy().tobytes())
         settings = (fitted.detector.threshold, fitted.temperature, fitted.familiarity)
-        digest.update(repr((fitted.prompt, fitted.strengths, settings)).encode())
+        digest.update(repr((fitted.prompt, sorted(fitted.strengths.items()), settings)).encode())
         self.workshop.claim(f"runs/{name}", {"kit": digest.hexdigest()})
 
     def runs(self, name: str) -> list[Run]:
@@ -88,7 +90,7 @@ def main(
         sys.exit("Stopped. The same command resumes.")
     if chosen.card:
         card = read_json(chosen.kit / "card.json", "card")
-        card.setdefault("test", {})[title] = {"seed": chosen.seed, **figures}
+        card.setdefault("test", {}).setdefault(title, {}).update(figures, seed=chosen.seed)
         write_json(chosen.kit / "card.json", "card", card, indent=1)
     print(json.dumps(figures) if chosen.json else "\n\n".join(report(figures)))
 

@@ -14,7 +14,7 @@ from typing import Any
 from bench import Bench, cell, main, parser, percent, table
 
 from circuits.attribution.signature import Signature, live_signature
-from circuits.evaluation.baselines import shape_signature, text_signature
+from circuits.evaluation.baselines import last_two, shape_signature, text_signature
 from circuits.evaluation.detection import (
     UNCERTAINTY,
     Case,
@@ -26,12 +26,12 @@ from circuits.evaluation.detection import (
 )
 from circuits.evaluation.runs import SETS
 from circuits.fitting.detectors import labelled_attempts
-from circuits.fitting.fit import draw_problems
+from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.recipe import parse_recipe
-from circuits.fitting.walks import walk_problems
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
 from circuits.fitting.workshop import Workshop
 from circuits.scorers.training import train_classifier
+from circuits.tasks.answers import read_answer
 from circuits.tasks.catalogue import label_steps
 
 Describe = Callable[[str, Sequence[str]], Signature]
@@ -40,19 +40,21 @@ _SHUFFLED = 1000
 
 
 @cache
-def trained_baselines(bench: Bench, task: str) -> dict[str, Score]:
+def fitting(bench: Bench) -> Fitting:
     recipe = parse_recipe(bench.kit.card["recipe"], "the kit's card")
-    problems = draw_problems(recipe, bench.options.data)["detector"][task]
     workshop = Workshop(bench.options.fit_work or bench.options.work)
+    return Fitting(recipe, bench.model, draw_problems(recipe, bench.options.data), workshop)
+
+
+@cache
+def trained_baselines(bench: Bench, task: str) -> tuple[dict[str, Score], set[tuple[str, str]]]:
+    """With every pair of a line and the step after it that they were trained on."""
     watcher = replace(bench.watcher(task), detector=None)
-    walks = walk_problems(
-        workshop, f"detector/{task}", watcher, problems, recipe.seed, thorough=False
-    )
-    attempts = list(labelled_attempts(walks))
+    attempts = list(labelled_attempts(fitting(bench).walks("detector", task, watcher)))
+    texts = [(a.walk.problem.text, [*a.walk.path[: a.step], a.tried.text]) for a in attempts]
     wrong, names = [bool(a.tried.wrong) for a in attempts], [a.walk.problem.id for a in attempts]
 
     def from_text(describe: Describe) -> Score:
-        texts = ((a.walk.problem.text, [*a.walk.path[: a.step], a.tried.text]) for a in attempts)
         classifier = train_classifier([describe(*text) for text in texts], wrong, names)
         return lambda case: classifier.risk(describe(case.run.problem.text, case.texts))
 
@@ -62,14 +64,15 @@ def trained_baselines(bench: Bench, task: str) -> dict[str, Score]:
         random.Random(0).sample(wrong[:_SHUFFLED], len(wrong[:_SHUFFLED])),
         names[:_SHUFFLED],
     )
-    return {
+    scores: dict[str, Score] = {
         "text classifier": from_text(text_signature),
         "length and position": from_text(shape_signature),
         "shuffled labels": lambda case: shuffled.risk(describe_graph(case.run.graphs[case.step])),
     }
+    return scores, {last_two(*text) for text in texts}
 
 
-def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[tuple[str, int], Any]:
+def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[Any, Any]:
     """For one step of each of the first problems."""
     detector, picks = bench.fitted(name).whole_graph_detector, []
     if detector is None or name == "svamp":
@@ -80,7 +83,11 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[tuple[
         labels = label_steps(run.problem, [step.text for step in steps])
         picks += pick_step(run.problem, [step.tokens for step in steps], labels)
     signatures = whole_signatures(
-        bench.workshop, f"whole_graphs/{name}", bench.watcher(name), picks, bench.kit.graph_nodes
+        bench.workshop,
+        f"runs/{name}/whole-{bench.kit.graph_nodes}",
+        bench.watcher(name),
+        picks,
+        bench.kit.graph_nodes,
     )
     risks = map(detector.classifier.risk, signatures)
     return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
@@ -89,12 +96,13 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[tuple[
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     runs = bench.runs(name)
     cases = labelled_cases(runs)
-    baselines = UNCERTAINTY | {
-        k: [score] for k, score in trained_baselines(bench, SETS[name]).items()
-    }
+    trained, seen = trained_baselines(bench, SETS[name])
+    baselines = UNCERTAINTY | {key: [score] for key, score in trained.items()}
+    new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
     ours: dict[str, Score] = {"live graph": lambda case: case.risk}
     figures = {
         "steps": compare(cases, ours, baselines),
+        "new_steps": compare(new, ours, baselines),
         "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
         "answers": predicting_answers(runs),
     }
@@ -106,6 +114,7 @@ def measure_set(bench: Bench, name: str) -> dict[str, Any]:
 
 
 def measure(bench: Bench) -> dict[str, Any]:
+    fitting(bench)  # so that missing data is found before the long runs
     return {name: measure_set(bench, name) for name in bench.sets}
 
 
@@ -130,6 +139,8 @@ def aurocs(sets: dict[str, Any]) -> str:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     yield "### Step AUROC"
     yield aurocs({name: found["steps"] for name, found in figures.items()})
+    yield "### Step AUROC without answer lines, or steps that the training data had word for word"
+    yield aurocs({name: found["new_steps"] for name, found in figures.items()})
     yield "### Flags, and AUROC for a wrong answer"
     yield table(
         ["set", "threshold", "wrong steps flagged, %", "right steps flagged, %"]
@@ -137,7 +148,7 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
         (
             [name, f["flags"]["threshold"]]
             + [percent(f["flags"][key]) for key in ("recall", "false_alarms")]
-            + [cell(estimate) for estimate in f["answers"].values()]
+            + [cell(f["answers"][key]) for key in ("highest_risk", "lowest_logprob", "lead")]
             for name, f in figures.items()
         ),
     )

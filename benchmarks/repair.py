@@ -29,10 +29,9 @@ def measure_set(bench: Bench, name: str) -> dict[str, Any]:
         fewer = list(
             run_fewer_features(bench.workshop, name, bench.watcher(name), fitted, problems, counts)
         )
-        baseline = [run.traces["off"] for run in runs]
         figures["by_features"] = {
             "0": figures["conditions"]["off"],
-            **{str(n): against_baseline([row[n] for row in fewer], baseline) for n in counts},
+            **{str(n): against_baseline([row[n] for row in fewer], runs) for n in counts},
             str(len(fitted.error_features)): figures["conditions"]["always"],
         }
     return figures

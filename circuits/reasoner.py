@@ -82,7 +82,7 @@ class Reasoner:
         given = [
             problem if isinstance(problem, Problem) else Problem(problem) for problem in problems
         ]
-        given = [replace(problem, id=problem.id or str(n)) for n, problem in enumerate(given)]
+        given = [replace(p, id=str(n)) if p.id == "" else p for n, p in enumerate(given)]
         blanks = [self._blank(problem, named=len(given) > 1) for problem in given]
         solving = partial(Solving, options=options, edits=self._edits, on_step=on_step)
         return _in_order(self._run(given, blanks, solving, batch), on_trace)
@@ -142,7 +142,8 @@ class Reasoner:
 
         def program(row: Row) -> Program[Recording]:
             row.tokens = list(replace(trace, steps=steps).tokens)
-            row.add_edits([*(edit for step in steps for edit in step.edits), *trace.edits])
+            by_hand = trace.edits[: trace.steps[step].hand_edits]
+            row.add_edits([*(edit for made in steps for edit in made.edits), *by_hand])
             recording: Recording = yield Read(record=True)
             return recording
 

@@ -35,7 +35,7 @@ def _attempt(step: Step) -> dict[str, Any]:
         "logprob": step.logprob,
         "suppressed": [list(feature) for feature in step.suppressed],
         "attempt": step.attempt,
-        "note": step.verdict.note,
+        "flagged": step.verdict.flagged,
     }
 
 

@@ -38,6 +38,8 @@ class Verdict:
     suspects: tuple[Feature, ...] = ()
     """The error features at work in the step, the strongest first."""
     note: str = ""
+    flagged: bool = False
+    """Whether the risk is above the threshold."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Step:
     """What the repair loop suppressed while this attempt was written."""
     attempt: int = 0
     """0 for the model's first try, then 1, 2, ... for the retries."""
+    hand_edits: int = 0
+    """How many of `Trace.edits` had been made when a kept step was written."""
     rejected: tuple["Step", ...] = ()
     """The other attempts at this step, in the order that they were made."""
 
@@ -77,7 +81,7 @@ class Step:
 class Trace:
     """A problem with the steps that the model wrote for it."""
 
-    id: str
+    id: str | int
     problem: str
     task: str
     problem_tokens: tuple[int, ...]

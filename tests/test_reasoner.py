@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from circuits.records import from_record, to_record
 
 import circuits
 from circuits import CircuitsError, Edit, Feature, RepairOptions
+from circuits.records import from_record, to_record
 from circuits.scorers.familiarity import Familiarity
 
 OFF = RepairOptions("off")
@@ -104,3 +104,19 @@ def test_importing_the_package_and_the_command_loads_nothing_heavy():
     code = "import sys, circuits, circuits.cli.main; print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
     assert all(getattr(circuits, name).__name__ == name for name in circuits.__all__)
+
+
+def test_edits_that_change_nothing_leave_the_repairs_as_they_were(reasoner, problems, kit):
+    plain, features = list(reasoner.solve_many(problems)), kit.tasks["word"].strengths
+    for idle in ([Edit(f, 1.0) for f in features], [Edit(f, 0.0, 0, 0) for f in features]):
+        with reasoner.editing(*idle):
+            edited = list(reasoner.solve_many(problems))
+        assert [trace.tokens for trace in edited] == [trace.tokens for trace in plain]
+
+
+def test_a_graph_leaves_out_edits_that_were_made_after_its_step(reasoner, long_problem):
+    late = [replace(edit, start=0) for edit in AMPLIFY]
+    trace = reasoner.solve(long_problem, OFF, on_step=lambda t: late * (len(t.steps) == 1))
+    for number in (0, 1):
+        logprob = float(reasoner.graph(trace, number, nodes=0).logprobs.sum())
+        assert logprob == pytest.approx(trace.steps[number].logprob, abs=1e-3)

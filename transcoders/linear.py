@@ -9,13 +9,17 @@ from torch import Tensor
 from torch.nn import functional
 
 _USUAL_ROWS = 64
+_TILE = 16
+_WIDEST_SWAPPED = 8192
+"""For a wider output, transposing it costs more than the swapped product saves."""
 
 
 class Linear:
     """`x @ weight.T` for a weight that does not change. Gradients flow to `x` only.
 
-    On an x86 CPU the product runs in oneDNN, on a copy of the weight that is packed on first use.
-    For the few rows of a decoding pass that is much faster than the default routine.
+    On an x86 CPU the product runs in oneDNN, which is much faster than the default routine for the
+    few rows of a decoding pass. Rows that nearly fill whole tiles go through its convolution,
+    and others through its linear layer, on a copy of the weight that is packed on first use.
     """
 
     def __init__(self, weight: Float[Tensor, "d_out d_in"]) -> None:
@@ -33,9 +37,19 @@ class Linear:
 
     @cached_property
     def _packed(self) -> Tensor:
-        dense = self.weight.contiguous()
-        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(dense, _USUAL_ROWS)
-        return packed
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), _USUAL_ROWS)
+
+    @cached_property
+    def _image(self) -> Tensor:
+        return self.weight.contiguous()[None, :, None].permute(0, 3, 1, 2)
+
+    def _swapped(self, x: Float[Tensor, "row d_in"]) -> Float[Tensor, "row d_out"]:
+        """A 1x1 convolution with the weight as the image and `x` as the kernel."""
+        kernel = functional.pad(x, (0, 0, 0, -len(x) % _TILE))[..., None, None]
+        y = torch.ops.mkldnn._convolution_pointwise(
+            self._image, kernel, None, [0, 0], [1, 1], [1, 1], 1, "none", [], ""
+        )
+        return y[0, : len(x), :, 0].contiguous()
 
     def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
         if not self._packable or not x.numel():
@@ -43,10 +57,12 @@ class Linear:
         if x.requires_grad and torch.is_grad_enabled():
             tracked: Tensor = _Product.apply(x, self)  # type: ignore[no-untyped-call]
             return tracked
-        y: Tensor = torch.ops.mkldnn._linear_pointwise(
-            x.detach().contiguous(), self._packed, None, "none", [], ""
-        )
-        return y
+        rows = x.detach().reshape(-1, x.shape[-1]).contiguous()
+        if 8 * (-len(rows) % _TILE) < len(rows) and len(self.weight) <= _WIDEST_SWAPPED:
+            y = self._swapped(rows)
+        else:
+            y = torch.ops.mkldnn._linear_pointwise(rows, self._packed, None, "none", [], "")
+        return y.view(*x.shape[:-1], -1)
 
 
 class _Product(torch.autograd.Function):

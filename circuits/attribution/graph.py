@@ -149,4 +149,5 @@ class Graph:
         """Needs no model."""
         tensors, header = read_tensors(Path(path), "graph")
         with reading(Path(path)):
-            return cls(**header | tensors | {"tokens": tuple(header["tokens"])})
+            header.update(tensors, tokens=tuple(header["tokens"]))
+            return cls(**header)

@@ -4,22 +4,27 @@ from typing import TYPE_CHECKING
 
 from circuits.cli.display import Display, outcome
 from circuits.steering.options import RepairOptions
-from circuits.tasks.catalogue import generate_problems, label_step
+from circuits.tasks.catalogue import generate_problems, label_steps
+from circuits.tasks.problem import Problem
+from circuits.trace import Step, Trace
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
 
+def _remark(problem: Problem, trace: Trace, step: int, attempt: Step) -> str:
+    texts = [*(earlier.text for earlier in trace.steps[:step]), attempt.text]
+    return "   [wrong]" if label_steps(problem, texts)[-1] else ""
+
+
 def run(reasoner: "Reasoner", task: str, count: int, seed: int) -> None:
     problems = {problem.id: problem for problem in generate_problems(task, count, seed)}
     display = Display()
-    display.remark = lambda trace, attempt: (
-        "   [wrong]" if label_step(problems[trace.id], attempt.text) else ""
-    )
+    display.remark = lambda trace, step, attempt: _remark(problems[trace.id], trace, step, attempt)
     display.line(
         f"{reasoner.kit.checkpoint.name} on {count} unseen problems ({task}, seed {seed}).\n"
-        "The number is a step's risk, read from its attribution graph. [wrong] comes from an\n"
-        "exact check that the detector and the repair never see.\n\n"
+        "The number is a step's risk, from its attribution graph. [wrong] marks where a chain\n"
+        "first goes wrong, by an exact check that the detector and the repair never see.\n\n"
         "First, quietly, the same problems with no repair...\n"
     )
     before = list(reasoner.solve_many(problems.values(), RepairOptions("off")))

@@ -18,9 +18,9 @@ def _printable(text: str) -> str:
 class Display:
     def __init__(self) -> None:
         self.console = Console(highlight=False, soft_wrap=True)
-        self.remark: Callable[[Trace, Step], str] = lambda _trace, _attempt: ""
+        self.remark: Callable[[Trace, int, Step], str] = lambda _trace, _step, _attempt: ""
         """Words to put after an attempt."""
-        self._showing: str | None = None
+        self._showing: str | int | None = None
         self._shown = 0
 
     def line(self, text: str, style: str = "") -> None:
@@ -33,9 +33,9 @@ class Display:
             self.line(_printable(" ".join(trace.problem.split())), "bold")
             if trace.note:
                 self.line(f"  This is {trace.note}.", "yellow")
-        for step in trace.steps[self._shown :]:
+        for number, step in enumerate(trace.steps[self._shown :], self._shown):
             for attempt in sorted((step, *step.rejected), key=lambda made: made.attempt):
-                self._attempt(trace, attempt, step)
+                self._attempt(attempt, step, self.remark(trace, number, attempt))
         self._shown = len(trace.steps)
 
     def finish(self, trace: Trace, more: str = "") -> None:
@@ -43,20 +43,20 @@ class Display:
         self.line(f"  {outcome(trace)}{more}\n", "bold")
         self._showing = None
 
-    def _attempt(self, trace: Trace, attempt: Step, kept: Step) -> None:
+    def _attempt(self, attempt: Step, kept: Step, remark: str) -> None:
         if features := attempt.suppressed:
             names = ", ".join(map(str, features[:_NAMED_FEATURES]))
             rest = len(features) - _NAMED_FEATURES
             self.line(f"{_INDENT}suppress {names}{f' and {rest} more' * (rest > 0)}", "cyan")
         if attempt.attempt:
             mark, style = ("rewritten", "green") if attempt is kept else ("no better", "dim")
-        elif attempt.verdict.note == "flagged":
+        elif attempt.verdict.flagged:
             mark, style = "flagged", "yellow" if attempt is kept else "red"
         else:
             mark, style = "", ""
         risk = "   -" if attempt.risk is None else f"{attempt.risk:.2f}"
         text = _printable(attempt.text)
-        self.line(f"{mark:>10} {risk}  {text}{self.remark(trace, attempt)}", style)
+        self.line(f"{mark:>10} {risk}  {text}{remark}", style)
 
 
 def outcome(trace: Trace) -> str:

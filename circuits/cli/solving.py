@@ -49,7 +49,7 @@ def solve(
     as_json: bool,
 ) -> None:
     """Prints in the order given. If the run stops early, every finished trace is still printed."""
-    display, unprinted = Display(), dict[str, Trace]()
+    display, unprinted = Display(), dict[str | int, Trace]()
     bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
 
     def finished(trace: Trace) -> None:
@@ -58,11 +58,11 @@ def solve(
 
     def emit(trace: Trace) -> None:
         with bar.external_write_mode():
-            del unprinted[trace.id]
             if as_json:
                 print(json.dumps(summary(trace)), flush=True)
             else:
                 display.finish(trace)
+            del unprinted[trace.id]
 
     # Only the earliest unfinished problem streams, so that the steps of a batch do not interleave.
     due = [problem.id for problem in reversed(problems)]

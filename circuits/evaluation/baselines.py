@@ -14,6 +14,11 @@ _GRAMS = HashingVectorizer(analyzer="char", ngram_range=(1, 5), n_features=_BUCK
 _SYMBOLS = (r"\d+", r"[()]", r"-\d", r" - ", r"\+", r"\*", "/", "not", "and", "or", "True", "False")
 
 
+def last_two(problem: str, steps: Sequence[str]) -> tuple[str, str]:
+    """The line before the last step, and the last step."""
+    return (problem, *steps)[-2], steps[-1]
+
+
 def shape_signature(problem: str, steps: Sequence[str]) -> Signature:
     """The last step's length and position, and whether it is the final answer."""
     facts = [len(steps[-1]), len(steps), read_answer(steps[-1]) is not None]
@@ -22,7 +27,7 @@ def shape_signature(problem: str, steps: Sequence[str]) -> Signature:
 
 def text_signature(problem: str, steps: Sequence[str]) -> Signature:
     """Character n-grams and counts of symbols: in the last step, before it, and their change."""
-    before, step = (problem, *steps)[-2:]
+    before, step = last_two(problem, steps)
     grams = torch.tensor(_GRAMS.transform([step, before, problem]).toarray(), dtype=torch.float32)
     profile = torch.cat([grams, grams[:1] - grams[1:2]])
     counts = torch.tensor(

@@ -6,6 +6,7 @@ from typing import Any
 
 from circuits.attribution.signature import confidence
 from circuits.errors import CircuitsError
+from circuits.evaluation.baselines import last_two
 from circuits.evaluation.runs import Run
 from circuits.evaluation.statistics import auroc, calibration_error, proportion
 from circuits.tasks.catalogue import label_steps
@@ -22,6 +23,11 @@ class Case:
     @property
     def texts(self) -> list[str]:
         return [step.text for step in self.run.traces["off"].steps[: self.step + 1]]
+
+    @property
+    def lines(self) -> tuple[str, str]:
+        """The line before the step, and the step."""
+        return last_two(self.run.problem.text, self.texts)
 
     @property
     def risk(self) -> float | None:
@@ -61,7 +67,7 @@ def compare(
     A baseline with several variants is given its best on these very cases, which favours it.
     """
     covered = [case for case in cases if case.risk is not None]
-    wrong, problems = [c.wrong for c in covered], [c.run.problem.id for c in covered]
+    wrong, problems = [case.wrong for case in covered], [case.run.unit for case in covered]
 
     def scores(score: Score) -> list[float]:
         found = [score(case) for case in covered]
@@ -77,7 +83,7 @@ def compare(
     return {
         "steps": len(covered),
         "wrong": sum(wrong),
-        "problems": len(set(problems)),
+        "problems": len({case.run.problem.id for case in covered}),
         "coverage": len(covered) / len(cases),
         "auroc": {name: asdict(estimate) for name, estimate in results.items()},
         "best_baseline": best,
@@ -98,11 +104,13 @@ def at_threshold(cases: Sequence[Case], threshold: float) -> dict[str, Any]:
 
 def predicting_answers(runs: Sequence[Run]) -> dict[str, Any]:
     """A trace's highest risk against its lowest step log-probability, for a wrong answer."""
-    traces = [run.traces["off"] for run in runs if not run.traces["off"].note]
+    covered = [run for run in runs if not run.traces["off"].note]
+    traces = [run.traces["off"] for run in covered]
     risks = [max(1.0 if s.risk is None else s.risk for s in trace.steps) for trace in traces]
     doubts = [-min(step.logprob for step in trace.steps) for trace in traces]
-    wrong, problems = [not trace.correct for trace in traces], [trace.id for trace in traces]
+    wrong, problems = [not trace.correct for trace in traces], [run.unit for run in covered]
     return {
+        "coverage": len(covered) / len(runs),
         "highest_risk": asdict(auroc(risks, wrong, problems)),
         "lowest_logprob": asdict(auroc(doubts, wrong, problems)),
         "lead": asdict(auroc(risks, wrong, problems, doubts)),

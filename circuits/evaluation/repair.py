@@ -14,14 +14,17 @@ def _plain(estimate: Estimate | None) -> dict[str, Any] | None:
     return None if estimate is None else asdict(estimate)
 
 
-def against_baseline(traces: Sequence[Trace], baseline: Sequence[Trace]) -> dict[str, Any]:
+def against_baseline(
+    traces: Sequence[Trace], runs: Sequence[Run], name: str = "off"
+) -> dict[str, Any]:
     """Accuracy, the paired gain, the share of right answers broken, and tokens a problem."""
+    baseline = [run.traces[name] for run in runs]
     if [trace.id for trace in traces] != [trace.id for trace in baseline]:
         raise ValueError("the traces are not of the same problems")
     ours, theirs = ([bool(trace.correct) for trace in side] for side in (traces, baseline))
     return {
         "accuracy": _plain(proportion(ours)),
-        **asdict(paired(ours, theirs)),
+        **asdict(paired(ours, theirs, [run.unit for run in runs])),
         "broken_share": _plain(proportion([not a for a, b in zip(ours, theirs, strict=True) if b])),
         "tokens": asdict(mean([trace.generated_tokens for trace in traces])),
     }
@@ -34,13 +37,12 @@ def repair_figures(runs: Sequence[Run]) -> dict[str, Any]:
     return {
         "familiar": _plain(proportion([not trace.note for trace in repaired])),
         "conditions": {
-            name: against_baseline(traces, by_condition["off"])
-            for name, traces in by_condition.items()
+            name: against_baseline(traces, runs) for name, traces in by_condition.items()
         },
         "repair_over": {
             name: {
                 key: value
-                for key, value in against_baseline(repaired, by_condition[name]).items()
+                for key, value in against_baseline(repaired, runs, name).items()
                 if key in ("gain", "fixed", "broken", "p")
             }
             for name in ("random", "resample", "always")
@@ -53,7 +55,8 @@ def repair_figures(runs: Sequence[Run]) -> dict[str, Any]:
 def _first_wrong_steps(runs: Sequence[Run]) -> dict[str, Any] | None:
     """The causal test: how often the first retry of the model's first wrong step is right.
 
-    The detector only selects the steps here; whether it kept the retry plays no part.
+    The detector only selects the steps here; whether it kept the retry plays no part. A copy
+    of the line before is true, but it is no repair.
     """
     loops = ("repair", "random", "resample")
     right: dict[str, list[bool]] = {loop: [] for loop in loops}
@@ -63,10 +66,12 @@ def _first_wrong_steps(runs: Sequence[Run]) -> dict[str, Any] | None:
         if True not in labels:
             continue
         at = labels.index(True)
+        before = steps[at - 1].text if at else run.problem.text
         retries = [_first_retry(run.traces[loop], at) for loop in loops]
         if None not in retries:
             for loop, text in zip(loops, retries, strict=True):
-                right[loop].append(label_step(run.problem, text or "") is False)
+                moves_on = (text or "").strip("= \n") != before.strip("= \n")
+                right[loop].append(moves_on and label_step(run.problem, text or "") is False)
     if not right["repair"]:
         return None
     return {

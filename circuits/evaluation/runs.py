@@ -51,6 +51,12 @@ class Run:
     graphs: list[LiveGraph]
     """Of the steps of `off`. Empty if the problem was unfamiliar."""
 
+    @property
+    def unit(self) -> str | int:
+        """What is resampled for an interval. Problems from one template are not independent."""
+        source = self.problem.source
+        return source if source.startswith("template:") else self.problem.id
+
 
 def blank_trace(problem: Problem, watcher: Watcher) -> Trace:
     task, text = recognise(problem.text, problem.task)
@@ -104,7 +110,7 @@ def run_fewer_features(
             )
         return {}, {"traces": [to_record(trace) for trace in traces]}
 
-    stage = f"fewer-{'-'.join(map(str, counts))}/{name}"
+    stage = f"runs/{name}/fewer-{'-'.join(map(str, counts))}"
     pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
     for problem, (_, header) in zip(problems, pieces, strict=True):
         traces = (graded(from_record(record), problem.answer) for record in header["traces"])

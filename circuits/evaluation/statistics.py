@@ -98,8 +98,11 @@ class Paired:
     """McNemar's exact test, two-sided."""
 
 
-def paired(ours: Sequence[bool], theirs: Sequence[bool]) -> Paired:
+def paired(
+    ours: Sequence[bool], theirs: Sequence[bool], units: Sequence[Hashable] | None = None
+) -> Paired:
+    """`units` groups cases for the gain's interval. The test takes them as independent."""
     changes = [int(a) - int(b) for a, b in zip(ours, theirs, strict=True)]
     fixed, broken = changes.count(1), changes.count(-1)
     p = stats.binomtest(fixed, fixed + broken).pvalue if fixed + broken else 1.0
-    return Paired(mean(changes), fixed, broken, float(p))
+    return Paired(mean(changes, units), fixed, broken, float(p))

@@ -62,7 +62,7 @@ def describe_live(d_sae: int) -> Callable[[Labelled], Signature]:
 class _Outcome:
     """One validation step: its first attempt, and what each kind of retry would have done."""
 
-    problem: str
+    problem: str | int
     risk: float
     wrong: bool
     right: dict[str | float, bool]
@@ -114,10 +114,14 @@ def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -
         "gain_by_threshold": {str(t): gain(t) for t in _THRESHOLDS},
         "fixed_by_temperature": {str(t): count for t, count in fixed.items()},
     }
-    return Settings(threshold, max(fixed, key=fixed.__getitem__), familiarity, figures)
+    return Settings(
+        threshold, max(reversed(TEMPERATURES), key=fixed.__getitem__), familiarity, figures
+    )
 
 
-def _outcome(problem: str, step: Sequence[Tried], classifier: Classifier, d_sae: int) -> _Outcome:
+def _outcome(
+    problem: str | int, step: Sequence[Tried], classifier: Classifier, d_sae: int
+) -> _Outcome:
     first, *retries = step
     # A score that fails counts as the highest risk, never as safe.
     risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in step]

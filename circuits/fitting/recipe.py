@@ -42,12 +42,23 @@ class Recipe:
     strengths: StrengthOptions = StrengthOptions()
     whole_graphs: WholeGraphs = WholeGraphs()
 
+    def __post_init__(self) -> None:
+        """Faults that would otherwise show only an hour into the run."""
+        training, graphs = self.transcoders, self.whole_graphs
+        counts = (training.updates, training.batch, training.revive_every, self.strengths.batch)
+        if min(*counts, self.share_problems, *(n for _, n in self.strengths.candidates)) < 1:
+            raise ValueError("batches and counts must be at least 1")
+        if not 0 < training.k <= training.d_sae < 2**15:
+            raise ValueError("transcoders need 0 < k <= d_sae < 32768")
+        if graphs.train and min(graphs.train, graphs.validation, graphs.nodes) < 1:
+            raise ValueError("whole_graphs needs train, validation and nodes to be at least 1")
+
 
 def parse_recipe(content: object, source: object) -> Recipe:
     try:
         return TypeAdapter(Recipe).validate_python(content)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        faults = (f"{'.'.join(map(str, e['loc']))} {e['msg']}".strip() for e in error.errors())
         raise CircuitsError(f"{source} is not a recipe: {'; '.join(faults)}") from None
 
 

@@ -36,7 +36,7 @@ def pick_step(
 ) -> list[Pick]:
     """One labelled step, if there is any. `labels` has none after the first wrong step."""
     labelled = [step for step, label in enumerate(labels) if label is not None]
-    steps = random.Random(problem.id).sample(labelled, min(len(labelled), 1))
+    steps = random.Random(str(problem.id)).sample(labelled, min(len(labelled), 1))
     return [Pick(problem, step, tokens[: step + 1], bool(labels[step])) for step in steps]
 
 

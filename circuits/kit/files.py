@@ -7,6 +7,7 @@ detectors/TASK.live.safetensors, TASK.whole.safetensors
 """
 
 import hashlib
+import json
 import shutil
 import tempfile
 from dataclasses import asdict
@@ -31,6 +32,10 @@ DEFAULT_KIT = Path(__file__).parent / "default"
 def _checksum(path: Path) -> str:
     with reading(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _digest(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
 
 
 def check_vacant(folder: Path) -> None:
@@ -60,7 +65,7 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path) -> None:
             "files": {path.relative_to(draft).as_posix(): _checksum(path) for path in paths},
             "tasks": tasks,
         }
-        write_json(draft / "kit.json", "kit", manifest)
+        write_json(draft / "kit.json", "kit", manifest | {"checksum": _digest(manifest)})
         write_json(draft / "card.json", "card", kit.card, indent=1)
         if folder.exists():
             folder.rmdir()
@@ -90,6 +95,8 @@ def load_kit(folder: str | Path | None = None) -> Kit:
         raise CircuitsError(f"{folder} is not a kit: there is no kit.json in it")
     manifest = read_json(folder / "kit.json", "kit")
     with reading(folder / "kit.json"):
+        if manifest.pop("checksum") != _digest(manifest):
+            raise CircuitsError(f"{folder / 'kit.json'} is damaged: it does not match its checksum")
         for name, checksum in manifest["files"].items():
             if _checksum(folder / name) != checksum:
                 raise CircuitsError(f"{folder / name} is damaged: its checksum is not the kit's")

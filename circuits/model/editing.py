@@ -24,7 +24,7 @@ def check_edits(edits: Iterable[Edit], bank: Bank) -> tuple[Edit, ...]:
     """The edits, if every one names a feature of `bank`, a finite scale and a real range."""
     edits = tuple(edits)
     for edit in edits:
-        if not isinstance(edit, Edit) or not isinstance(edit.feature, tuple | list):
+        if not isinstance(edit, Edit) or not isinstance(edit.feature, tuple):
             raise CircuitsError(f"expected Edit(Feature(layer, index), scale), not {edit!r}")
         limits = (len(bank), bank.d_sae)
         if len(edit.feature) != 2 or not all(map(_within, edit.feature, limits)):

@@ -18,10 +18,7 @@ class Detector:
         risk = self.classifier.risk(signature)
         if risk is None:
             return Verdict(None, note="the step's graph holds a value that is not a number")
-        return Verdict(risk, suspects, "flagged" if risk > self.threshold else "")
-
-    def flags(self, verdict: Verdict) -> bool:
-        return verdict.risk is not None and verdict.risk > self.threshold
+        return Verdict(risk, suspects, flagged=risk > self.threshold)
 
 
 def rank_suspects(

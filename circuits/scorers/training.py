@@ -31,7 +31,10 @@ Folds = list[tuple[NDArray[Any], NDArray[Any]]]
 
 
 def train_classifier(
-    signatures: Sequence[Signature], wrong: Sequence[bool], problems: Sequence[str], seed: int = 0
+    signatures: Sequence[Signature],
+    wrong: Sequence[bool],
+    problems: Sequence[str | int],
+    seed: int = 0,
 ) -> Classifier:
     """`problems` names the problem that each step belongs to."""
     labels = np.array(wrong, dtype=int)

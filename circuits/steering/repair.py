@@ -13,12 +13,9 @@ from circuits.trace import Edit, Feature, Step
 class RepairLoop:
     """Writes the steps of one problem."""
 
-    def __init__(
-        self, attempts: Attempts, options: RepairOptions, threshold: float, temperature: float
-    ) -> None:
+    def __init__(self, attempts: Attempts, options: RepairOptions, temperature: float) -> None:
         """`temperature` is the resampling control's."""
         self._attempts, self._options, self._temperature = attempts, options, temperature
-        self._threshold = threshold if options.threshold is None else options.threshold
         self._retries_left = 0 if options.steering == "off" else options.trace_retries
 
     def next_step(self, reserved: Collection[Feature] = ()) -> Program[Step]:
@@ -27,7 +24,7 @@ class RepairLoop:
         before = (tuple(row.tokens), row.edits)
         made = [(yield from self._attempts.make())]
         kept = 0
-        while self._is_flagged(made[kept]) and self._may_retry(made):
+        while made[kept].step.verdict.flagged and self._may_retry(made):
             edits = [edit for edit in self._edits(made) if edit.feature not in reserved]
             resampling = self._options.steering == "resample"
             if not edits and not resampling:
@@ -41,9 +38,6 @@ class RepairLoop:
             row.restore(made[kept].end)
         steps = [replace(attempt.step, attempt=number) for number, attempt in enumerate(made)]
         return replace(steps.pop(kept), rejected=tuple(steps))
-
-    def _is_flagged(self, attempt: Attempt) -> bool:
-        return attempt.step.risk is not None and attempt.step.risk > self._threshold
 
     def _may_retry(self, made: list[Attempt]) -> bool:
         return self._retries_left > 0 and len(made) <= self._options.retries

@@ -9,9 +9,9 @@ from circuits.model.row import Row
 from circuits.steering.attempts import Attempt, Attempts, Watcher
 from circuits.steering.options import RepairOptions
 from circuits.steering.repair import RepairLoop
-from circuits.trace import Edit, Trace, Verdict
+from circuits.trace import Edit, Feature, Trace, Verdict
 
-OnStep = Callable[[Trace], Iterable[Edit] | None]
+OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]
 """Is given the trace after each step. The edits that it returns act from then on."""
 
 
@@ -41,16 +41,25 @@ class Solving:
         writer.begin(row, checked.problem_tokens, self.options.seed)
         by_hand = row.add_edits(replace(edit, start=edit.start or 0) for edit in self.edits)
         trace = replace(checked, edits=by_hand)
-        attempts = Attempts(self.watcher, row, length, self.memory)
-        threshold, temperature = self.fitted.detector.threshold, self.fitted.temperature
-        loop = RepairLoop(attempts, self.options, threshold, temperature)
+        detector = self.fitted.detector
+        if self.options.threshold is not None:
+            detector = replace(detector, threshold=self.options.threshold)
+        attempts = Attempts(replace(self.watcher, detector=detector), row, length, self.memory)
+        loop = RepairLoop(attempts, self.options, self.fitted.temperature)
         while not writer.is_over(trace.steps, length):
             if trace.note:
                 draft = yield from writer.write(row, length)
                 step = replace(draft.step, verdict=Verdict(None, note=trace.note))
             else:
-                step = yield from loop.next_step({edit.feature for edit in trace.edits})
-            trace = replace(trace, steps=(*trace.steps, step))
+                step = yield from loop.next_step(_in_force(trace.edits, len(row.tokens) - 1))
+            trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
-                trace = replace(trace, edits=trace.edits + row.add_edits(self.on_step(trace) or ()))
+                new = self.on_step(trace) or ()
+                placed = row.add_edits([new] if isinstance(new, Edit) else new)
+                trace = replace(trace, edits=trace.edits + placed)
         return replace(trace, answer=writer.answer(trace.steps))
+
+
+def _in_force(edits: Iterable[Edit], position: int) -> set[Feature]:
+    """The features that the edits change at `position` or later."""
+    return {e.feature for e in edits if e.scale != 1 and (e.stop is None or e.stop > position)}

@@ -148,7 +148,8 @@ def _read_side(text: str) -> _Side | None:
     except ExpressionError:
         return None
     bare = _BARE.fullmatch(text)
-    slack = Fraction(1, 2 * 10 ** len(bare[1] or "")) if bare else Fraction(0)
+    # Decimals may be rounded. A whole number may not: `7 / 2 = 3` is false.
+    slack = Fraction(1, 2 * 10 ** len(bare[1])) if bare and bare[1] else Fraction(0)
     try:
         readings = [_Reading(Fraction(evaluate(trees[scale])), slack / scale) for scale in trees]
     except ExpressionError:

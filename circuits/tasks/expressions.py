@@ -37,17 +37,19 @@ Node = Operation | Value
 
 _TOKEN = re.compile(
     r"\s*([0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]+)?|[0-9]+(?:\.[0-9]+)?|\.[0-9]+"
-    r"|true|false|and|xor|or|not|\*\*|&&|\|\||[-+*/^()\[\]{}x×·⋅∗÷−–!¬∧∨])"
+    r"|true|false|and|xor|or|not|\*\*|&&?|\|\|?|[-+*/^()\[\]{}x×·⋅∗÷−–—¬∧∨]|!(?=\s*[(!tf])"
+    r"|plus|minus|\\?times|divided by|\\cdot|\\div)"
 )
 _SPELLINGS = {
-    **dict.fromkeys("x×·⋅∗", "*"),
-    **dict.fromkeys("−–", "-"),
+    **dict.fromkeys([*"x×·⋅∗", "times", r"\times", r"\cdot"], "*"),
+    **dict.fromkeys([*"−–—", "minus"], "-"),
     **dict.fromkeys("[{", "("),
     **dict.fromkeys("]}", ")"),
     **dict.fromkeys("!¬", "not"),
-    **dict.fromkeys(["&&", "∧"], "and"),
-    **dict.fromkeys(["||", "∨"], "or"),
-    "÷": "/",
+    **dict.fromkeys(["&&", "&", "∧"], "and"),
+    **dict.fromkeys(["||", "|", "∨"], "or"),
+    **dict.fromkeys(["÷", "divided by", r"\div"], "/"),
+    "plus": "+",
     "**": "^",
 }
 _BINDING = {"or": 1, "xor": 2, "and": 3, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}

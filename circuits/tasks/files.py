@@ -34,7 +34,7 @@ def read_problems(path: str | Path) -> list[Problem]:
     """The problems in a file, in order. One without an id gets its position, from 0."""
     path = Path(path)
     problems: list[Problem] = []
-    lines_by_id: dict[str, int] = {}
+    lines_by_id: dict[str | int, int] = {}
     for line, record in _records(_FENCE.sub("", read_text(path)), path):
         try:
             problem = _problem(record, position=len(problems))
@@ -84,7 +84,10 @@ def _problem(record: object, position: int) -> Problem:
     text = _first_text(fields, _PROBLEM_KEYS)
     if text is None:
         raise CircuitsError("the problem is empty")
-    return Problem(text, id=_first_text(fields, ("id",)) or str(position), answer=_answer(fields))
+    name = fields.get("id")
+    if not isinstance(name, int):  # a whole number stays one, so that results join by id
+        name = _first_text(fields, ("id",)) or str(position)
+    return Problem(text, name, _answer(fields))
 
 
 def _answer(fields: Mapping[str, object]) -> str | None:

@@ -10,4 +10,6 @@ def graded(trace: Trace, reference: str | None) -> Trace:
     """No answer counts as wrong."""
     if reference is None:
         return trace
-    return replace(trace, correct=trace.answer is not None and same_answer(trace.answer, reference))
+    return replace(
+        trace, correct=trace.answer is not None and same_answer(trace.answer, str(reference))
+    )

@@ -9,7 +9,7 @@ class Problem:
     """Only `text` and `task` reach the model; the rest is for labels and grading."""
 
     text: str
-    id: str = ""
+    id: str | int = ""
     answer: str | None = None
     """The reference answer."""
     task: str | None = None

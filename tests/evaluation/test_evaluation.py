@@ -50,7 +50,7 @@ def trace(name, correct, *steps):
 
 
 def test_broken_answers_are_a_share_of_the_right_ones_and_joins_go_by_id():
-    before = [trace(str(n), n < 4) for n in range(10)]
+    before = [Run(Problem("", n), {"off": trace(str(n), n < 4)}, []) for n in range(10)]
     after = [trace(str(n), 0 < n < 7) for n in range(10)]
     figures = against_baseline(after, before)
     assert (figures["fixed"], figures["broken"], figures["broken_share"]["value"]) == (3, 1, 0.25)

@@ -111,5 +111,8 @@ def test_a_recipe_with_a_misspelt_field_or_no_data_is_refused(tmp_path):
     (tmp_path / "recipe").write_text(DEFAULT_RECIPE.read_text().replace("d_sae", "width"))
     with pytest.raises(CircuitsError, match=r"transcoders\.width"):
         read_recipe(tmp_path / "recipe")
+    (tmp_path / "recipe").write_text(DEFAULT_RECIPE.read_text().replace("k = 32", "k = 5000"))
+    with pytest.raises(CircuitsError, match="k <= d_sae"):
+        read_recipe(tmp_path / "recipe")
     with pytest.raises(CircuitsError, match="give --data"):
         draw_problems(read_recipe(DEFAULT_RECIPE), None)

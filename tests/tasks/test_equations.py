@@ -140,3 +140,9 @@ def test_only_the_true_sum_is_right(a: int, b: int, slip: int) -> None:
 @given(st.text("0123456789.,/-+*^ %()x<>ab", max_size=20))
 def test_text_without_an_equals_sign_has_no_label(text: str) -> None:
     assert label_word_step(PROBLEM, text) is None
+
+
+def test_a_whole_number_is_never_taken_as_rounded():
+    problem = Problem("", answer="3", quantities=(Fraction(3),))
+    assert label_word_step(problem, "Each gets 7 / 2 = 3") is True
+    assert label_word_step(problem, "Each gets 6 / 2 = 3") is False

@@ -50,7 +50,7 @@ def test_plain_text_holds_one_problem_a_line(tmp_path: Path, first: str) -> None
 )
 def test_json_answers_become_text(tmp_path: Path, written: str, answer: str | None) -> None:
     (problem,) = read(tmp_path, f'{{"id": 0, "problem": "p", "answer": {written}}}')
-    assert (problem.id, problem.answer) == ("0", answer)
+    assert (problem.id, problem.answer) == (0, answer)
 
 
 def test_a_decimal_comma_is_read_only_where_it_cannot_mark_thousands(tmp_path: Path) -> None:
