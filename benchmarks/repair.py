@@ -25,15 +25,17 @@ def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     runs, fitted = bench.runs(name), bench.fitted(name)
     figures = repair_figures(runs)
     if name in bench.options.curve_sets:
-        counts, problems = bench.options.curve, bench.problems(name)
+        runs, counts = runs[: bench.options.curve_problems], bench.options.curve
+        problems = [run.problem for run in runs]
         fewer = list(
             run_fewer_features(bench.workshop, name, bench.watcher(name), fitted, problems, counts)
         )
-        figures["by_features"] = {
-            "0": figures["conditions"]["off"],
-            **{str(n): against_baseline([row[n] for row in fewer], runs) for n in counts},
-            str(len(fitted.error_features)): figures["conditions"]["always"],
+        by_count = {
+            0: [run.traces["off"] for run in runs],
+            **{count: [row[count] for row in fewer] for count in counts},
+            len(fitted.error_features): [run.traces["always"] for run in runs],
         }
+        figures["by_features"] = {str(n): against_baseline(t, runs) for n, t in by_count.items()}
     return figures
 
 
@@ -56,7 +58,8 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
         yield f"### {name}, {found['familiar']['n']} problems"
         yield comparison("condition", found["conditions"])
         if "by_features" in found:
-            yield comparison("features always on", found["by_features"])
+            count = found["by_features"]["0"]["accuracy"]["n"]
+            yield comparison(f"features always on, {count} problems", found["by_features"])
     yield "### Repair against each control, in points of accuracy"
     yield table(
         ["set", *(NAMES[name] for name in ("random", "resample", "always")), "familiar, %"],
@@ -84,6 +87,7 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--curve", nargs="+", type=int, default=[8, 32, 128])
+    options.add_argument("--curve", nargs="+", type=int, default=[16, 96])
+    options.add_argument("--curve-problems", type=int, default=150)
     options.add_argument("--curve-sets", nargs="*", default=["arithmetic"])
     main("repair", options, measure, report)

@@ -6,6 +6,7 @@ from typing import Any
 
 from circuits.evaluation.runs import Run
 from circuits.evaluation.statistics import Estimate, mean, paired, proportion
+from circuits.steering.repair import is_new
 from circuits.tasks.catalogue import label_step, label_steps
 from circuits.trace import Trace
 
@@ -70,7 +71,7 @@ def _first_wrong_steps(runs: Sequence[Run]) -> dict[str, Any] | None:
         retries = [_first_retry(run.traces[loop], at) for loop in loops]
         if None not in retries:
             for loop, text in zip(loops, retries, strict=True):
-                moves_on = (text or "").strip("= \n") != before.strip("= \n")
+                moves_on = is_new(text or "", [before])
                 right[loop].append(moves_on and label_step(run.problem, text or "") is False)
     if not right["repair"]:
         return None

@@ -5,21 +5,20 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from circuits.attribution.signature import Signature, live_signature
 from circuits.evaluation.statistics import auroc, paired
 from circuits.fitting.walks import TEMPERATURES, Tried, Walk
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.training import train_classifier
+from circuits.steering.repair import is_new
 from circuits.storage import read_tensors, write_tensors
 
 _THRESHOLDS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _BREAK_COST = 3.0
 """Breaking a right step costs this many fixed ones."""
 _RETRY_COST = 0.03
-_NOVELTY_MARGIN = 1.15
+_NOVELTY_MARGIN = 0.06
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class _Outcome:
     risk: float
     wrong: bool
     right: dict[str | float, bool]
-    """Whether the retry is right."""
+    """Whether the retry is new and right."""
     change: dict[str | float, int]
     """1 if the loop would keep it and so fix the step, -1 if it would break it, else 0."""
 
@@ -83,9 +82,9 @@ def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -
     """The threshold at which repair gains most, the temperature at which resampling fixes most,
     and limits on novelty and length with a margin beyond the validation problems'."""
     outcomes = [
-        _outcome(walk.problem.id, step, classifier, d_sae)
+        _outcome(walk, number, classifier, d_sae)
         for walk in walks
-        for step in walk.steps
+        for number, step in enumerate(walk.steps)
         if step[0].wrong is not None
     ]
 
@@ -97,7 +96,7 @@ def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -
     wrong = [outcome for outcome in outcomes if outcome.wrong]
     fixed = {t: sum(o.change[t] for o in wrong if o.risk > threshold) for t in TEMPERATURES}
     familiarity = Familiarity(
-        _NOVELTY_MARGIN * float(np.max([walk.novelty for walk in walks])),
+        max(walk.novelty for walk in walks) + _NOVELTY_MARGIN,
         3 * max(walk.problem_length for walk in walks),
     )
     risks, labels, problems = (
@@ -119,16 +118,15 @@ def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -
     )
 
 
-def _outcome(
-    problem: str | int, step: Sequence[Tried], classifier: Classifier, d_sae: int
-) -> _Outcome:
-    first, *retries = step
+def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int) -> _Outcome:
+    first, *retries = walk.steps[step]
     # A score that fails counts as the highest risk, never as safe.
-    risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in step]
+    risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in (first, *retries)]
     risk, *others = (1.0 if risk is None else risk for risk in risks)
-    right = {retry.kind: retry.wrong is False for retry in retries}
-    change = {
-        retry.kind: right[retry.kind] - (not first.wrong) if other < risk else 0
-        for retry, other in zip(retries, others, strict=True)
-    }
-    return _Outcome(problem, risk, bool(first.wrong), right, change)
+    old_lines = (first.text, [walk.problem.text, *walk.path][step])
+    right, change = {}, {}
+    for retry, other in zip(retries, others, strict=True):
+        new = is_new(retry.text, old_lines)
+        right[retry.kind] = new and retry.wrong is False
+        change[retry.kind] = right[retry.kind] - (not first.wrong) if new and other < risk else 0
+    return _Outcome(walk.problem.id, risk, bool(first.wrong), right, change)

@@ -4,6 +4,7 @@ Transcoders reconstruct the text that they were trained on well and other text b
 of the residue on the problem's tokens measures novelty at almost no cost.
 """
 
+import re
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,13 @@ from circuits.model.engine import Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 from transcoders import Bank, Code
+
+_VALUE = re.compile(
+    r"\d|\b(?:true|false|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|half|twice"
+    r"|dozen|hundred|thousand|(?:twen|thir|for|four|fif|six|seven|eigh|nine)(?:teen|ty))\b",
+    re.IGNORECASE,
+)
+"""Plain short questions can reconstruct well enough to pass, but they name no value."""
 
 
 @torch.no_grad()
@@ -32,9 +40,11 @@ class Familiarity:
     max_novelty: float
     max_tokens: int
 
-    def objection(self, bank: Bank, row: Row) -> Program[str]:
+    def objection(self, text: str, bank: Bank, row: Row) -> Program[str]:
         """Reads the problem. Says why it is unfamiliar, or nothing."""
-        if len(row.tokens) > self.max_tokens:
+        if not _VALUE.search(text):
+            reason = "it has no number or truth value"
+        elif len(row.tokens) > self.max_tokens:
             reason = f"it has {len(row.tokens)} tokens, and the limit is {self.max_tokens}"
         elif (recording := (yield Read(record=True))) is None:
             reason = "it is too short to judge"

@@ -26,7 +26,7 @@ from circuits.errors import CircuitsError
 from circuits.scorers.classifier import Classifier
 
 _FOLDS = 5
-_PENALTIES = (0.3, 1.0, 3.0, 10.0)
+_PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0)
 Folds = list[tuple[NDArray[Any], NDArray[Any]]]
 
 

@@ -15,7 +15,7 @@ class RepairOptions:
     but suppress matched `random` features, or `resample` the step with no edits."""
     retries: int = 2
     """The most for one step."""
-    trace_retries: int = 8
+    trace_retries: int = 6
     """The most for one problem."""
     threshold: float | None = None
     """The risk above which a step is written again. `None` is the kit's."""

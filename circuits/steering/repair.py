@@ -1,6 +1,6 @@
 """The repair loop: score each step, and if it is risky, rewind and write it again."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from circuits.model.engine import Program
@@ -18,7 +18,7 @@ class RepairLoop:
         self._attempts, self._options, self._temperature = attempts, options, temperature
         self._retries_left = 0 if options.steering == "off" else options.trace_retries
 
-    def next_step(self, reserved: Collection[Feature] = ()) -> Program[Step]:
+    def next_step(self, line_before: str, reserved: Collection[Feature] = ()) -> Program[Step]:
         """Leaves the row after the attempt that was kept. `reserved` features are not edited."""
         row = self._attempts.row
         before = (tuple(row.tokens), row.edits)
@@ -32,7 +32,7 @@ class RepairLoop:
             self._retries_left -= 1
             row.rewind(*before)
             made.append((yield from self._attempts.make(edits, self._temperature * resampling)))
-            if looks_better(made[-1].step, made[kept].step, made[0].step):
+            if looks_better(made[-1].step, made[kept].step, (made[0].step.text, line_before)):
                 kept = len(made) - 1
         if kept < len(made) - 1:
             row.restore(made[kept].end)
@@ -49,8 +49,13 @@ class RepairLoop:
         return suppression(made, watcher.strengths) if self._options.steering == "repair" else []
 
 
-def looks_better(retry: Step, best: Step, first: Step) -> bool:
-    """A lower risk. The first attempt's own words are no repair, whatever their risk now."""
+def looks_better(retry: Step, best: Step, old_lines: Iterable[str]) -> bool:
+    """A lower risk, in new words."""
     if retry.risk is None or best.risk is None:
         return False
-    return retry.tokens != first.tokens and retry.risk < best.risk
+    return retry.risk < best.risk and is_new(retry.text, old_lines)
+
+
+def is_new(text: str, old_lines: Iterable[str]) -> bool:
+    """The first attempt's words are no repair. Nor is a copy of the line before, though true."""
+    return all(text.strip("= \n") != line.strip("= \n") for line in old_lines)

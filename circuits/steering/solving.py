@@ -33,7 +33,8 @@ class Solving:
     def check(self, blank: Trace, row: Row) -> Program[Trace]:
         """Reads the problem, with no edits, and notes if it is unfamiliar."""
         self.watcher.writer.begin(row, blank.problem_tokens)
-        objection = yield from self.fitted.familiarity.objection(self.watcher.bank, row)
+        text = self.watcher.writer.model.decode(blank.problem_tokens)
+        objection = yield from self.fitted.familiarity.objection(text, self.watcher.bank, row)
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
@@ -51,7 +52,10 @@ class Solving:
                 draft = yield from writer.write(row, length)
                 step = replace(draft.step, verdict=Verdict(None, note=trace.note))
             else:
-                step = yield from loop.next_step(_in_force(trace.edits, len(row.tokens) - 1))
+                before = trace.steps[-1].tokens if trace.steps else trace.problem_tokens
+                step = yield from loop.next_step(
+                    writer.model.decode(before), _in_force(trace.edits, len(row.tokens) - 1)
+                )
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
                 new = self.on_step(trace) or ()

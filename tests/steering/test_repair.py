@@ -49,7 +49,8 @@ def test_only_flagged_steps_are_retried_and_only_lower_risks_are_kept(traces, lo
         assert [made.attempt for made in retries] == list(range(1, len(retries) + 1))
         assert not retries or first.risk > 0.4
         assert step.risk == min(
-            [first.risk] + [made.risk for made in retries if made.tokens != first.tokens]
+            [first.risk]
+            + [made.risk for made in retries if made.text.strip() != first.text.strip()]
         )
 
 
@@ -136,10 +137,19 @@ def test_a_failed_score_is_no_verdict_and_never_wins(model, kit):
     trace = circuits.Reasoner(model, replace(kit, tasks=tasks)).solve("Tom has 3 pens.")
     assert all(step.risk is None and "not a number" in step.verdict.note for step in trace.steps)
     first = Step("a", (1,), 0, 0, Verdict(0.9))
-    assert not looks_better(Step("b", (2,), 0, 0, Verdict(None)), first, first)
+    assert not looks_better(Step("b", (2,), 0, 0, Verdict(None)), first, [])
 
 
 @pytest.mark.parametrize("bad", [{"steering": "on"}, {"retries": -1}, {"threshold": 25}])
 def test_bad_options_are_refused(bad):
     with pytest.raises(CircuitsError):
         RepairOptions(**bad)
+
+
+def test_a_copy_of_the_line_before_is_never_kept_as_a_repair():
+    first, stall = (
+        Step("= 9\n", (1,), 0, 0, Verdict(0.9)),
+        Step("= 2 + 3\n", (2,), 0, 0, Verdict(0.1)),
+    )
+    assert not looks_better(stall, first, [first.text, " 2 + 3\n"])
+    assert looks_better(stall, first, [first.text, " 2 + (1 + 2)\n"])

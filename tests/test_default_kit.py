@@ -1,0 +1,120 @@
+"""The main path, on the real model with the shipped kit."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import circuits
+from circuits import RepairOptions
+
+pytestmark = pytest.mark.real
+ROOT = Path(__file__).parents[1]
+OFF = RepairOptions("off")
+
+
+@pytest.fixture(scope="module")
+def real():
+    return circuits.load()
+
+
+@pytest.fixture(scope="module")
+def solved(real):
+    problems = circuits.generate_problems("arithmetic", 16, seed=0)
+    return list(zip(problems, real.solve_many(problems), strict=True))
+
+
+def test_wrong_steps_are_flagged_and_rewritten_right_more_often_than_the_reverse(solved):
+    changes = []
+    for problem, trace in solved:
+        texts = [step.text for step in trace.steps]
+        for number, step in enumerate(trace.steps):
+            if step.attempt:
+                first = step.rejected[0]
+                assert first.verdict.flagged
+                assert set(first.verdict.suspects) <= set(step.suppressed)
+                labels = (
+                    circuits.label_steps(problem, [*texts[:number], s.text]) for s in (first, step)
+                )
+                changes.append(tuple(wrong[-1] for wrong in labels))
+    assert changes.count((True, False)) >= changes.count((False, True)) + 3
+
+
+def test_unsteered_steps_are_the_unmodified_models(real):
+    trace = real.solve("(3 - 8) * (2 + 4)", OFF)
+    shared = real.model.encode(real.kit.tasks["arithmetic"].prompt.shared, markup=True)
+    ids, written = torch.tensor([[*shared, *trace.tokens]]), trace.generated_tokens
+    with torch.no_grad():
+        greedy = real.model.bridge(ids).argmax(-1)
+    assert torch.equal(greedy[0, -written - 1 : -1], ids[0, -written:])
+
+
+def test_a_real_graphs_inputs_sum_to_its_values(real, solved):
+    graph = real.graph(solved[0][1], 0, nodes=32)
+    sums = graph.edges.sum(1) + graph.omitted + graph.biases
+    torch.testing.assert_close(sums, graph.values, atol=0.02, rtol=1e-3)
+
+
+def first_step(real, text):
+    """Familiarity is settled before the first step, so the rest need not be written."""
+
+    def stop(trace):
+        raise InterruptedError(trace)
+
+    with pytest.raises(InterruptedError) as stopped:
+        real.solve(text, OFF, on_step=stop)
+    return stopped.value.args[0].steps[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2+2",
+        "What is 12 ÷ 4 × 3?",
+        "((-9 + 5 * 7) - (0 * -6 + 1)) =",
+        "not True",
+        "not ( True ) and ( False or True ) is",
+        "A bus has 31 seats. 12 are taken. How many seats are free?",
+        "Mrs. Okafor had $ 40. She spent $ 13 on a scarf. How much money does she have left?",
+    ],
+)
+def test_everyday_problems_are_familiar(real, text):
+    assert first_step(real, text).risk is not None
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What is the capital of France?",
+        "Write a poem of 4 lines about the sea.",
+        "def area(r): return 3.14 * r ** 2  # why does this fail for r = None?",
+        "Marie a 12 pommes et en donne 5. Combien en reste-t-il ?",
+        "Find the derivative of sin(x) * e^x at x = 0.",
+    ],
+)
+def test_other_text_gets_no_verdict(real, text):
+    step = first_step(real, text)
+    assert step.risk is None
+    assert "unlike the problems" in step.verdict.note
+
+
+def test_the_command_solves_from_any_folder(tmp_path):
+    command = [sys.executable, "-m", "circuits", "solve", "2 × (3 + 4) =", "--json"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["answer"] == "14"
+
+
+def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(circuits, "load", lambda: real, raising=False)
+    names = {}
+    for page in ("README.md", "docs/usage.md"):
+        for block in re.findall(
+            r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
+        ):
+            exec(block, names)
+    assert names["amplified"].edits[0].scale == 4
+    assert len(names["graph"]) > 256
