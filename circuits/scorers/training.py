@@ -1,7 +1,7 @@
 """Train a `Classifier`.
 
 1. A linear support vector machine reads the profiles, through their Gram matrix, since there are
-   far more entries than steps. Its penalty is chosen by cross-validation.
+   far more entries than steps. Its channels and its penalty are chosen by cross-validation.
 2. Gradient-boosted trees read the statistics and the machine's out-of-fold score.
 3. A logistic regression on the two out-of-fold scores calibrates the risk.
 
@@ -27,6 +27,7 @@ from circuits.scorers.classifier import Classifier
 
 _FOLDS = 5
 _PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0)
+_USUAL_PENALTY = 10.0
 Folds = list[tuple[NDArray[Any], NDArray[Any]]]
 
 
@@ -72,20 +73,28 @@ def _linear(profiles: Tensor, labels: NDArray[Any], folds: Folds) -> tuple[Tenso
     variances = profiles.sub_(mean).var(0)
     # Halfway to standardising each entry; then every channel gets the same total variance.
     scales = (variances + variances.mean(1, keepdim=True) + 1e-12) ** -0.25
-    scales /= ((variances * scales**2).sum(1, keepdim=True) * len(mean) + 1e-12).sqrt()
-    rows = profiles.mul_(scales).flatten(1)
-    gram = (rows @ rows.T).double().numpy()
-    machines = [SVC(kernel="precomputed", C=penalty) for penalty in _PENALTIES]
-    scores = [
-        cross_val_predict(machine, gram, labels, cv=folds, method="decision_function")
-        for machine in machines
-    ]
-    best = int(np.argmax([roc_auc_score(labels, score) for score in scores]))
-    machine = machines[best].fit(gram, labels)
-    duals = torch.zeros(len(rows))
+    scales /= ((variances * scales**2).sum(1, keepdim=True) + 1e-12).sqrt()
+    grams = [(rows @ rows.T).double().numpy() for rows in profiles.mul_(scales).unbind(1)]
+
+    def out_of_fold(channels: Sequence[int], penalty: float = _USUAL_PENALTY) -> NDArray[Any]:
+        machine = SVC(kernel="precomputed", C=penalty)
+        gram = np.mean([grams[channel] for channel in channels], 0)
+        return cross_val_predict(machine, gram, labels, cv=folds, method="decision_function")
+
+    def quality(channels: Sequence[int], penalty: float = _USUAL_PENALTY) -> float:
+        return roc_auc_score(labels, out_of_fold(channels, penalty))
+
+    ranked = sorted(range(len(grams)), key=lambda channel: -quality([channel]))
+    kept = max((ranked[: count + 1] for count in range(len(ranked))), key=quality)
+    penalty = max(_PENALTIES, key=lambda candidate: quality(kept, candidate))
+    gram = np.mean([grams[channel] for channel in kept], 0)
+    machine = SVC(kernel="precomputed", C=penalty).fit(gram, labels)
+    duals = torch.zeros(len(labels))
     duals[machine.support_] = torch.tensor(machine.dual_coef_[0], dtype=duals.dtype)
-    weights = (duals @ rows).view_as(mean) * scales
-    return weights, float(machine.intercept_[0]) - float((weights * mean).sum()), scores[best]
+    weights = torch.zeros_like(mean)
+    weights[kept] = (torch.tensordot(duals, profiles, 1) * scales)[kept] / len(kept)
+    bias = float(machine.intercept_[0]) - float((weights * mean).sum())
+    return weights, bias, out_of_fold(kept, penalty)
 
 
 def _tree_arrays(forest: GradientBoostingClassifier) -> tuple[Tensor, Tensor, Tensor, Tensor]:
