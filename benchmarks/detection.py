@@ -24,7 +24,7 @@ from circuits.evaluation.detection import (
     labelled_cases,
     predicting_answers,
 )
-from circuits.evaluation.runs import SETS
+from circuits.evaluation.runs import SETS, Run
 from circuits.fitting.detectors import labelled_attempts
 from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.recipe import parse_recipe
@@ -35,7 +35,8 @@ from circuits.tasks.answers import read_answer
 from circuits.tasks.catalogue import label_steps
 
 Describe = Callable[[str, Sequence[str]], Signature]
-_SHUFFLED = 1000
+LIVE: dict[str, Score] = {"live graph": lambda case: case.risk}
+_SHUFFLED = 600
 """Attempts that train the control with shuffled labels."""
 
 
@@ -93,29 +94,50 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[Any, A
     return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
 
 
-def measure_set(bench: Bench, name: str) -> dict[str, Any]:
-    runs = bench.runs(name)
-    cases = labelled_cases(runs)
-    trained, seen = trained_baselines(bench, SETS[name])
-    baselines = UNCERTAINTY | {key: [score] for key, score in trained.items()}
+def baselines_for(bench: Bench, task: str) -> dict[str, list[Score]]:
+    return UNCERTAINTY | {
+        name: [score] for name, score in trained_baselines(bench, task)[0].items()
+    }
+
+
+def measure_set(bench: Bench, name: str, runs: list[Run]) -> dict[str, Any]:
+    cases, baselines = labelled_cases(runs), baselines_for(bench, SETS[name])
+    _, seen = trained_baselines(bench, SETS[name])
     new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
-    ours: dict[str, Score] = {"live graph": lambda case: case.risk}
-    figures = {
-        "steps": compare(cases, ours, baselines),
-        "new_steps": compare(new, ours, baselines),
+    return {
+        "steps": compare(cases, LIVE, baselines),
+        "new_steps": compare(new, LIVE, baselines),
         "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
         "answers": predicting_answers(runs),
     }
-    if risks := whole_graph_risks(bench, name, cases):
-        ours["whole graph"] = lambda case: risks[case.run.problem.id, case.step]
-        subset = [case for case in cases if (case.run.problem.id, case.step) in risks]
-        figures["subset"] = compare(subset, ours, baselines)
-    return figures
+
+
+def measure_whole_graphs(bench: Bench, runs: dict[str, list[Run]]) -> dict[str, Any] | None:
+    """All tasks together, since each has so few."""
+    cases, risks = [], {}
+    for name in runs:
+        own = labelled_cases(runs[name])
+        risks |= whole_graph_risks(bench, name, own)
+        cases += [case for case in own if (case.run.problem.id, case.step) in risks]
+    if not cases:
+        return None
+
+    def by_task(name: str, variant: int) -> Score:
+        return lambda case: baselines_for(bench, case.run.traces["off"].task)[name][variant](case)
+
+    some = baselines_for(bench, cases[0].run.traces["off"].task)
+    baselines = {name: [by_task(name, n) for n in range(len(some[name]))] for name in some}
+    whole = {"whole graph": lambda case: risks[case.run.problem.id, case.step]}
+    return compare(cases, LIVE | whole, baselines)
 
 
 def measure(bench: Bench) -> dict[str, Any]:
     fitting(bench)  # so that missing data is found before the long runs
-    return {name: measure_set(bench, name) for name in bench.sets}
+    runs = {name: bench.runs(name) for name in bench.sets}
+    return {
+        "sets": {name: measure_set(bench, name, runs[name]) for name in runs},
+        "whole_graphs": measure_whole_graphs(bench, runs),
+    }
 
 
 def aurocs(sets: dict[str, Any]) -> str:
@@ -136,7 +158,8 @@ def aurocs(sets: dict[str, Any]) -> str:
     return table(["", *sets], ([name, *cells] for name, cells in rows.items()))
 
 
-def report(figures: dict[str, Any]) -> Iterator[str]:
+def report(measured: dict[str, Any]) -> Iterator[str]:
+    figures = measured["sets"]
     yield "### Step AUROC"
     yield aurocs({name: found["steps"] for name, found in figures.items()})
     yield "### Step AUROC without answer lines, or steps that the training data had word for word"
@@ -152,13 +175,13 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
             for name, f in figures.items()
         ),
     )
-    if subsets := {name: f["subset"] for name, f in figures.items() if "subset" in f}:
+    if measured["whole_graphs"]:
         yield "### Step AUROC on the steps with whole graphs"
-        yield aurocs(subsets)
+        yield aurocs({"all tasks": measured["whole_graphs"]})
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fit-work", type=Path)
-    options.add_argument("--whole-graphs", type=int, default=60, help="steps for each task")
+    options.add_argument("--whole-graphs", type=int, default=20, help="steps for each task")
     main("detection", options, measure, report)

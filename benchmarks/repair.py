@@ -6,7 +6,7 @@ from typing import Any
 from bench import Bench, cell, main, parser, percent, table
 
 from circuits.evaluation.repair import against_baseline, repair_figures
-from circuits.evaluation.runs import run_fewer_features
+from circuits.evaluation.runs import match_resampling, run_fewer_features
 
 NAMES = {
     "off": "no steering",
@@ -22,14 +22,13 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
-    runs, fitted = bench.runs(name), bench.fitted(name)
-    figures = repair_figures(runs)
+    setting = (bench.workshop, name, bench.watcher(name), fitted := bench.fitted(name))
+    runs, retries = match_resampling(*setting, bench.runs(name))
+    figures = repair_figures(runs) | {"resampling_retries": retries}
     if name in bench.options.curve_sets:
         runs, counts = runs[: bench.options.curve_problems], bench.options.curve
         problems = [run.problem for run in runs]
-        fewer = list(
-            run_fewer_features(bench.workshop, name, bench.watcher(name), fitted, problems, counts)
-        )
+        fewer = list(run_fewer_features(*setting, problems, counts))
         by_count = {
             0: [run.traces["off"] for run in runs],
             **{count: [row[count] for row in fewer] for count in counts},
@@ -56,6 +55,7 @@ def comparison(first: str, rows: dict[str, Any]) -> str:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     for name, found in figures.items():
         yield f"### {name}, {found['familiar']['n']} problems"
+        yield f"Resampling had {found['resampling_retries']} retries a step."
         yield comparison("condition", found["conditions"])
         if "by_features" in found:
             count = found["by_features"]["0"]["accuracy"]["n"]

@@ -23,7 +23,7 @@ from circuits.model.recording import Recording
 from transcoders import Bank
 
 _ROUNDS = 4
-_BATCH = 16
+_BATCH = 8
 _CERTAIN_TOKEN_WEIGHT = 0.1
 """A logit's weight is this plus the chance of any other token, so that the budget goes to the
 tokens that the model had to decide, and not to those that it only copied."""

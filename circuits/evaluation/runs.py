@@ -28,6 +28,8 @@ from circuits.trace import Edit, Trace
 SETS = {"arithmetic": "arithmetic", "boolean": "boolean", "word": "word", "svamp": "word"}
 """Each test set's task."""
 LOOPS: tuple[Steering, ...] = ("off", "repair", "random", "resample")
+_MOST_RETRIES = 16
+_AS_MANY = 0.95
 
 
 def unseen_problems(name: str, count: int, seed: int, data: Path | None) -> list[Problem]:
@@ -90,6 +92,43 @@ def run_conditions(
         )
         for problem, (tensors, header) in zip(problems, pieces, strict=True)
     ]
+
+
+def match_resampling(
+    workshop: Workshop, name: str, watcher: Watcher, fitted: TaskKit, runs: Sequence[Run]
+) -> tuple[list[Run], int]:
+    """Raise resampling's caps until it spends 95% of repair's tokens. Also gives its retries.
+
+    Only the problems in which it gave up on a flagged step can change, so only they run again.
+    """
+    matched, options = list(runs), RepairOptions("resample")
+
+    def tokens(loop: str) -> int:
+        return sum(run.traces[loop].generated_tokens for run in matched)
+
+    def program(problem: Problem, row: Row) -> Program[Piece]:
+        solving = Solving(watcher, fitted, options)
+        return {}, to_record((yield from solving.write(blank_trace(problem, watcher), row)))
+
+    while tokens("resample") < _AS_MANY * tokens("repair") and options.retries < _MOST_RETRIES:
+        options = replace(
+            options, retries=2 * options.retries, trace_retries=2 * options.trace_retries
+        )
+        again = [
+            number
+            for number, run in enumerate(matched)
+            if any(step.verdict.flagged for step in run.traces["resample"].steps)
+        ]
+        stage, problems = (
+            f"runs/{name}/resample-{options.retries}",
+            [runs[n].problem for n in again],
+        )
+        pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+        for number, (_, record) in zip(again, pieces, strict=True):
+            run = matched[number]
+            trace = graded(from_record(record), run.problem.answer)
+            matched[number] = replace(run, traces=run.traces | {"resample": trace})
+    return matched, options.retries
 
 
 def run_fewer_features(

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.fitting.corpus import train_bank, write_corpus
 from circuits.fitting.detectors import choose_settings, describe_live, train_on
@@ -86,6 +87,7 @@ class Fitting:
     ) -> None:
         self.recipe, self.model, self.problems, self.workshop = recipe, model, problems, workshop
         self.tasks = list(problems["corpus"])
+        self._watchers: dict[str, Watcher] = {}
 
     def _claim(self, stage: str) -> Path:
         recipe = asdict(self.recipe)
@@ -111,6 +113,11 @@ class Fitting:
 
     def watcher(self, task: str) -> Watcher:
         """With the task's error features, and no detector yet."""
+        if task not in self._watchers:
+            self._watchers[task] = self._learn_features(task)
+        return self._watchers[task]
+
+    def _learn_features(self, task: str) -> Watcher:
         writer = Writer(self.model, self.bank, PROMPTS[task])
         path = self._claim("error_features") / f"{task}.safetensors"
         problems = self.problems["error_features"][task]
@@ -143,19 +150,29 @@ class Fitting:
         fitted = TaskKit(
             PROMPTS[task], features, detector, settings.familiarity, settings.temperature
         )
-        if self.recipe.whole_graphs.train:
-            fitted = replace(fitted, whole_graph_detector=self._whole_graph_detector(task, watcher))
         return fitted, settings.figures | {"error_features_nats": effect}
 
-    def _whole_graph_detector(self, task: str, watcher: Watcher) -> Detector:
+    def whole_graph_detector(self) -> Detector | None:
+        """One for all tasks, since each has so few whole graphs."""
+        sizes = self.recipe.whole_graphs
+        if not sizes.train:
+            return None
         self._claim("whole_graphs")
-        sizes, sets = self.recipe.whole_graphs, []
-        for stage, count in (("detector", sizes.train), ("validation", sizes.validation)):
-            picks = pick_from_walks(islice(self.walks(stage, task, watcher), count))
-            name = f"whole_graphs/{stage}/{task}"
-            signatures = whole_signatures(self.workshop, name, watcher, picks, sizes.nodes)
-            sets.append((signatures, [p.wrong for p in picks], [p.problem.id for p in picks]))
-        return with_threshold(train_classifier(*sets[0], self.recipe.seed), *sets[1][:2])
+        train = self._whole_graphs("detector", sizes.train)
+        signatures, wrong, _ = self._whole_graphs("validation", sizes.validation)
+        return with_threshold(train_classifier(*train, self.recipe.seed), signatures, wrong)
+
+    def _whole_graphs(
+        self, stage: str, count: int
+    ) -> tuple[list[Signature], list[bool], list[str | int]]:
+        """Signatures, labels and problems, for a step of each task's first `count` problems."""
+        signatures, picks, nodes = [], [], self.recipe.whole_graphs.nodes
+        for task in self.tasks:
+            watcher, name = self.watcher(task), f"whole_graphs/{stage}/{task}"
+            chosen = pick_from_walks(islice(self.walks(stage, task, watcher), count))
+            signatures += whole_signatures(self.workshop, name, watcher, chosen, nodes)
+            picks += chosen
+        return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]
 
     def kit(self) -> Kit:
         fitted = {task: self.task_kit(task) for task in self.tasks}
@@ -171,6 +188,6 @@ class Fitting:
         }
         tasks = {task: task_kit for task, (task_kit, _) in fitted.items()}
         sample = measure_sample(self.model, self.bank)
-        return Kit(
-            self.model.checkpoint, self.bank, tasks, self.recipe.whole_graphs.nodes, sample, card
-        )
+        nodes, whole = self.recipe.whole_graphs.nodes, self.whole_graph_detector()
+        tasks = {task: replace(kit, whole_graph_detector=whole) for task, kit in tasks.items()}
+        return Kit(self.model.checkpoint, self.bank, tasks, nodes, sample, card)
