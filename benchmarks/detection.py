@@ -183,5 +183,5 @@ def report(measured: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fit-work", type=Path)
-    options.add_argument("--whole-graphs", type=int, default=20, help="steps for each task")
+    options.add_argument("--whole-graphs", type=int, default=16, help="steps for each task")
     main("detection", options, measure, report)

@@ -38,5 +38,5 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.set_defaults(problems=40, svamp_problems=30)
+    options.set_defaults(problems=24, svamp_problems=16)
     main("fidelity", options, measure, report)

@@ -20,19 +20,35 @@ from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import expression_prompt, few_shot
 from circuits.trace import Step
 
+SENTENCES = (
+    ("She made 24 + 18 = 42 muffins.", "She has 42 - 30 = 12 muffins left."),
+    ("Raj has 15 - 6 = 9 shells.",),
+    ("He fills 56 / 8 = 7 boxes.", "He gets 7 * 3 = 21 dollars."),
+    ("At first there were 14 + 9 = 23 ducks.",),
+    ("She bought 4 * 6 = 24 pens.", "She has 24 - 5 = 19 pens now."),
+)
+
+
+def in_sentences(heading: str, *opening: str) -> Prompt:
+    pairs = zip(prompts.WORD_EXAMPLES, SENTENCES, strict=True)
+    examples = [(example[0], *opening, *steps, example[-1]) for example, steps in pairs]
+    close = "\n".join(["", *opening, ""])
+    return Prompt(few_shot(prompts.ONE_EQUATION, heading, examples), close=close)
+
+
+PROBLEMS = {"arithmetic": 72, "boolean": 64, "word": 60}
 OTHERS = {
     "arithmetic": {
-        "a shorter instruction": expression_prompt(
-            prompts.INNERMOST_FIRST, prompts.ARITHMETIC_EXAMPLES
+        "a shorter instruction, four examples": expression_prompt(
+            prompts.INNERMOST_FIRST, (*prompts.ARITHMETIC_EXAMPLES, "((3 + 5) * 2) - (1 - 9)")
         ),
     },
     "boolean": {
         "no truth tables": expression_prompt(prompts.INNERMOST_FIRST, prompts.BOOLEAN_EXAMPLES),
     },
     "word": {
-        'no "Solution:" line': Prompt(
-            few_shot(prompts.ONE_EQUATION, "Problem", prompts.WORD_EXAMPLES)
-        ),
+        "steps as sentences": in_sentences("Problem", "Solution:"),
+        'sentences, no "Solution:" line': in_sentences("Question"),
     },
 }
 
@@ -48,10 +64,11 @@ def flawless(writer: Writer, problem: Problem, row: Row) -> Program[bool]:
     return writer.answer(steps) is not None
 
 
-def rows(count: int) -> Iterator[list[object]]:
+def rows(problems_each: int | None) -> Iterator[list[object]]:
     recipe = read_recipe(DEFAULT_RECIPE)
     model = load_model(recipe.model, recipe.revision)
     for task, others in OTHERS.items():
+        count = problems_each or PROBLEMS[task]
         problems = generate_problems(task, count, 0, "validation")
         if task == "arithmetic":  # with more operators, too few are solved to tell prompts apart
             problems = arithmetic.generate(count, 0, "validation", arithmetic.Shape((3, 5)))
@@ -64,5 +81,5 @@ def rows(count: int) -> Iterator[list[object]]:
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--problems", type=int, default=72)
+    options.add_argument("--problems", type=int)
     print(table(["task", "prompt", "problems", "flawless, %"], rows(options.parse_args().problems)))

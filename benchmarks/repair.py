@@ -23,8 +23,8 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     setting = (bench.workshop, name, bench.watcher(name), fitted := bench.fitted(name))
-    runs, retries = match_resampling(*setting, bench.runs(name))
-    figures = repair_figures(runs) | {"resampling_retries": retries}
+    runs, topped_up = match_resampling(*setting, bench.runs(name))
+    figures = repair_figures(runs) | {"resampling_topped_up": topped_up}
     if name in bench.options.curve_sets:
         runs, counts = runs[: bench.options.curve_problems], bench.options.curve
         problems = [run.problem for run in runs]
@@ -55,7 +55,6 @@ def comparison(first: str, rows: dict[str, Any]) -> str:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     for name, found in figures.items():
         yield f"### {name}, {found['familiar']['n']} problems"
-        yield f"Resampling had {found['resampling_retries']} retries a step."
         yield comparison("condition", found["conditions"])
         if "by_features" in found:
             count = found["by_features"]["0"]["accuracy"]["n"]
@@ -88,6 +87,6 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--curve", nargs="+", type=int, default=[16, 96])
-    options.add_argument("--curve-problems", type=int, default=150)
+    options.add_argument("--curve-problems", type=int, default=100)
     options.add_argument("--curve-sets", nargs="*", default=["arithmetic"])
     main("repair", options, measure, report)

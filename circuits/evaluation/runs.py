@@ -28,8 +28,8 @@ from circuits.trace import Edit, Trace
 SETS = {"arithmetic": "arithmetic", "boolean": "boolean", "word": "word", "svamp": "word"}
 """Each test set's task."""
 LOOPS: tuple[Steering, ...] = ("off", "repair", "random", "resample")
-_MOST_RETRIES = 16
-_AS_MANY = 0.95
+GENEROUS_RESAMPLING = RepairOptions("resample", retries=5, trace_retries=15)
+_TOP_UP = 32
 
 
 def unseen_problems(name: str, count: int, seed: int, data: Path | None) -> list[Problem]:
@@ -97,38 +97,35 @@ def run_conditions(
 def match_resampling(
     workshop: Workshop, name: str, watcher: Watcher, fitted: TaskKit, runs: Sequence[Run]
 ) -> tuple[list[Run], int]:
-    """Raise resampling's caps until it spends 95% of repair's tokens. Also gives its retries.
+    """Give resampling as many tokens as repair spent. Also says how many problems got more.
 
-    Only the problems in which it gave up on a flagged step can change, so only they run again.
+    Under equal caps it can spend less, since repaired chains are longer. Problems in which it
+    gave up on a flagged step then run again with higher caps, in order, until it has caught up.
     """
-    matched, options = list(runs), RepairOptions("resample")
+    matched, solving = list(runs), Solving(watcher, fitted, GENEROUS_RESAMPLING)
 
     def tokens(loop: str) -> int:
         return sum(run.traces[loop].generated_tokens for run in matched)
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
-        solving = Solving(watcher, fitted, options)
         return {}, to_record((yield from solving.write(blank_trace(problem, watcher), row)))
 
-    while tokens("resample") < _AS_MANY * tokens("repair") and options.retries < _MOST_RETRIES:
-        options = replace(
-            options, retries=2 * options.retries, trace_retries=2 * options.trace_retries
-        )
-        again = [
-            number
-            for number, run in enumerate(matched)
-            if any(step.verdict.flagged for step in run.traces["resample"].steps)
-        ]
-        stage, problems = (
-            f"runs/{name}/resample-{options.retries}",
-            [runs[n].problem for n in again],
-        )
-        pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+    gave_up = [
+        number
+        for number, run in enumerate(runs)
+        if any(step.verdict.flagged for step in run.traces["resample"].steps)
+    ]
+    done = 0
+    while tokens("resample") < tokens("repair") and (again := gave_up[done : done + _TOP_UP]):
+        problems = [runs[number].problem for number in again]
+        pieces = workshop.gather(f"runs/{name}/generous", watcher.writer.engine, problems, program)
         for number, (_, record) in zip(again, pieces, strict=True):
-            run = matched[number]
-            trace = graded(from_record(record), run.problem.answer)
-            matched[number] = replace(run, traces=run.traces | {"resample": trace})
-    return matched, options.retries
+            trace = graded(from_record(record), runs[number].problem.answer)
+            matched[number] = replace(
+                runs[number], traces=runs[number].traces | {"resample": trace}
+            )
+        done += len(again)
+    return matched, done
 
 
 def run_fewer_features(

@@ -10,7 +10,13 @@ from circuits import CircuitsError, Edit, Problem, RepairOptions, Step, Trace, V
 from circuits.evaluation.detection import compare, labelled_cases
 from circuits.evaluation.fidelity import computed_spans, fidelity_figures
 from circuits.evaluation.repair import against_baseline, repair_figures
-from circuits.evaluation.runs import LOOPS, Run, match_resampling, run_conditions
+from circuits.evaluation.runs import (
+    GENEROUS_RESAMPLING,
+    LOOPS,
+    Run,
+    match_resampling,
+    run_conditions,
+)
 from circuits.evaluation.statistics import auroc, mean, paired, proportion
 from circuits.fitting.workshop import Workshop
 
@@ -127,8 +133,9 @@ def test_resampling_is_given_as_many_tokens_as_repair(reasoner, kit, model, prob
     spent = sum(run.traces["resample"].generated_tokens for run in runs)
     for run, tokens in zip(runs, (int(1.1 * spent), 0, 0, 0, 0), strict=True):
         run.traces["repair"] = replace(run.traces["off"], steps=(Step("", (1,) * tokens, 0, 0),))
-    matched, retries = match_resampling(*setting, runs)
+    matched, _ = match_resampling(*setting, runs)
     assert sum(run.traces["resample"].generated_tokens for run in matched) > spent
-    options = RepairOptions("resample", retries=retries, trace_retries=3 * retries)
     for run in matched:
-        assert run.traces["resample"].tokens == reasoner.solve(run.problem, options).tokens
+        assert (
+            run.traces["resample"].tokens == reasoner.solve(run.problem, GENEROUS_RESAMPLING).tokens
+        )
