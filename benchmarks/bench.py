@@ -62,7 +62,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--work", type=Path, default=Path("build/benchmarks"), help="for runs; they resume")
     add("--sets", nargs="+", choices=SETS)
     add("--problems", type=_positive, default=300, help="for each generated set")
-    add("--svamp-problems", type=_positive, default=100)
+    add("--svamp-problems", type=_positive, default=64)
     add("--seed", type=int, default=1000, help="draws the problems")
     add("--json", action="store_true", help="print the figures as JSON, not as tables")
     add("--card", action="store_true", help="also put the figures in the kit's card")
