@@ -23,7 +23,9 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     setting = (bench.workshop, name, bench.watcher(name), fitted := bench.fitted(name))
-    runs, topped_up = match_resampling(*setting, bench.runs(name))
+    runs, topped_up = bench.runs(name), 0
+    if not bench.options.equal_caps:
+        runs, topped_up = match_resampling(*setting, runs)
     figures = repair_figures(runs) | {"resampling_topped_up": topped_up}
     if name in bench.options.curve_sets:
         runs, counts = runs[: bench.options.curve_problems], bench.options.curve
@@ -89,4 +91,5 @@ if __name__ == "__main__":
     options.add_argument("--curve", nargs="+", type=int, default=[16, 96])
     options.add_argument("--curve-problems", type=int, default=100)
     options.add_argument("--curve-sets", nargs="*", default=["arithmetic"])
+    options.add_argument("--equal-caps", action="store_true", help="do not top up resampling")
     main("repair", options, measure, report)
