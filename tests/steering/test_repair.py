@@ -44,14 +44,16 @@ def test_only_flagged_steps_are_retried_and_only_lower_risks_are_kept(traces, lo
     steps = steps_of(traces[loop])
     assert any(step.attempt for step in steps)
     assert any(step.rejected and not step.attempt for step in steps)
-    for step in steps:
-        first, *retries = attempts_at(step)
-        assert [made.attempt for made in retries] == list(range(1, len(retries) + 1))
-        assert not retries or first.risk > 0.4
-        assert step.risk == min(
-            [first.risk]
-            + [made.risk for made in retries if made.text.strip() != first.text.strip()]
-        )
+    for trace in traces[loop]:
+        for before, step in zip(
+            [trace.problem, *(s.text for s in trace.steps)], trace.steps, strict=False
+        ):
+            first, *retries = attempts_at(step)
+            assert [made.attempt for made in retries] == list(range(1, len(retries) + 1))
+            assert not retries or first.risk > 0.4
+            old = {first.text.strip("= \n"), before.strip("= \n")}
+            new = [made for made in retries if made.text.strip("= \n") not in old]
+            assert step.risk == min(made.risk for made in (first, *new))
 
 
 @pytest.mark.parametrize("loop", LOOPS)
