@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from circuits.attribution.building import build_graph
-from circuits.attribution.crv import crv_signature
-from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.kit.contents import Kit, TaskKit
 from circuits.kit.files import load_kit
@@ -26,27 +24,35 @@ from circuits.tasks.problem import Problem
 from circuits.tasks.recognition import recognise
 from circuits.trace import Edit, Step, Trace, Verdict
 
+if TYPE_CHECKING:
+    from circuits.attribution.graph import Graph
+
 _CACHED_TOKENS = 16_384
 """The batch shrinks for long problems, to hold about this many positions."""
 
 
 def load(
-    kit: str | Path | None = None, model: str | None = None, device: str = "cpu"
+    kit: str | Path | None = None,
+    model: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
 ) -> "Reasoner":
     """The default kit or the one in a folder, with the model that it was fitted on.
 
-    `model` names another place to find the same weights, such as a local folder.
+    `model` names another place to find the same weights, such as a local folder. `dtype` is
+    `float32` or `bfloat16`; by default it and `device` are chosen from the hardware.
     """
     loaded = load_kit(kit)
     name, revision = loaded.checkpoint.name, loaded.checkpoint.revision
-    return Reasoner(load_model(model or name, None if model else revision, device), loaded)
+    return Reasoner(load_model(model or name, None if model else revision, device, dtype), loaded)
 
 
 class Reasoner:
     """Solves problems step by step, and repairs the steps whose graphs look wrong."""
 
     def __init__(self, model: Model, kit: Kit) -> None:
-        self.model, self.kit = model, replace(kit, bank=kit.bank.to(model.network.device))
+        bank = kit.bank.to(model.network.device, model.network.dtype)
+        self.model, self.kit = model, replace(kit, bank=bank)
         self.kit.check_fits(model)
         self._watchers: dict[str, Watcher] = {}
         self._edits: tuple[Edit, ...] = ()
@@ -132,12 +138,14 @@ class Reasoner:
 
     def graph(
         self, trace: Trace, step: int, *, attempt: int | None = None, nodes: int | None = None
-    ) -> Graph:
+    ) -> "Graph":
         """The whole graph of a step, under the edits that it was written with.
 
         `attempt` chooses a rejected attempt instead: 0 is the model's first. `nodes` is the budget
         of feature nodes, by default the one that `judge` was trained on.
         """
+        from circuits.attribution.building import build_graph
+
         steps = _path_to(trace, step, attempt)
 
         def program(row: Row) -> Program[Recording]:
@@ -153,6 +161,8 @@ class Reasoner:
 
     def judge(self, trace: Trace, step: int, *, attempt: int | None = None) -> Verdict:
         """A second verdict on a step, from CRV's signature of its whole graph."""
+        from circuits.attribution.crv import crv_signature
+
         fitted = self.kit.tasks[trace.task]
         if fitted.whole_graph_detector is None:
             raise CircuitsError(f"the kit has no whole-graph detector for the {trace.task} task")

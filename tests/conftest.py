@@ -1,5 +1,6 @@
 """A tiny random Llama with random transcoders and a random kit, for tests of exactness."""
 
+import os
 import string
 
 import pytest
@@ -22,6 +23,8 @@ from circuits.scorers.training import train_classifier
 from circuits.tasks.recognition import TASKS
 from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
 
+# Exactness is tested in float32, whatever the machine would choose.
+os.environ.update(CIRCUITS_DEVICE="cpu", CIRCUITS_DTYPE="float32")
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -120,3 +120,12 @@ def test_a_graph_leaves_out_edits_that_were_made_after_its_step(reasoner, long_p
     for number in (0, 1):
         logprob = float(reasoner.graph(trace, number, nodes=0).logprobs.sum())
         assert logprob == pytest.approx(trace.steps[number].logprob, abs=1e-3)
+
+
+def test_a_trace_longer_than_the_context_is_refused_before_it_is_read(reasoner, monkeypatch):
+    trace = reasoner.solve("1 + 2")
+    monkeypatch.setattr(reasoner.model.network, "forward", None)
+    with pytest.raises(
+        CircuitsError, match=r"has 1,0\d\d tokens, and the model's context has room"
+    ):
+        reasoner.graph(replace(trace, problem_tokens=(5,) * 1024), 0)

@@ -1,6 +1,7 @@
 """One transcoder for each MLP of a model."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -16,7 +17,10 @@ from transcoders.topk import Code, TopKTranscoder, sites, top_k
 class Bank:
     """`bank[layer]` is that layer's transcoder. All have the same shape."""
 
-    def __init__(self, transcoders: Sequence[TopKTranscoder]) -> None:
+    def __init__(
+        self, transcoders: Sequence[TopKTranscoder], dtype: torch.dtype = torch.float32
+    ) -> None:
+        """`dtype` is the number type of the encoders' products in `code`."""
         if len({(t.cfg.d_in, t.cfg.d_out, t.cfg.d_sae, t.cfg.k) for t in transcoders}) != 1:
             raise TranscoderError("a bank needs at least one transcoder, and all of one shape")
         for layer, transcoder in enumerate(transcoders):
@@ -24,7 +28,7 @@ class Bank:
             if stored != sites(layer):
                 raise TranscoderError(f"layer {layer} needs the sites {sites(layer)}, not {stored}")
         self._transcoders = list(transcoders)
-        self._encoders = [Linear(transcoder.W_enc.T) for transcoder in transcoders]
+        self._encoders = [Linear(transcoder.W_enc.T, dtype) for transcoder in transcoders]
         self.d_model: int = transcoders[0].cfg.d_in
         self.d_sae: int = transcoders[0].cfg.d_sae
         self.k: int = transcoders[0].cfg.k
@@ -42,10 +46,10 @@ class Bank:
         """`bank[layer].code(x)` on the fast routine, with the weights of when the bank was made."""
         return top_k(self._encoders[layer](x) + self[layer].b_enc, self.k)
 
-    def to(self, device: torch.device | str) -> "Bank":
-        for transcoder in self:
-            transcoder.to(device)
-        return Bank(self._transcoders)
+    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> "Bank":
+        """This bank stays where it is, since another model may be using it."""
+        there = self[0].W_enc.device == torch.empty(0, device=device).device
+        return Bank([t if there else deepcopy(t).to(device) for t in self], dtype)
 
     @staticmethod
     def file(folder: Path, layer: int) -> Path:

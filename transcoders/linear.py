@@ -1,6 +1,6 @@
 """Matrix products through the fastest routine that the device has."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -12,18 +12,41 @@ _USUAL_ROWS = 64
 _TILE = 16
 _WIDEST_SWAPPED = 8192
 """For a wider output, transposing it costs more than the swapped product saves."""
+_MANY_ROWS = 112
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for products in bfloat16."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    found = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(found.get("avx512_bf16") or found.get("amx_bf16"))
+
+
+@cache
+def _default_routine_is_slow() -> bool:
+    """torch's default routine leaves AVX-512 unused on processors that are not Intel's."""
+    found = torch.cpu.get_capabilities()
+    return bool(found.get("avx512_f")) and "intel" not in str(found.get("cpu_name")).lower()
 
 
 class Linear:
     """`x @ weight.T` for a weight that does not change. Gradients flow to `x` only.
 
-    On an x86 CPU the product runs in oneDNN, which is much faster than the default routine for the
-    few rows of a decoding pass. Rows that nearly fill whole tiles go through its convolution,
-    and others through its linear layer, on a copy of the weight that is packed on first use.
+    In float32 on an x86 CPU the product runs in oneDNN, which is much faster than the default
+    routine for the few rows of a decoding pass. Rows that nearly fill whole tiles go through its
+    convolution, and others through its linear layer, on a copy of the weight packed on first use.
+    For many rows the default routine is faster, where it uses the processor's widest vectors.
+
+    In bfloat16 the weight, `x` and the result are rounded to that type, and the result is given in
+    float32. Without instructions for it, the float32 routine does the same sums far faster.
     """
 
-    def __init__(self, weight: Float[Tensor, "d_out d_in"]) -> None:
-        self.weight = weight.detach()
+    def __init__(
+        self, weight: Float[Tensor, "d_out d_in"], dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.weight, self.dtype = weight.detach(), dtype
+        self._native = dtype != torch.float32 and has_fast_bfloat16(weight.device)
         self._packable = (
             weight.device.type == "cpu"
             and weight.dtype == torch.float32
@@ -33,7 +56,14 @@ class Linear:
 
     @cached_property
     def transposed(self) -> "Linear":
-        return Linear(self.weight.T)
+        return Linear(self.weight.T, self.dtype)
+
+    @cached_property
+    def _rounded(self) -> "Tensor | Linear":
+        rounded = self.weight.to(self.dtype).contiguous()
+        if self._native:
+            return rounded
+        return Linear(self.weight if rounded.float().equal(self.weight) else rounded.float())
 
     @cached_property
     def _packed(self) -> Tensor:
@@ -52,11 +82,17 @@ class Linear:
         return y[0, : len(x), :, 0].contiguous()
 
     def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
-        if not self._packable or not x.numel():
-            return functional.linear(x, self.weight)
         if x.requires_grad and torch.is_grad_enabled():
             tracked: Tensor = _Product.apply(x, self)  # type: ignore[no-untyped-call]
             return tracked
+        if self.dtype != torch.float32:
+            x = x.to(self.dtype)
+            if isinstance(self._rounded, Linear):
+                return self._rounded(x.float()).to(self.dtype).float()
+            return functional.linear(x, self._rounded).float()
+        many = x.numel() >= _MANY_ROWS * x.shape[-1] and not _default_routine_is_slow()
+        if many or not self._packable or not x.numel():
+            return functional.linear(x, self.weight)
         rows = x.detach().reshape(-1, x.shape[-1]).contiguous()
         if 8 * (-len(rows) % _TILE) < len(rows) and len(self.weight) <= _WIDEST_SWAPPED:
             y = self._swapped(rows)

@@ -1,32 +1,55 @@
-"""Build a step's whole graph within a node budget.
+"""Build a whole graph within a node budget.
 
-1. Sweep from the logit of each of the step's tokens.
+1. Sweep from the logits.
 2. Rank the active features by their influence through the nodes swept so far.
 3. Sweep from the best of those not yet swept, in batches of neighbouring positions.
 4. Repeat 2 and 3 until the budget is spent, and sum the other features into `omitted`.
 
-Memory is the budget times the number of active features.
+Memory is the budget times the number of active features, up to a cap. Past the cap, only the
+features with the most direct effect on the logits are candidates.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN, Graph
-from circuits.attribution.influence import propagate, shares
-from circuits.attribution.sweep import feature_directions, logit_directions, single_targets, sweep
+from circuits.attribution.influence import reaching
+from circuits.attribution.sweep import (
+    Effects,
+    feature_directions,
+    single_targets,
+    sweep_batches,
+)
 from circuits.errors import CircuitsError
 from circuits.model.loading import Model
 from circuits.model.recording import Recording
 from transcoders import Bank
 
 _ROUNDS = 4
-_BATCH = 8
 _CERTAIN_TOKEN_WEIGHT = 0.1
 """A logit's weight is this plus the chance of any other token, so that the budget goes to the
 tokens that the model had to decide, and not to those that it only copied."""
+_MOST_EDGES = 2**27
+"""The cap on the edges that are held from candidate features."""
+_WAVE = 2**16
+"""Targets times positions in one pass over the layers, which bounds a sweep's memory."""
+_BATCH = (192, 1536)
+"""Targets times positions in one matrix product: enough to be fast, and few enough to cache."""
+
+
+@dataclass(frozen=True)
+class Logits:
+    """What a graph explains: some tokens' logits, each less the mean logit."""
+
+    positions: Int[Tensor, " logit"]
+    tokens: Int[Tensor, " logit"]
+    weights: Float[Tensor, " logit"]
+    """How much each counts towards influence."""
 
 
 @torch.no_grad()
@@ -34,112 +57,179 @@ def build_graph(
     model: Model, bank: Bank, recording: Recording, step: Sequence[int], nodes: int
 ) -> Graph:
     """`recording` runs from position 0 to the position that predicts the last token of `step`."""
+    device = model.network.device
+    tokens = torch.tensor(step, device=device)
+    positions = torch.arange(len(recording) - len(step), len(recording), device=device)
+    chances = model.network.logits(recording.final[positions]).softmax(-1)
+    weights = 1 - chances.gather(1, tokens[:, None])[:, 0] + _CERTAIN_TOKEN_WEIGHT
+    return explain_logits(model, bank, recording, Logits(positions, tokens, weights), nodes)
+
+
+@torch.no_grad()
+def explain_logits(
+    model: Model, bank: Bank, recording: Recording, logits: Logits, nodes: int
+) -> Graph:
     if nodes < 0:
         raise CircuitsError(f"the node budget is {nodes}, and cannot be negative")
-    return _Builder(model, bank, recording, step).build(nodes)
+    return _Builder(model, bank, recording, logits).build(nodes)
+
+
+def _waves(positions: Sequence[int]) -> Iterator[list[list[int]]]:
+    """Targets' numbers in batches that need little padding, and the batches in waves."""
+    wave: list[list[int]] = []
+    width = held = 0
+    for number in sorted(range(len(positions)), key=lambda n: -positions[n]):
+        length, count = positions[number] + 1, len(wave[-1]) if wave else 0
+        full = count * width >= _BATCH[1] and count >= 4
+        if not wave or full or (count * width >= _BATCH[0] and length < 0.95 * width):
+            if held >= _WAVE:
+                yield wave
+                wave, held = [], 0
+            wave.append([])
+            width = length
+        wave[-1].append(number)
+        held += width
+    yield wave
+
+
+class _Rows:
+    """The inputs of the targets swept so far. A slot is a (layer, position, k) of the recording."""
+
+    def __init__(self, count: int, shape: torch.Size, like: Tensor, pool: Tensor | None) -> None:
+        """`pool` has the slots whose edges are kept. `None` is all of them."""
+        self._shape, self._pool = shape, pool
+        self.features = like.new_zeros(count, shape.numel() if pool is None else len(pool))
+        self.others = like.new_zeros(count, 1 + shape[1] + shape[0] * shape[1])
+        """The prompt, tokens and residues."""
+        self.biases, self.feature_sums, self.sizes = like.new_zeros(3, count)
+        """`sizes` sums the sizes of all of a target's inputs."""
+
+    def put(self, rows: Tensor, effects: Effects) -> None:
+        short = self._shape[1] - effects.tokens.shape[1]
+        features = functional.pad(effects.features, (0, 0, 0, short)).flatten(1)
+        self.features[rows] = features if self._pool is None else features[:, self._pool]
+        padded = (
+            functional.pad(e, (0, short)).flatten(1) for e in (effects.tokens, effects.residues)
+        )
+        self.others[rows] = others = torch.cat([effects.prompt.sum(1, keepdim=True), *padded], 1)
+        self.biases[rows], self.feature_sums[rows] = effects.bias, features.sum(1)
+        self.sizes[rows] = (features.abs().sum(1) + others.abs().sum(1)).clamp(min=1e-20)
+
+    def influence(self, weights: Float[Tensor, " logit"], chosen: Tensor) -> Tensor:
+        """Of every column of `features`. The rows are the logits, then the `chosen` columns."""
+        rows = self.features[: len(weights) + len(chosen)]
+        sizes = self.sizes[: len(rows)]
+        among = functional.pad(rows[:, chosen].abs() / sizes[:, None], (len(weights), 0))
+        flows = reaching(among, functional.pad(weights, (0, len(chosen)))) / sizes
+        influence = torch.zeros_like(rows[0])
+        for flow, part in zip(flows.split(16), rows.split(16), strict=True):
+            influence.addmv_(part.abs().T, flow)
+        return influence
+
+    def narrowed(self, count: int, pool: Tensor) -> "_Rows":
+        """With room for `count` rows, and edges from the slots in `pool` alone."""
+        every = len(pool) == self._shape.numel()
+        rows, filled = (
+            _Rows(count, self._shape, self.sizes, None if every else pool),
+            len(self.sizes),
+        )
+        rows.features[:filled] = self.features[:, pool]
+        for name in ("others", "biases", "feature_sums", "sizes"):
+            getattr(rows, name)[:filled] = getattr(self, name)
+        return rows
 
 
 class _Builder:
-    """A row holds a target's inputs: every (layer, position, k) slot, then the other sources."""
-
-    def __init__(self, model: Model, bank: Bank, recording: Recording, step: Sequence[int]) -> None:
+    def __init__(self, model: Model, bank: Bank, recording: Recording, logits: Logits) -> None:
         self.model, self.network, self.bank, self.recording = model, model.network, bank, recording
-        self.step = torch.tensor(step, device=self.network.device)
-        self.positions = torch.arange(len(recording), device=self.network.device)
-        self.step_positions = self.positions[-len(step) :]
+        self.logits, self.weights = logits, logits.weights / logits.weights.sum()
         self.activations = recording.activity.activations.flatten()
-        self.logits = self.network.logits(recording.final[-len(step) :])
 
     def build(self, budget: int) -> Graph:
-        said = [*self.recording.tokens[1:], int(self.step[-1])]
-        directions = logit_directions(self.network, self.recording, said)[self.step_positions]
-        last = torch.full_like(self.step, self.network.n_layers)
-        rows, biases = self._sweep(directions, last, self.step_positions)
-        logprobs = self.logits.log_softmax(-1).gather(1, self.step[:, None])[:, 0]
-        weights = 1 - logprobs.exp() + _CERTAIN_TOKEN_WEIGHT
-        weights /= weights.sum()
-        chosen = self.step.new_zeros(0)
-        budget = min(budget, int(self.activations.count_nonzero()))
+        n_logits, active = len(self.weights), self.activations > 0
+        budget = min(budget, int(active.sum()))
+        rows, chosen = self._sweep_logits(), self.logits.tokens.new_zeros(0)
+        direct = rows.influence(self.weights, chosen).masked_fill(~active, -1)
+        room = min(max(_MOST_EDGES // (n_logits + budget), budget), len(direct))
+        pool = direct.topk(room, sorted=False).indices.sort().values
+        rows = rows.narrowed(n_logits + budget, pool)
         while len(chosen) < budget:
             count = min(-(-budget // _ROUNDS), budget - len(chosen))
-            best = self._most_influential(rows, chosen, weights, count)
-            new_rows, new_biases = self._sweep_features(best)
-            chosen = torch.cat([best, chosen])
-            rows, biases = torch.cat([new_rows, rows]), torch.cat([new_biases, biases])
-        chosen, order = chosen.sort()
-        order = torch.cat([order, torch.arange(len(chosen), len(rows), device=order.device)])
-        return self._graph(chosen, rows[order], biases[order], weights, logprobs)
-
-    def _most_influential(self, rows: Tensor, chosen: Tensor, weights: Tensor, n: int) -> Tensor:
-        strengths = shares(rows)
-        direct = weights @ strengths[len(chosen) :]
-        influence = direct + propagate(strengths[: len(chosen)], chosen, direct[chosen])
-        candidates = influence[: len(self.activations)].masked_fill(self.activations == 0, -1)
-        return candidates.index_fill(0, chosen, -1).topk(n).indices
+            influence = rows.influence(self.weights, chosen).masked_fill(~active[pool], -1)
+            best = influence.index_fill(0, chosen, -1).topk(count).indices
+            self._sweep_features(pool[best], rows, n_logits + len(chosen))
+            chosen = torch.cat([chosen, best])
+        return self._graph(rows, chosen, pool)
 
     def _features(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "feature 3"]:
         """Layer, position and index."""
         indices = self.recording.activity.indices
-        layers, positions, _ = torch.unravel_index(slots, indices.shape)
-        return torch.stack([layers, positions, indices.flatten()[slots]], 1)
+        _, length, k = indices.shape
+        return torch.stack(
+            [slots // (length * k), slots // k % length, indices.flatten()[slots]], 1
+        )
 
-    def _sweep_features(self, slots: Int[Tensor, " feature"]) -> tuple[Tensor, Tensor]:
+    def _sweep_logits(self) -> _Rows:
+        network, positions = self.network, self.logits.positions
+        directions = network.logit_directions(self.logits.tokens, self.recording.final[positions])
+        rows = _Rows(len(positions), self.recording.activity.indices.shape, directions, None)
+        self._sweep(directions, torch.full_like(positions, network.n_layers), positions, rows, 0)
+        return rows
+
+    def _sweep_features(self, slots: Int[Tensor, " feature"], rows: _Rows, first: int) -> None:
         features = self._features(slots)
         directions = feature_directions(self.network, self.bank, self.recording, features)
-        rows, biases = self._sweep(directions, features[:, 0], features[:, 1])
+        self._sweep(directions, features[:, 0], features[:, 1], rows, first)
         own = [self.bank[layer].b_enc[index] for layer, _, index in features.tolist()]
-        return rows, biases + torch.stack(own)
+        rows.biases[first : first + len(slots)] += torch.stack(own)
 
     def _sweep(
-        self, directions: Float[Tensor, "target d_model"], layers: Tensor, positions: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each target's row, and the effect of the decoders' biases on it."""
-        shape = self.recording.activity.indices.shape
-        sizes = [shape.numel(), 1, shape[1], shape[0] * shape[1]]
-        rows = directions.new_zeros(len(directions), sum(sizes))
-        features, prompt, tokens, residues = rows.split(sizes, 1)
-        biases = directions.new_zeros(len(directions))
-        for batch in positions.argsort().split(_BATCH):
-            targets = single_targets(directions[batch], layers[batch], positions[batch])
-            effects = sweep(self.network, self.bank, self.recording, targets)
-            reach = effects.tokens.shape[1]
-            features.unflatten(1, shape)[batch, :, :reach] = effects.features
-            residues.unflatten(1, shape[:2])[batch, :, :reach] = effects.residues
-            tokens[batch, :reach] = effects.tokens
-            prompt[batch, 0], biases[batch] = effects.prompt.sum(1), effects.bias
-        return rows, biases
+        self, directions: Tensor, layers: Tensor, positions: Tensor, rows: _Rows, first: int
+    ) -> None:
+        """Fills in `rows`, from the row `first` on."""
+        for wave in _waves(positions.tolist()):
+            batches = [positions.new_tensor(batch) for batch in wave]
+            targets = (single_targets(directions[b], layers[b], positions[b]) for b in batches)
+            swept = sweep_batches(self.network, self.bank, self.recording, targets)
+            for batch in batches:
+                rows.put(first + batch, swept.pop(0))
 
-    def _graph(
-        self, chosen: Tensor, rows: Tensor, biases: Tensor, weights: Tensor, logprobs: Tensor
-    ) -> Graph:
-        slots, n_layers = len(self.activations), self.network.n_layers
-        tokens = self.step.new_tensor(self.recording.tokens)
-        grid = torch.cartesian_prod(torch.arange(n_layers).to(tokens), self.positions)
-        groups = [  # kind, layer, position, index
-            (PROMPT, -1, -1, [-1]),
-            (TOKEN, -1, self.positions, tokens),
-            (RESIDUE, *grid.T, -1),
-            (FEATURE, *self._features(chosen).T),
-            (LOGIT, n_layers, self.step_positions, self.step),
-        ]
-        columns = [[torch.as_tensor(column).cpu() for column in group] for group in groups]
-        table = torch.cat([torch.stack(torch.broadcast_tensors(*group)) for group in columns], 1)
-        centred = self.logits.gather(1, self.step[:, None])[:, 0] - self.logits.mean(-1)
-        no_outputs = rows.new_zeros(len(rows), len(self.step))
+    def _graph(self, rows: _Rows, chosen: Tensor, pool: Tensor) -> Graph:
+        chosen, order = chosen.sort()
+        n_logits, slots, said = len(self.weights), pool[chosen], self.logits.tokens[:, None]
+        order = torch.cat([order + n_logits, torch.arange(n_logits, device=order.device)])
+        among = rows.features[:, chosen]
+        logits = self.network.logits(self.recording.final[self.logits.positions])
+        centred = logits.gather(1, said)[:, 0] - logits.mean(-1)
         numbers = {
-            "values": torch.cat([self.activations[chosen], centred]),
-            "edges": torch.cat([rows[:, slots:], rows[:, chosen], no_outputs], 1),
-            "omitted": rows[:, :slots].sum(1) - rows[:, chosen].sum(1),
-            "biases": biases,
-            "logit_weights": torch.cat([weights.new_zeros(len(chosen)), weights]),
-            "logprobs": logprobs,
-            "entropies": torch.special.entr(self.logits.softmax(-1)).sum(-1),
+            "values": torch.cat([self.activations[slots], centred]),
+            "edges": torch.cat([rows.others, functional.pad(among, (0, n_logits))], 1)[order],
+            "omitted": (rows.feature_sums - among.sum(1))[order],
+            "biases": rows.biases[order],
+            "logit_weights": functional.pad(self.weights, (len(chosen), 0)),
+            "logprobs": logits.log_softmax(-1).gather(1, said)[:, 0],
+            "entropies": torch.special.entr(logits.softmax(-1)).sum(-1),
         }
-        ids = (*self.recording.tokens, int(self.step[-1]))
+        ids = (*self.recording.tokens, int(said[-1]))
         return Graph(
             tuple(self.model.tokenizer.decode([token]) for token in ids),
-            n_layers,
+            self.network.n_layers,
             int(self.activations.count_nonzero()),
-            *table,
+            *self._nodes(slots).cpu(),
             **{name: tensor.cpu() for name, tensor in numbers.items()},
         )
+
+    def _nodes(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "4 node"]:
+        """Kind, layer, position and index."""
+        n_layers, device = self.network.n_layers, slots.device
+        positions = torch.arange(len(self.recording), device=device)
+        grid = torch.cartesian_prod(torch.arange(n_layers, device=device), positions)
+        groups = [
+            (PROMPT, -1, -1, [-1]),
+            (TOKEN, -1, positions, self.recording.tokens),
+            (RESIDUE, *grid.T, -1),
+            (FEATURE, *self._features(slots).T),
+            (LOGIT, n_layers, self.logits.positions, self.logits.tokens),
+        ]
+        columns = [[torch.as_tensor(part, device=device) for part in group] for group in groups]
+        return torch.cat([torch.stack(torch.broadcast_tensors(*group)) for group in columns], 1)

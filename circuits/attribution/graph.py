@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from circuits.attribution.influence import covering, propagate, shares
+from circuits.attribution.influence import covering, reaching, shares
 from circuits.errors import CircuitsError
 from circuits.storage import read_tensors, reading, write_tensors
 from circuits.trace import Feature
@@ -69,9 +69,9 @@ class Graph:
     @cached_property
     def influence(self) -> Float[Tensor, " node"]:
         """The share of the logits' input that passes through each node, over all paths."""
-        strengths, targets = shares(self.edges), torch.arange(self.first_target, len(self))
-        influence = propagate(strengths, targets, self.logit_weights)
-        return influence.index_add(0, targets, self.logit_weights)
+        strengths = shares(self.edges)
+        on_targets = reaching(strengths[:, self.first_target :], self.logit_weights)
+        return torch.cat([on_targets @ strengths[:, : self.first_target], on_targets])
 
     def feature_influence(self) -> dict[Feature, float]:
         """Summed over positions, the largest first."""

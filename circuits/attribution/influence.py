@@ -1,7 +1,7 @@
 """Influence: how much of the logits' input passes through a node, over all paths."""
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 
@@ -11,16 +11,19 @@ def shares(edges: Float[Tensor, "target node"]) -> Float[Tensor, "target node"]:
     return sizes.div_(sizes.sum(1, keepdim=True).clamp(min=1e-20))
 
 
-def propagate(
-    strengths: Float[Tensor, "target node"],
-    targets: Int[Tensor, " target"],
-    weights: Float[Tensor, " target"],
-) -> Float[Tensor, " node"]:
-    """`w (A + A^2 + ...)`, by one linear solve among the targets. `targets` are their columns."""
-    among = strengths[:, targets]
-    identity = torch.eye(len(among), device=among.device)
-    reaching: Tensor = torch.linalg.solve(identity - among.T, weights)
-    return reaching.clamp(min=0) @ strengths
+def reaching(
+    among: Float[Tensor, "target target"], weights: Float[Tensor, " target"]
+) -> Float[Tensor, " target"]:
+    """`w (I + A + A^2 + ...)`, for the shares `A` among the targets.
+
+    Every edge goes up a layer, so the sum ends after at most as many terms as there are layers.
+    """
+    total, term = weights.clone(), weights
+    for _ in range(len(among)):
+        if not (term := term @ among).gt(0).any():
+            break
+        total += term
+    return total
 
 
 def covering(scores: Float[Tensor, "*shape"], share: float) -> Bool[Tensor, "*shape"]:

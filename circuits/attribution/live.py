@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.attribution.sweep import Targets, logit_directions, sweep
+from circuits.attribution.sweep import Targets, sweep
 from circuits.model.engine import Written
 from circuits.model.network import Network
 from transcoders import Bank
@@ -60,9 +60,9 @@ def live_graph(network: Network, bank: Bank, written: Written) -> LiveGraph:
     logprobs = torch.tensor(written.logprobs)
     margins = logprobs - torch.tensor(written.rival_logprobs)
     closest = int(margins.argmin())
-    said = logit_directions(network, recording, written.tokens)
+    said = network.logit_directions(written.tokens, recording.final)
     call = torch.zeros_like(said)
-    call[closest] = (said - logit_directions(network, recording, written.rivals))[closest]
+    call[closest] = (said - network.logit_directions(written.rivals, recording.final))[closest]
     targets = Targets(torch.stack([said, call]), torch.full((2,), network.n_layers))
     effects = sweep(network, bank, recording, targets)
     sources = (effects.features, effects.residues, effects.tokens, effects.prompt, effects.context)

@@ -10,19 +10,24 @@ function of the embeddings and the MLP outputs, so no autograd is needed:
    projection. Heads that share a value projection are summed before it.
 4. What attention read from positions outside the recording is summed, not followed further.
 
-Patterns are recomputed from the queries and keys, one layer at a time.
+Patterns are recomputed from the queries and keys, one layer at a time. All batches of targets go
+through a layer before any goes on, so that this is done once for them all.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from circuits.model.network import Network
 from circuits.model.recording import Recording
 from transcoders import Bank
+
+_BLOCK = 192
+"""Positions in a block of a pattern. Blocks above the diagonal are never computed."""
 
 
 @dataclass(frozen=True)
@@ -51,14 +56,6 @@ class Effects:
     """Of the transcoders' decoder biases."""
 
 
-def logit_directions(
-    network: Network, recording: Recording, tokens: Sequence[int] | Tensor
-) -> Float[Tensor, "position d_model"]:
-    """At each position, the read-out of one token's logit less the mean logit."""
-    rows = network.unembed.weight[torch.as_tensor(tokens)] - network.mean_unembedding
-    return rows * network.final_gain * network.scale(recording.final)
-
-
 def feature_directions(
     network: Network, bank: Bank, recording: Recording, features: Int[Tensor, "target 3"]
 ) -> Float[Tensor, "target d_model"]:
@@ -77,77 +74,123 @@ def single_targets(
 ) -> Targets:
     """Targets that each read one position."""
     spread = directions.new_zeros(len(directions), int(positions.max()) + 1, directions.shape[1])
-    spread[torch.arange(len(directions)), positions] = directions
+    spread[torch.arange(len(directions), device=positions.device), positions] = directions
     return Targets(spread, layers)
 
 
-@torch.no_grad()
 def sweep(network: Network, bank: Bank, recording: Recording, targets: Targets) -> Effects:
     """Effects on `targets`, for the positions that their directions cover."""
-    layers, order = targets.layers.sort(descending=True, stable=True)
-    gradient = targets.directions[order]
-    count, length, _ = gradient.shape
-    activity = recording.activity[:length]
-    features = gradient.new_zeros(count, network.n_layers, length, bank.k)
-    residues = gradient.new_zeros(count, network.n_layers, length)
-    outside = gradient.new_zeros(count, network.n_layers, 2)
-    bias = gradient.new_zeros(count)
-    for layer in reversed(range(min(int(layers[0]) + 1, network.n_layers))):
-        # This layer's MLP writes after its own targets have read; its attention writes before.
-        above = int((layers > layer).sum())
-        flowing, transcoder = gradient[:above].transpose(0, 1), bank[layer]
-        written = transcoder.W_dec[activity.indices[layer]]
-        by_feature = (flowing @ written.mT).transpose(0, 1) * activity.edited[layer]
-        by_bias = gradient[:above] @ transcoder.b_dec
-        by_mlp = (flowing @ activity.mlp_out[layer, :, :, None])[..., 0].T
-        features[:above, layer] = by_feature
-        residues[:above, layer] = by_mlp - by_feature.sum(-1) - by_bias
-        bias[:above] += by_bias.sum(-1)
-        joined = int((layers >= layer).sum())
-        outside[:joined, layer] = _back_through_attention(
-            network, recording, layer, gradient[:joined]
+    return sweep_batches(network, bank, recording, [targets])[0]
+
+
+@torch.no_grad()
+def sweep_batches(
+    network: Network, bank: Bank, recording: Recording, batches: Iterable[Targets]
+) -> list[Effects]:
+    passes = [_Pass(targets, network.n_layers, bank.k) for targets in batches]
+    for layer in reversed(range(network.n_layers)):
+        if reached := [one for one in passes if one.at_or_above(layer)]:
+            length = max(one.length for one in reached)
+            frozen = _FrozenLayer(network, bank, recording, layer, length)
+            for one in reached:
+                one.go_through(frozen)
+    embedded = network.embedding[list(recording.tokens)]
+    return [passes.pop(0).effects(embedded) for _ in range(len(passes))]
+
+
+class _FrozenLayer:
+    """One layer's linear maps, on the first `length` positions of the recording."""
+
+    def __init__(
+        self, network: Network, bank: Bank, recording: Recording, layer: int, length: int
+    ) -> None:
+        self.number, self._block, self._groups = layer, network.blocks[layer], network.n_groups
+        self._heads = network.n_heads // network.n_groups
+        activity, transcoder = recording.activity[:length], bank[layer]
+        self._activations = activity.edited[layer]
+        self._decoders = functional.embedding(activity.indices[layer], transcoder.W_dec)
+        bias = transcoder.b_dec.expand(length, -1)
+        residue = (
+            activity.mlp_out[layer] - bias - (self._activations[:, None] @ self._decoders)[:, 0]
         )
-    tokens = (gradient * network.embedding[list(recording.tokens[:length])]).sum(-1)
-    undo = order.argsort()
-    prompt, context = outside[undo].unbind(-1)
-    return Effects(features[undo], residues[undo], tokens[undo], prompt, context, bias[undo])
+        self._rest = torch.stack([residue, bias], 1)
+        self._gain = self._block.attention_gain * activity.attention_scale[layer]
+        self._patterns: list[Float[Tensor, "group position_and_head source"]] = []
+        self._outside = self._attend(recording, activity.queries[layer])
+
+    def _attend(
+        self, recording: Recording, queries: Float[Tensor, "position head d_head"]
+    ) -> Float[Tensor, "2 position_head_and_d_head"]:
+        """Keeps the patterns. Returns what was read from the shared prompt and the context."""
+        layer, start, shared = self.number, recording.start, len(recording.prefix)
+        keys = torch.cat([recording.prefix.keys[layer], recording.keys[layer]], 1)
+        values = (recording.prefix.values[layer], recording.values[layer, :, :start])
+        read, end = [], 0
+        for block in queries.unflatten(1, (self._groups, -1)).transpose(0, 1).split(_BLOCK, 1):
+            size, end = block.shape[1], end + block.shape[1]
+            scores = block.flatten(1, 2) @ keys[:, : shared + start + end].mT
+            later = scores.new_full((size, size), -torch.inf).triu(1)
+            scores.unflatten(1, (size, -1))[..., -size:] += later[:, None]
+            *outside, inside = scores.softmax(-1).split([shared, start, end], -1)
+            self._patterns.append(inside)
+            read.append(torch.stack([on @ v for on, v in zip(outside, values, strict=True)]))
+        return torch.cat(read, 2).unflatten(2, (len(queries), -1)).transpose(1, 2).flatten(1)
+
+    def mlp_effects(
+        self, gradient: Float[Tensor, "target position d_model"]
+    ) -> tuple[Float[Tensor, "target position k"], Float[Tensor, "target position 2"]]:
+        """Of the features; and of the residue and the bias."""
+        flowing, length = gradient.transpose(0, 1), gradient.shape[1]
+        features = (flowing @ self._decoders[:length].mT).transpose(0, 1)
+        rest = (flowing @ self._rest[:length].mT).transpose(0, 1)
+        return features * self._activations[:length], rest
+
+    def back_through_attention(
+        self, gradient: Float[Tensor, "target position d_model"]
+    ) -> Float[Tensor, "target 2"]:
+        """Adds to `gradient` in place. Returns the effects of the shared prompt and the context."""
+        count, length, _ = gradient.shape
+        d_read = self._block.out.transposed(gradient)
+        outside = d_read.flatten(1) @ self._outside[:, : d_read[0].numel()].T
+        # [group, position and head, target and d_head], so the product sums a group's heads
+        d_read = d_read.view(count, length, self._groups, self._heads, -1).permute(2, 1, 3, 0, 4)
+        blocks = d_read.flatten(1, 2).flatten(2).split(_BLOCK * self._heads, 1)
+        *earlier, last = zip(self._patterns, blocks, strict=False)
+        d_values = last[0][:, : last[1].shape[1], :length].mT @ last[1]
+        for pattern, block in earlier:
+            d_values[:, : pattern.shape[2]] += pattern.mT @ block
+        d_values = d_values.view(self._groups, length, count, -1).permute(2, 1, 0, 3).flatten(2)
+        gradient.addcmul_(self._block.value.transposed(d_values), self._gain[:length])
+        return outside
 
 
-def _back_through_attention(
-    network: Network,
-    recording: Recording,
-    layer: int,
-    gradient: Float[Tensor, "target position d_model"],
-) -> Float[Tensor, "target 2"]:
-    """Adds to `gradient` in place. Returns the effects of the shared prompt and the context."""
-    block, (count, length, _) = network.blocks[layer], gradient.shape
-    groups, start = network.n_groups, recording.start
-    on_prompt, on_context, on_span = _pattern(recording, layer, length, groups)
-    # [group, position and head, target, d_head], so that a group's heads are summed by the product
-    d_read = block.out.transposed(gradient).view(count, length, groups, -1, network.d_head)
-    d_read = d_read.permute(2, 1, 3, 0, 4).flatten(1, 2).contiguous()
-    read_outside = torch.stack(
-        [
-            on_prompt @ recording.prefix.values[layer],
-            on_context @ recording.values[layer, :, :start],
-        ],
-        dim=-1,
-    )
-    d_values = (on_span.mT @ d_read.flatten(2)).view(groups, length, count, -1)
-    d_normed = block.value.transposed(d_values.permute(2, 1, 0, 3).flatten(2))
-    gradient.addcmul_(
-        d_normed, block.attention_gain * recording.activity.attention_scale[layer, :length]
-    )
-    return (d_read @ read_outside).sum((0, 1))
+class _Pass:
+    """A batch of targets on its way down. They are sorted, so that those under way come first."""
 
+    def __init__(self, targets: Targets, n_layers: int, k: int) -> None:
+        layers, self._order = targets.layers.sort(descending=True, stable=True)
+        self._layers: list[int] = layers.tolist()
+        self._gradient = targets.directions[self._order.to(targets.directions.device)]
+        count, self.length, _ = self._gradient.shape
+        self._features = self._gradient.new_zeros(count, n_layers, self.length, k)
+        self._rest = self._gradient.new_zeros(count, n_layers, self.length, 2)
+        self._outside = self._gradient.new_zeros(count, n_layers, 2)
 
-def _pattern(recording: Recording, layer: int, length: int, groups: int) -> tuple[Tensor, ...]:
-    """`[group, position and head, source]`, split into shared prompt, context and recording."""
-    queries = recording.activity.queries[layer, :length].unflatten(1, (groups, -1)).transpose(0, 1)
-    end = recording.start + length
-    keys = torch.cat([recording.prefix.keys[layer], recording.keys[layer, :, :end]], 1)
-    scores = (queries.flatten(1, 2) @ keys.mT).unflatten(1, (length, -1))
-    later = torch.ones(length, length, dtype=torch.bool, device=scores.device).triu(1)
-    scores[..., -length:].masked_fill_(later[:, None], -torch.inf)
-    sizes = [len(recording.prefix), recording.start, length]
-    return tuple(scores.softmax(-1).flatten(1, 2).split(sizes, -1))
+    def at_or_above(self, layer: int) -> int:
+        return sum(own >= layer for own in self._layers)
+
+    def go_through(self, frozen: _FrozenLayer) -> None:
+        # This layer's MLP writes after its own targets have read; its attention writes before.
+        layer = frozen.number
+        if above := self.at_or_above(layer + 1):
+            effects = frozen.mlp_effects(self._gradient[:above])
+            self._features[:above, layer], self._rest[:above, layer] = effects
+        joined = self.at_or_above(layer)
+        self._outside[:joined, layer] = frozen.back_through_attention(self._gradient[:joined])
+
+    def effects(self, embedded: Float[Tensor, "position d_model"]) -> Effects:
+        undo = self._order.argsort()
+        tokens = torch.linalg.vecdot(self._gradient, embedded[: self.length])[undo]
+        residues, biases = self._rest[undo].unbind(-1)
+        prompt, context = self._outside[undo].unbind(-1)
+        return Effects(self._features[undo], residues, tokens, prompt, context, biases.sum((1, 2)))

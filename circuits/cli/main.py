@@ -31,6 +31,14 @@ class Task(StrEnum):
     word = "word"
 
 
+class NumberType(StrEnum):
+    auto = "auto"
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+
+
+DeviceOption = Annotated[str, Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if it can.")]
+DtypeOption = Annotated[NumberType, Option(help="auto takes bfloat16 where it is fast.")]
 KitOption = Annotated[Path | None, Option(help="A kit's folder, in place of the default kit.")]
 ModelOption = Annotated[str | None, Option(help="Where else to find the kit's model.")]
 TaskOption = Annotated[Task | None, Option(help="By default it is recognised from the problem.")]
@@ -54,6 +62,8 @@ def solve(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
     seed: Annotated[int, Option(help="For the controls; solving is greedy.")] = 0,
     batch: Annotated[int, Option(min=1, help="Problems solved at once.")] = 32,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
@@ -70,7 +80,7 @@ def solve(
     options = RepairOptions(
         "off" if no_steer else control.value if control else "repair", seed=seed
     )
-    solving.solve(solving.load(kit, model), given, options, batch, as_json=json)
+    solving.solve(solving.load(kit, model, device, dtype), given, options, batch, as_json=json)
 
 
 @app.command(context_settings=_TAKES_A_PROBLEM)
@@ -82,13 +92,15 @@ def graph(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Write the attribution graph of one of the unsteered model's steps."""
     from circuits.cli import graphing, solving
 
     (given,) = solving.gather(_problem(problem), None, task and task.value)
     graphing.check_destination(out)
-    graphing.write_graph(solving.load(kit, model), given, step, nodes, out)
+    graphing.write_graph(solving.load(kit, model, device, dtype), given, step, nodes, out)
 
 
 @app.command()
@@ -98,11 +110,13 @@ def demo(
     task: Annotated[Task, Option(help="The kind of problem.")] = Task.arithmetic,
     kit: KitOption = None,
     model: ModelOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Watch the model work through unseen problems, with and without repair."""
     from circuits.cli import demonstration, solving
 
-    demonstration.run(solving.load(kit, model), task.value, count, seed)
+    demonstration.run(solving.load(kit, model, device, dtype), task.value, count, seed)
 
 
 @app.command()
@@ -111,13 +125,15 @@ def fit(
     data: Annotated[Path | None, Option(help="A folder with gsm8k/train.jsonl.")] = None,
     recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
     work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Fit a kit from a recipe. Run the same command again to resume."""
     from circuits.fitting.fit import fit as fit_kit
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
 
     work = work or out.resolve().with_name(out.resolve().name + ".work")
-    fit_kit(read_recipe(recipe or DEFAULT_RECIPE), out, work, data)
+    fit_kit(read_recipe(recipe or DEFAULT_RECIPE), out, work, data, device, dtype)
     print(f"The kit is in {out}. The partial results in {work} can be deleted.", file=sys.stderr)
 
 

@@ -35,9 +35,9 @@ def gather(text: str | None, file: Path | None, task: str | None) -> list[Proble
     return [replace(problem, task=task) for problem in problems]
 
 
-def load(kit: Path | None, model: str | None) -> "Reasoner":
+def load(kit: Path | None, model: str | None, device: str, dtype: str) -> "Reasoner":
     print("Loading the kit and the model. The first run downloads the model.", file=sys.stderr)
-    return circuits.load(kit, model)
+    return circuits.load(kit, model, device, dtype)
 
 
 def solve(

@@ -61,7 +61,7 @@ class _Reconstruction:
 
     def __call__(self, layer: int, state: LayerState) -> Tensor:
         code, real = self._bank.code(layer, state.mlp_in), state.mlp_out.double()
-        self._fired[layer, code.indices[code.activations > 0]] = True
+        self._fired[layer, code.indices[code.activations > 0].cpu()] = True
         residue = (real - self._bank[layer].output(code)).square().sum()
         squares = real.new_tensor([len(real), residue, real.square().sum()])
         self.layers.append(torch.cat([squares, real.sum(0)]).cpu())

@@ -15,7 +15,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.network import LayerState
 from circuits.model.recording import Activity
-from circuits.trace import Edit
+from circuits.trace import Edit, Feature
 from transcoders import Bank, Code
 from transcoders.topk import combine
 
@@ -47,6 +47,12 @@ def _within(number: object, limit: float) -> bool:
     return isinstance(number, Integral) and 0 <= int(number) < limit
 
 
+def places(features: Iterable[Feature]) -> tuple[Tensor, Tensor]:
+    """The features' layers and indices, to index a `[layer, d_sae]` table on any device."""
+    layers, indices = torch.tensor(list(features), dtype=torch.long).view(-1, 2).T
+    return layers, indices
+
+
 class Schedule:
     """The scales that a list of edits gives at each position. For a feature, the last wins."""
 
@@ -64,15 +70,14 @@ class Schedule:
 
     def _table(self, position: int) -> Tensor | None:
         scales = {
-            tuple(edit.feature): float(edit.scale)
+            edit.feature: float(edit.scale)
             for edit in self._edits
             if (edit.start or 0) <= position and (edit.stop is None or position < edit.stop)
         }
         if not scales:
             return None
         table = self._bank[0].b_enc.new_ones(len(self._bank), self._bank.d_sae)
-        layers, indices = torch.tensor(list(scales)).T
-        table[layers, indices] = table.new_tensor(list(scales.values()))
+        table[places(scales)] = table.new_tensor(list(scales.values()))
         return table
 
 

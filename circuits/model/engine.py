@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache, Chunk, Prefix
+from circuits.model.choosing import Choice, choose
 from circuits.model.editing import FeatureTap
 from circuits.model.network import Network, real_mlp
 from circuits.model.recording import Activity, Recording
@@ -72,7 +72,7 @@ class _Job:
     program: Program[Any]
     request: Write | Read = Read()
     first_recorded: int = 0
-    choices: list[tuple[int, float, float, int, float]] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
     parts: list[tuple[Activity, Tensor]] = field(default_factory=list)
 
     def resume(self, result: object) -> None:
@@ -132,6 +132,11 @@ class Engine:
     @torch.no_grad()
     def _advance(self, cache: Cache, jobs: list[_Job]) -> list[tuple[_Job, object]]:
         """One forward pass. Returns the jobs whose requests it completed, with their results."""
+        if (longest := max(len(job.row.tokens) for job in jobs)) > self.room:
+            raise CircuitsError(
+                f"the text has {longest:,} tokens, and the model's context has room for "
+                f"{self.room:,} beside the shared prompt"
+            )
         jobs = sorted(jobs, key=lambda job: len(job.unread()))
         chunks = [Chunk(job.row.slot, job.row.cached, job.unread()[:_CHUNK]) for job in jobs]
         tap = self._tap(jobs, chunks)
@@ -152,19 +157,18 @@ class Engine:
                 ends.append(end - 1)
             else:
                 ready.append((job, self._recording(cache, job)))
-        for (job, request), logprobs in zip(writers, self._logprobs(final[ends]), strict=True):
-            job.choices.append(_choose(logprobs, request.temperature, job.row.generator))
-            job.row.tokens.append(job.choices[-1][0])
+        choices = choose(
+            self.network.logits(final[ends]),
+            [request.temperature for _, request in writers],
+            [job.row.generator for job, _ in writers],
+        )
+        for (job, request), choice in zip(writers, choices, strict=True):
+            job.choices.append(choice)
+            job.row.tokens.append(choice.token)
             tokens, *views = zip(*job.choices, strict=True)
             if len(tokens) >= request.limit or request.ends(tokens):
                 ready.append((job, Written(tokens, *views, self._recording(cache, job))))  # type: ignore[call-arg, arg-type]
         return ready
-
-    def _logprobs(self, final: Float[Tensor, "row d_model"]) -> Float[Tensor, "row vocabulary"]:
-        logprobs = self.network.logits(final).log_softmax(-1)
-        if logprobs[:, 0].isnan().any():
-            raise CircuitsError("the model's output is not a number: is an edit's scale too large?")
-        return logprobs
 
     def _tap(self, jobs: list[_Job], chunks: list[Chunk]) -> FeatureTap | None:
         if self.bank is None:
@@ -188,16 +192,3 @@ class Engine:
             self.prefix,
             *cache.read(job.row.slot, 0, job.row.cached),
         )
-
-
-def _choose(
-    logprobs: Float[Tensor, " vocabulary"], temperature: float, generator: torch.Generator
-) -> tuple[int, float, float, int, float]:
-    """A token and its log-probability, the entropy, and the rival with its log-probability."""
-    token, rival = logprobs.topk(2).indices.tolist()
-    if temperature > 0:
-        weights = (logprobs / temperature).softmax(-1).cpu()
-        drawn = int(torch.multinomial(weights, 1, generator=generator))
-        token, rival = drawn, (rival if drawn == token else token)
-    entropy = -float(logprobs.exp() @ logprobs)
-    return token, float(logprobs[token]), entropy, rival, float(logprobs[rival])

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network, refuse_unsupported
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
@@ -30,10 +31,16 @@ class Checkpoint:
 class Model:
     """A language model with its tokenizer. `bridge` is the untouched `TransformerBridge`."""
 
-    def __init__(self, bridge: Any, name: str, revision: str | None = None) -> None:
+    def __init__(
+        self,
+        bridge: Any,
+        name: str,
+        revision: str | None = None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         self.bridge = bridge
         self.tokenizer = bridge.tokenizer
-        self.network = Network(bridge.original_model)
+        self.network = Network(bridge.original_model, dtype)
         self.checkpoint = Checkpoint(name, revision, _fingerprint(self.network))
 
     def encode(self, text: str, *, markup: bool = False) -> list[int]:
@@ -52,8 +59,12 @@ class Model:
         return int(self.tokenizer.eos_token_id)
 
 
-def load_model(name: str, revision: str | None = None, device: str = "cpu") -> Model:
-    """Load a hub model or a local folder in float32. A cached revision needs no network."""
+def load_model(
+    name: str, revision: str | None = None, device: str = "auto", dtype: str = "auto"
+) -> Model:
+    """Load a hub model or a local folder. A cached revision needs no network."""
+    place = choose_device(device)
+    number_type = choose_dtype(dtype, place)
     folder = Path(name) if Path(name).is_dir() else _download(name, revision)
     from safetensors import SafetensorError
     from transformer_lens.model_bridge import TransformerBridge
@@ -64,11 +75,11 @@ def load_model(name: str, revision: str | None = None, device: str = "cpu") -> M
         # Loading draws random numbers, and the caller's generator is not ours to move.
         with torch.random.fork_rng(devices=[]):
             bridge = TransformerBridge.boot_transformers(
-                str(folder), device=device, dtype=torch.float32
+                str(folder), device=str(place), dtype=torch.float32
             )
     except (OSError, ValueError, SafetensorError) as error:
         raise CircuitsError(f"cannot load the model {name} from {folder}: {error}") from error
-    return Model(bridge, name, None if Path(name).is_dir() else folder.name)
+    return Model(bridge, name, None if Path(name).is_dir() else folder.name, number_type)
 
 
 def _download(name: str, revision: str | None) -> Path:

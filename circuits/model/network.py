@@ -4,7 +4,7 @@ The weights are the loaded model's own tensors. Running them here needs no hook,
 the toolkit does can leave the model changed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,21 +45,23 @@ def real_mlp(layer: int, state: LayerState) -> Tensor:
 class Block:
     """One layer's weights."""
 
-    def __init__(self, weight: Callable[[str], Tensor]) -> None:
+    def __init__(self, weight: Callable[[str], Tensor], dtype: torch.dtype) -> None:
         self.attention_gain = weight("input_layernorm")
         self.mlp_gain = weight("post_attention_layernorm")
         self.query, self.key, self.value, self.out = (
-            Linear(weight(f"self_attn.{name}_proj")) for name in "qkvo"
+            Linear(weight(f"self_attn.{name}_proj"), dtype) for name in "qkvo"
         )
         self.gate, self.up, self.down = (
-            Linear(weight(f"mlp.{name}_proj")) for name in ("gate", "up", "down")
+            Linear(weight(f"mlp.{name}_proj"), dtype) for name in ("gate", "up", "down")
         )
 
 
 class Network:
     """The forward pass over a flat list of tokens from any number of sequences."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is the number type of the products with weights. All else is in float32."""
+        self.dtype = dtype
         config = module.config
         refuse_unsupported(config)
         # TransformerLens wraps each submodule, which adds a level to its parameters' names.
@@ -75,10 +77,10 @@ class Network:
         self.epsilon: float = config.rms_norm_eps
         self.embedding = weights["model.embed_tokens.weight"]
         self.final_gain = weights["model.norm.weight"]
-        self.unembed = Linear(weights["lm_head.weight"])
+        self.unembed = Linear(weights["lm_head.weight"], dtype)
         self.mean_unembedding = self.unembed.weight.mean(0)
         self.device = self.embedding.device
-        self.blocks = [_block(weights, layer) for layer in range(config.num_hidden_layers)]
+        self.blocks = [_block(weights, layer, dtype) for layer in range(config.num_hidden_layers)]
         steps = torch.arange(0, self.d_head, 2, device=self.device) / self.d_head
         self._frequencies: Tensor = 1.0 / config.rope_parameters["rope_theta"] ** steps
 
@@ -137,9 +139,16 @@ class Network:
     def logits(self, final: Float[Tensor, "token d_model"]) -> Float[Tensor, "token vocabulary"]:
         return self.unembed(final * self.scale(final) * self.final_gain)
 
+    def logit_directions(
+        self, tokens: Sequence[int] | Tensor, final: Float[Tensor, "token d_model"]
+    ) -> Float[Tensor, "token d_model"]:
+        """With the norm's scale frozen, the read-out of each token's logit less the mean logit."""
+        rows = self.unembed.weight[torch.as_tensor(tokens, device=self.device)]
+        return (rows - self.mean_unembedding) * self.final_gain * self.scale(final)
 
-def _block(weights: dict[str, Tensor], layer: int) -> Block:
-    return Block(lambda name: weights[f"model.layers.{layer}.{name}.weight"])
+
+def _block(weights: dict[str, Tensor], layer: int, dtype: torch.dtype) -> Block:
+    return Block(lambda name: weights[f"model.layers.{layer}.{name}.weight"], dtype)
 
 
 def refuse_unsupported(config: Any) -> None:

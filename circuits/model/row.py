@@ -54,8 +54,9 @@ class Row:
         return placed
 
     def _set_edits(self, edits: tuple[Edit, ...]) -> None:
-        self.edits = edits
-        self.schedule = Schedule(edits, self._bank) if edits and self._bank else None
+        if edits is not self.edits:
+            self.edits = edits
+            self.schedule = Schedule(edits, self._bank) if edits and self._bank else None
 
     def rewind(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> None:
         """Go to another state. What it shares with this one stays in the cache."""

@@ -54,6 +54,7 @@ _SPELLINGS = {
 }
 _BINDING = {"or": 1, "xor": 2, "and": 3, "+": 5, "-": 5, "*": 6, "/": 6, "^": 8}
 _PREFIX_BINDING = {"not": 4, "-": 7, "+": 7}
+_MIXED = "the expression mixes numbers and truth values"
 _LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.not_}
 
 
@@ -147,6 +148,13 @@ def is_boolean(node: Node) -> bool:
     return node.operator in _LOGIC if isinstance(node, Operation) else isinstance(node, bool)
 
 
+def check_types(node: Node) -> None:
+    """Refuse a mixture of numbers and truth values. Nothing is computed."""
+    for operation in operations(node):
+        if any(is_boolean(operand) != is_boolean(operation) for operand in operation.operands):
+            raise ExpressionError(_MIXED)
+
+
 def render(node: Node) -> str:
     """Print with single spaces and with brackets round every inner operation."""
     if isinstance(node, bool):
@@ -181,7 +189,7 @@ def evaluate(node: Node) -> Value:
         return node
     values = [evaluate(operand) for operand in node.operands]
     if any(isinstance(value, bool) != (node.operator in _LOGIC) for value in values):
-        raise ExpressionError("the expression mixes numbers and truth values")
+        raise ExpressionError(_MIXED)
     apply: Callable[..., Value] = _LOGIC.get(node.operator) or _ARITHMETIC[node.operator]  # type: ignore[assignment]
     try:
         return -values[0] if node.operator == "-" and len(values) == 1 else apply(*values)  # type: ignore[return-value]

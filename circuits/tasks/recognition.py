@@ -7,6 +7,7 @@ from circuits.tasks.expressions import (
     ExpressionError,
     ExpressionTooLargeError,
     Node,
+    check_types,
     is_boolean,
     parse,
     render,
@@ -53,6 +54,7 @@ def recognise(text: str, task: str | None = None) -> tuple[str, str]:
     if task != "word":
         try:
             node = parse_question(text)
+            check_types(node)
         except ExpressionError as error:
             if task or isinstance(error, ExpressionTooLargeError) or _only_symbols(text):
                 raise

@@ -19,6 +19,18 @@ def graph(model, bank, record):
     return build_graph(model, bank, record(PROBLEM + STEP), STEP, 40)
 
 
+@pytest.fixture(scope="module", params=["short", "long"])
+def either(request, model, bank, record, graph):
+    """Also built as a long trace's is: in blocks, in waves, and from some of the features."""
+    if request.param == "short":
+        return graph
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("circuits.attribution.sweep._BLOCK", 3)
+        for name, value in {"_MOST_EDGES": 43 * 60, "_WAVE": 30, "_BATCH": (4, 8)}.items():
+            patch.setattr(f"circuits.attribution.building.{name}", value)
+        return build_graph(model, bank, record(PROBLEM + STEP), STEP, 40)
+
+
 class Frozen:
     """The bridge with its patterns, norm scales and MLP outputs held at their recorded values."""
 
@@ -68,7 +80,12 @@ def sources(graph):
     return ((graph.kinds != LOGIT) & (graph.kinds != PROMPT)).nonzero()[:, 0].tolist()
 
 
-def test_every_edge_equals_autograd(graph, frozen):
+def test_every_edge_equals_autograd(either, frozen):
+    graph = either
+    assert graph.count(FEATURE) == 40
+    torch.testing.assert_close(
+        graph.edges.sum(1) + graph.omitted + graph.biases, graph.values, **CLOSE
+    )
     sites = [name for name in frozen.held if name.endswith(("hook_mlp_out", "hook_embed"))]
     leaves = {site: frozen.held[site].clone().requires_grad_() for site in sites}
     outputs = [frozen.output(graph, node) for node in sources(graph)]
@@ -176,10 +193,10 @@ def test_the_live_graph_has_the_whole_graphs_edges_to_the_logits(model, bank, wr
 
 
 def test_a_sweep_of_a_span_accounts_for_the_whole_logit(model, bank, write):
-    from circuits.attribution.sweep import Targets, logit_directions, sweep
+    from circuits.attribution.sweep import Targets, sweep
 
     written = write(PROBLEM, 4, record=True)
-    directions = logit_directions(model.network, written.recording, written.tokens)
+    directions = model.network.logit_directions(written.tokens, written.recording.final)
     effects = sweep(
         model.network, bank, written.recording, Targets(directions[None], torch.tensor([3]))
     )

@@ -138,7 +138,7 @@ def test_splicing_replaces_the_chosen_mlps_and_then_lets_go(model, bank, engine,
     assert torch.equal(model.bridge(ids), before)
 
 
-@given(st.integers(0, 70), st.integers(1, 40), st.integers(1, 40))
+@given(st.integers(0, 150), st.integers(1, 40), st.integers(1, 40))
 def test_the_fast_product_and_its_gradient_equal_the_plain_ones(rows, d_in, d_out):
     weight, x = seeded(0, d_out, d_in), seeded(1, rows, d_in).requires_grad_()
     fast, plain = Linear(weight)(x), x @ weight.T
