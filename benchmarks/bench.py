@@ -22,7 +22,7 @@ from circuits.storage import read_json, write_json
 class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.reasoner = circuits.load(options.kit)
+        self.reasoner = circuits.load(options.kit, device=options.device, dtype=options.dtype)
         self.kit, self.model = self.reasoner.kit, self.reasoner.model
         self.workshop = Workshop(options.work)
         self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
@@ -40,11 +40,12 @@ class Bench:
     def claim(self, name: str) -> None:
         """Saved results are used only with the features and the detector that made them."""
         fitted = self.fitted(name)
-        digest = hashlib.sha256(self.kit.bank[0].W_enc.numpy().tobytes())
+        digest = hashlib.sha256(self.kit.bank[0].W_enc.cpu().numpy().tobytes())
         for tensor in fitted.detector.classifier.tensors().values():
             digest.update(tensor.numpy().tobytes())
         settings = (fitted.detector.threshold, fitted.temperature, fitted.familiarity)
         digest.update(repr((fitted.prompt, sorted(fitted.strengths.items()), settings)).encode())
+        digest.update(repr((fitted.retry_rule, self.options.dtype)).encode())
         self.workshop.claim(f"runs/{name}", {"kit": digest.hexdigest()})
 
     def runs(self, name: str) -> list[Run]:
@@ -64,6 +65,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--problems", type=_positive, default=300, help="for each generated set")
     add("--svamp-problems", type=_positive, default=64)
     add("--seed", type=int, default=1000, help="draws the problems")
+    add("--device", default="auto")
+    add("--dtype", default="float32", choices=["float32", "bfloat16"])
     add("--json", action="store_true", help="print the figures as JSON, not as tables")
     add("--card", action="store_true", help="also put the figures in the kit's card")
     return options

@@ -1,7 +1,8 @@
 """The circuit detectors against log-probability, entropy, and classifiers on the text alone.
 
 The text classifiers learn from the very attempts that trained the detector. These are read from
-`--fit-work`, the work folder of `circuits fit`, and are generated again if it lacks them.
+`--fit-work`, the work folder of `circuits fit`. If it lacks them, the same problems are attempted
+again, with the kit's error features.
 """
 
 import random
@@ -183,5 +184,5 @@ def report(measured: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fit-work", type=Path)
-    options.add_argument("--whole-graphs", type=int, default=16, help="steps for each task")
+    options.add_argument("--whole-graphs", type=int, default=40, help="steps for each task")
     main("detection", options, measure, report)

@@ -66,7 +66,7 @@ def flawless(writer: Writer, problem: Problem, row: Row) -> Program[bool]:
 
 def rows(problems_each: int | None) -> Iterator[list[object]]:
     recipe = read_recipe(DEFAULT_RECIPE)
-    model = load_model(recipe.model, recipe.revision)
+    model = load_model(recipe.model, recipe.revision, dtype="float32")
     for task, others in OTHERS.items():
         count = problems_each or PROBLEMS[task]
         problems = generate_problems(task, count, 0, "validation")

@@ -1,0 +1,61 @@
+"""The time and memory of a step's whole graph, against the length of the trace before it."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from bench import table
+from meter import Meter, resident_mb
+from speed import main, parser, worked_examples
+
+import circuits
+from circuits.attribution.graph import FEATURE
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    reasoner = circuits.load(options.kit, device="cpu", dtype=options.dtype)
+    solved = reasoner.solve("(3 - 8) * (2 + 4)", circuits.RepairOptions("off"))
+    reasoner.graph(solved, 0, nodes=8)  # so that every packed weight is counted with the model
+    model_mb, cases = resident_mb(), []
+    ending = tuple(reasoner.model.encode("6\n"))
+    step = len(reasoner.model.encode("= -5 * 6\n"))
+    for length in sorted(options.lengths):
+        tokens = (*worked_examples(reasoner, length - len(ending)), *ending)
+        last = replace(solved.steps[0], tokens=tokens[-step:])
+        trace = replace(solved, problem_tokens=tokens[:-step], steps=(last,))
+        with Meter() as meter:
+            graph = reasoner.graph(trace, 0, nodes=options.nodes)
+        residual = graph.edges.sum(1) + graph.omitted + graph.biases - graph.values
+        cases.append(
+            {
+                "tokens": len(graph.tokens),
+                "nodes": graph.count(FEATURE),
+                "seconds": meter.seconds,
+                "mb_beyond_model": meter.peak_mb - model_mb,
+                "sum_error": float(residual.norm() / graph.values.norm()),
+            }
+        )
+        print(cases[-1], file=sys.stderr)
+    return {"cases": cases, "model_mb": model_mb}
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    first = figures["cases"][0]["seconds"]
+    yield table(
+        ["tokens", "nodes", "seconds", "times the first", "MB beyond the model"],
+        (
+            [c["tokens"], c["nodes"], f"{c['seconds']:.0f}", f"{c['seconds'] / first:.1f}"]
+            + [f"{c['mb_beyond_model']:.0f}"]
+            for c in figures["cases"]
+        ),
+    )
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--lengths", nargs="+", type=int, default=[200, 600, 2000])
+    options.add_argument("--nodes", type=int, default=512)
+    options.add_argument("--dtype", default="float32")
+    main(options, measure, report)
