@@ -13,7 +13,8 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from transcoders.storage import write_whole
 
-FORMAT_VERSION = 1
+_LATER_VERSIONS = {"kit": 2}
+"""Every other kind of file is at version 1. All earlier versions are still read."""
 
 
 @contextmanager
@@ -34,8 +35,12 @@ def write_bytes(path: Path, content: bytes) -> None:
         raise CircuitsError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def _version(kind: str) -> int:
+    return _LATER_VERSIONS.get(kind, 1)
+
+
 def _wrap(kind: str, content: Mapping[str, Any], indent: int | None = None) -> str:
-    document = {"format": kind, "format_version": FORMAT_VERSION, **content}
+    document = {"format": kind, "format_version": _version(kind), **content}
     return json.dumps(document, indent=indent, allow_nan=False)
 
 
@@ -43,10 +48,10 @@ def _unwrap(text: str, kind: str, path: Path) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(text)
     if (found := content.pop("format")) != kind:
         raise CircuitsError(f"{path} is not a {kind} file: it holds a {found}")
-    if (version := content.pop("format_version")) != FORMAT_VERSION:
+    if (version := content.pop("format_version")) not in range(1, _version(kind) + 1):
         raise CircuitsError(
-            f"{path} has format version {version}, and this release reads version "
-            f"{FORMAT_VERSION}: upgrade reasoning-circuits"
+            f"{path} has format version {version}, and this release reads up to version "
+            f"{_version(kind)}: upgrade reasoning-circuits"
         )
     return content
 

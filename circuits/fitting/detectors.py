@@ -15,8 +15,6 @@ from circuits.steering.repair import is_new
 from circuits.storage import read_tensors, write_tensors
 
 _THRESHOLDS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_BREAK_COST = 3.0
-"""Breaking a right step costs this many fixed ones."""
 _RETRY_COST = 0.03
 _NOVELTY_MARGIN = 0.06
 
@@ -78,22 +76,28 @@ class Settings:
     figures: dict[str, Any]
 
 
-def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -> Settings:
+def choose_settings(
+    classifier: Classifier, walks: Sequence[Walk], d_sae: int, margin: float
+) -> Settings:
     """The threshold at which repair gains most, the temperature at which resampling fixes most,
     and limits on novelty and length with a margin beyond the validation problems'."""
     outcomes = [
-        _outcome(walk, number, classifier, d_sae)
+        _outcome(walk, number, classifier, d_sae, margin)
         for walk in walks
         for number, step in enumerate(walk.steps)
         if step[0].wrong is not None
     ]
+    wrong = [outcome for outcome in outcomes if outcome.wrong]
+    flawed = {outcome.problem for outcome in wrong}
 
     def gain(threshold: float) -> float:
-        changes = [o.change["repair"] for o in outcomes if o.risk > threshold]
-        return changes.count(1) - _BREAK_COST * changes.count(-1) - _RETRY_COST * len(changes)
+        """A step that is broken in a solution that goes wrong anyway loses no answer."""
+        flagged = [(o.change["repair"], o.problem) for o in outcomes if o.risk > threshold]
+        broken = sum(change < 0 and problem not in flawed for change, problem in flagged)
+        fixed = sum(change > 0 for change, _ in flagged)
+        return fixed - broken - _RETRY_COST * len(flagged)
 
     threshold = max(reversed(_THRESHOLDS), key=gain)
-    wrong = [outcome for outcome in outcomes if outcome.wrong]
     fixed = {t: sum(o.change[t] for o in wrong if o.risk > threshold) for t in TEMPERATURES}
     familiarity = Familiarity(
         max(walk.novelty for walk in walks) + _NOVELTY_MARGIN,
@@ -118,7 +122,7 @@ def choose_settings(classifier: Classifier, walks: Sequence[Walk], d_sae: int) -
     )
 
 
-def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int) -> _Outcome:
+def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, margin: float) -> _Outcome:
     first, *retries = walk.steps[step]
     # A score that fails counts as the highest risk, never as safe.
     risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in (first, *retries)]
@@ -128,5 +132,6 @@ def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int) -> _Outc
     for retry, other in zip(retries, others, strict=True):
         new = is_new(retry.text, old_lines)
         right[retry.kind] = new and retry.wrong is False
-        change[retry.kind] = right[retry.kind] - (not first.wrong) if new and other < risk else 0
+        kept = new and other < risk - margin
+        change[retry.kind] = right[retry.kind] - (not first.wrong) if kept else 0
     return _Outcome(walk.problem.id, risk, bool(first.wrong), right, change)

@@ -1,7 +1,7 @@
 """Learn a task's error features on training problems, and measure them on validation problems."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from tqdm.auto import tqdm
 
 from circuits.evaluation.statistics import bootstrap, mean
 from circuits.kit.contents import ErrorFeature
+from circuits.model.editing import places
+from circuits.steering.attempts import Watcher
 from circuits.steering.steps import Writer
 from circuits.steering.strengths import (
     Example,
@@ -28,31 +30,42 @@ _WEAKEST = 0.02
 """A feature with less strength than this is dropped."""
 
 
-def _batches(writer: Writer, problems: Sequence[Problem], size: int) -> list[list[Example]]:
-    examples = [
+def reference_solutions(writer: Writer, problems: Sequence[Problem]) -> list[Example]:
+    return [
         Example(writer.encode(p.text), tuple(writer.model.encode("\n".join(p.solution) + "\n")))
         for p in problems
     ]
+
+
+def _batches(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
     return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
+def _table(bank: Bank, strengths: Mapping[Feature, float]) -> Tensor:
+    table = bank[0].b_enc.new_zeros(len(bank), bank.d_sae)
+    table[places(strengths)] = table.new_tensor(list(strengths.values()))
+    return table
+
+
 def learn_strengths(
-    writer: Writer, bank: Bank, problems: Sequence[Problem], options: StrengthOptions, path: Path
-) -> dict[Feature, float]:
-    """Saves its state in `path` after every update, and resumes from it."""
-    network = writer.model.network
-    learner = StrengthLearner(network, bank, writer.engine.prefix, options)
-    batches, losses = _batches(writer, problems, options.batch), []
+    start: Watcher, examples: Sequence[Example], options: StrengthOptions, path: Path
+) -> Watcher:
+    """Goes on from the strengths of `start`. Saves its state in `path` after every update."""
+    network = start.writer.model.network
+    learner = StrengthLearner(network, start.bank, start.writer.engine.prefix, options)
+    learner.state["strengths"] = _table(start.bank, start.strengths)
+    batches, losses = _batches(examples, options.batch), []
     if path.exists():
         state, header = read_tensors(path, "strengths")
         learner.state = {name: tensor.to(network.device) for name, tensor in state.items()}
         losses = header["losses"]
-    name = f"error_features/{path.stem}"
+    name = f"{path.parent.name}/{path.stem}"
     for batch in tqdm(batches[len(losses) :], name, len(batches), initial=len(losses)):
         losses.append(learner.update(batch, len(losses) + 1, len(batches)))
         write_tensors(path, "strengths", learner.state, {"losses": losses})
     table = learner.state["strengths"]
-    return {Feature(*at): float(table[*at]) for at in (table >= _WEAKEST).nonzero().tolist()}
+    strong = (table >= _WEAKEST).nonzero().tolist()
+    return replace(start, strengths={Feature(*at): float(table[*at]) for at in strong})
 
 
 def measure_shares(
@@ -88,11 +101,9 @@ def _gains(
     writer: Writer, bank: Bank, strengths: dict[Feature, float], problems: Sequence[Problem]
 ) -> dict[str, Tensor]:
     setting = (writer.model.network, bank, writer.engine.prefix)
-    table = setting[0].embedding.new_zeros(len(bank), bank.d_sae)
-    layers, indices = torch.tensor(list(strengths), dtype=torch.long).view(-1, 2).T
-    table[layers, indices] = table.new_tensor(list(strengths.values()))
+    table, (layers, indices) = _table(bank, strengths), places(strengths)
     measured: dict[str, list[Tensor]] = {"before": [], "after": [], "parts": []}
-    for batch in tqdm(_batches(writer, problems, 6), "shares"):
+    for batch in tqdm(_batches(reference_solutions(writer, problems), 6), "shares"):
         for name, used in (("before", 0 * table), ("after", table)):
             measured[name].append(solution_losses(*setting, batch, used.expand(len(batch), -1, -1)))
         measured["parts"].append(attribute_gain(*setting, batch, table)[:, layers, indices])

@@ -1,7 +1,7 @@
 """Make a kit: transcoders, then error features, then the detectors.
 
-The detector comes last because it must also judge steps that were written with the error
-features suppressed.
+The detector's attempts come after the error features, because it must also judge steps that were
+written with those suppressed. Arithmetic's features are then refined on the same attempts.
 """
 
 import hashlib
@@ -15,8 +15,9 @@ from typing import Any
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.fitting.corpus import train_bank, write_corpus
+from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.detectors import choose_settings, describe_live, train_on
-from circuits.fitting.error_features import learn_strengths, measure_shares
+from circuits.fitting.error_features import learn_strengths, measure_shares, reference_solutions
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.walks import Walk, walk_problems
@@ -28,6 +29,7 @@ from circuits.model.loading import Model, load_model
 from circuits.scorers.graph import Detector
 from circuits.scorers.training import train_classifier
 from circuits.steering.attempts import Watcher
+from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
 from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import PROMPTS
@@ -38,20 +40,28 @@ _DEPENDS_ON = {
     "transcoders": ["corpus", "transcoders"],
     "error_features": ["corpus", "transcoders", "error_features", "strengths"],
     "detector": ["corpus", "transcoders", "error_features", "strengths", "detector"],
-    "validation": ["corpus", "transcoders", "error_features", "strengths", "validation"],
 }
+_DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections"]
+_DEPENDS_ON["validation"] = [*_DEPENDS_ON["corrections"], "validation"]
 _DEPENDS_ON["shares"] = [*_DEPENDS_ON["validation"], "share_problems"]
-_DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["detector"], "validation", "whole_graphs"]
+_DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["validation"], "whole_graphs"]
 
 
-def fit(recipe: Recipe, out: Path, work: Path, data: Path | None, device: str = "cpu") -> Kit:
+def fit(
+    recipe: Recipe,
+    out: Path,
+    work: Path,
+    data: Path | None,
+    device: str = "auto",
+    dtype: str = "auto",
+) -> Kit:
     """Run what `work` lacks of the recipe, and save the kit in `out`."""
     check_vacant(out)
     if work.resolve().is_relative_to(out.resolve()):
         raise CircuitsError(f"the work folder {work} must lie outside the kit's folder")
     problems = draw_problems(recipe, data)
     with Workshop(work).locked() as workshop:
-        model = load_model(recipe.model, recipe.revision, device)
+        model = load_model(recipe.model, recipe.revision, device, dtype)
         kit = Fitting(recipe, model, problems, workshop).kit()
         save_kit(kit, out, work / "transcoders")
     return kit
@@ -109,20 +119,32 @@ class Fitting:
             passages = write_corpus(
                 self.workshop, writers, self.problems["corpus"], self.recipe.seed
             )
-        return train_bank(network, passages, self.recipe.transcoders, folder).to(network.device)
+        bank = train_bank(network, passages, self.recipe.transcoders, folder)
+        return bank.to(network.device, network.dtype)
 
     def watcher(self, task: str) -> Watcher:
-        """With the task's error features, and no detector yet."""
+        """With the error features that reference solutions gave, and no detector yet."""
         if task not in self._watchers:
             self._watchers[task] = self._learn_features(task)
         return self._watchers[task]
 
     def _learn_features(self, task: str) -> Watcher:
-        writer = Writer(self.model, self.bank, PROMPTS[task])
+        blank = Watcher(Writer(self.model, self.bank, PROMPTS[task]), self.bank, {}, None)
         path = self._claim("error_features") / f"{task}.safetensors"
-        problems = self.problems["error_features"][task]
-        strengths = learn_strengths(writer, self.bank, problems, self.recipe.strengths, path)
-        return Watcher(writer, self.bank, strengths, None)
+        examples = reference_solutions(blank.writer, self.problems["error_features"][task])
+        return learn_strengths(blank, examples, self.recipe.strengths, path)
+
+    def refined(self, task: str) -> Watcher:
+        """With the error features that the kit gets. Only arithmetic steps can be corrected."""
+        first, options = self.watcher(task), self.recipe.corrections
+        if options is None or task != "arithmetic":
+            return first
+        path, walks = (
+            self._claim("corrections") / f"{task}.safetensors",
+            self.walks("detector", task, first),
+        )
+        examples = corrected_steps(first.writer, walks, self.recipe.seed)
+        return learn_strengths(first, examples, options, path)
 
     def walks(self, stage: str, task: str, watcher: Watcher) -> Iterator[Walk]:
         self._claim(stage)
@@ -133,11 +155,13 @@ class Fitting:
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
         """With its figures on validation problems."""
-        watcher, d_sae = self.watcher(task), self.bank.d_sae
+        d_sae = self.bank.d_sae
         path = self._claim("detector") / f"{task}.safetensors"
-        training = self.walks("detector", task, watcher)
+        training = self.walks("detector", task, self.watcher(task))
         classifier = train_on(training, describe_live(d_sae), path, self.recipe.seed)
-        settings = choose_settings(classifier, list(self.walks("validation", task, watcher)), d_sae)
+        watcher, rule = self.refined(task), self.recipe.retries.get(task, RetryRule())
+        validation = list(self.walks("validation", task, watcher))
+        settings = choose_settings(classifier, validation, d_sae, rule.margin)
         generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
         features, effect = measure_shares(
             watcher.writer,
@@ -148,7 +172,12 @@ class Fitting:
         )
         detector = Detector(classifier, settings.threshold)
         fitted = TaskKit(
-            PROMPTS[task], features, detector, settings.familiarity, settings.temperature
+            PROMPTS[task],
+            features,
+            detector,
+            settings.familiarity,
+            settings.temperature,
+            retry_rule=rule,
         )
         return fitted, settings.figures | {"error_features_nats": effect}
 
@@ -183,6 +212,7 @@ class Fitting:
             "model": asdict(self.model.checkpoint),
             "data": ["generated expressions and word problems, labelled by rule"]
             + ["GSM8K's training set (Cobbe et al., 2021; MIT licence)"] * ("gsm8k" in used),
+            "number_type": str(self.model.network.dtype).removeprefix("torch."),
             "recipe": asdict(self.recipe),
             "validation": {task: figures for task, (_, figures) in fitted.items()},
         }

@@ -1,15 +1,17 @@
 """Everything that decides what a kit will be, read from a TOML file."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from circuits.errors import CircuitsError
 from circuits.fitting.problems import Mix
+from circuits.steering.options import RetryRule
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
+from circuits.tasks.recognition import TASKS
 from transcoders import TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")
@@ -41,13 +43,21 @@ class Recipe:
     transcoders: TrainingOptions = TrainingOptions()
     strengths: StrengthOptions = StrengthOptions()
     whole_graphs: WholeGraphs = WholeGraphs()
+    corrections: StrengthOptions | None = None
+    """For refining arithmetic's error features on the model's own steps, corrected."""
+    retries: dict[str, RetryRule] = field(default_factory=dict)
+    """By task. A task that is not here gets the default rule."""
 
     def __post_init__(self) -> None:
         """Faults that would otherwise show only an hour into the run."""
         training, graphs = self.transcoders, self.whole_graphs
-        counts = (training.updates, training.batch, training.revive_every, self.strengths.batch)
-        if min(*counts, self.share_problems, *(n for _, n in self.strengths.candidates)) < 1:
+        counts = [training.updates, training.batch, training.revive_every, self.share_problems]
+        for learning in filter(None, (self.strengths, self.corrections)):
+            counts += [learning.batch, *(count for _, count in learning.candidates)]
+        if min(counts) < 1:
             raise ValueError("batches and counts must be at least 1")
+        if unknown := self.retries.keys() - TASKS:
+            raise ValueError(f"retries names no task: {', '.join(sorted(unknown))}")
         if not 0 < training.k <= training.d_sae < 2**15:
             raise ValueError("transcoders need 0 < k <= d_sae < 32768")
         if graphs.train and min(graphs.train, graphs.validation, graphs.nodes) < 1:

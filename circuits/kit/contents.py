@@ -13,6 +13,7 @@ from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.graph import Detector
 from circuits.steering.attempts import Watcher
+from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
 from circuits.trace import Feature
 from transcoders import Bank
@@ -47,6 +48,7 @@ class TaskKit:
     """For the resampling control."""
     whole_graph_detector: Detector | None = None
     """Reads CRV's signature of a graph with `Kit.graph_nodes` feature nodes."""
+    retry_rule: RetryRule = RetryRule()
 
     @cached_property
     def strengths(self) -> dict[Feature, float]:

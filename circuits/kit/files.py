@@ -22,6 +22,7 @@ from circuits.model.prompt import Prompt
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
+from circuits.steering.options import RetryRule
 from circuits.storage import read_json, read_tensors, reading, write_json, write_tensors
 from circuits.trace import Edit, Feature
 from transcoders import Bank, TranscoderError
@@ -84,6 +85,7 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
         "familiarity": asdict(task.familiarity),
         "temperature": task.temperature,
         "thresholds": thresholds,
+        "retry_rule": asdict(task.retry_rule),
         "error_features": [asdict(entry) for entry in task.error_features],
     }
 
@@ -134,4 +136,5 @@ def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> T
         Familiarity(**stored["familiarity"]),
         float(stored["temperature"]),
         detectors.get("whole"),
+        RetryRule(**stored.get("retry_rule", {})),  # format version 1 has none
     )

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import torch
-
 from circuits.attribution.live import LiveGraph, live_graph
 from circuits.attribution.signature import live_signature
+from circuits.model.editing import places
 from circuits.model.engine import Program
 from circuits.model.row import Row, Snapshot
 from circuits.scorers.graph import Detector, rank_suspects
@@ -36,8 +35,7 @@ class Watcher:
 
     def verdict(self, graph: LiveGraph) -> Verdict:
         table = graph.by_feature(graph.features.abs().sum(0), self.bank.d_sae, "sum")
-        layers, indices = torch.tensor(list(self.strengths), dtype=torch.long).view(-1, 2).T
-        effects = dict(zip(self.strengths, table[layers, indices].tolist(), strict=True))
+        effects = dict(zip(self.strengths, table[places(self.strengths)].tolist(), strict=True))
         suspects = rank_suspects(self.strengths, effects)
         if self.detector is None:
             return Verdict(None, suspects)

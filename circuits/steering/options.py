@@ -30,3 +30,20 @@ class RepairOptions:
             raise CircuitsError("a cap on retries cannot be negative")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise CircuitsError(f"the threshold is {self.threshold}, and must be from 0 to 1")
+
+
+@dataclass(frozen=True)
+class RetryRule:
+    """A task's settings for the loop, kept in its kit. The controls follow them too."""
+
+    margin: float = 0.0
+    """A retry is kept only if it lowers the risk by more than this."""
+    second: float = 2.0
+    """The second retry multiplies the strengths by this, and any other by its own number."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.margin < 1 and self.second > 0):
+            raise ValueError("a retry rule needs a margin from 0 to 1, and a positive `second`")
+
+    def force(self, retry: int) -> float:
+        return self.second if retry == 2 else retry

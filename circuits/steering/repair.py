@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from circuits.model.engine import Program
 from circuits.steering.attempts import Attempt, Attempts
-from circuits.steering.options import RepairOptions
+from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.retries import matched_random, suppression
 from circuits.trace import Edit, Feature, Step
 
@@ -13,9 +13,12 @@ from circuits.trace import Edit, Feature, Step
 class RepairLoop:
     """Writes the steps of one problem."""
 
-    def __init__(self, attempts: Attempts, options: RepairOptions, temperature: float) -> None:
+    def __init__(
+        self, attempts: Attempts, options: RepairOptions, temperature: float, rule: RetryRule
+    ) -> None:
         """`temperature` is the resampling control's."""
         self._attempts, self._options, self._temperature = attempts, options, temperature
+        self._rule = rule
         self._retries_left = 0 if options.steering == "off" else options.trace_retries
 
     def next_step(self, line_before: str, reserved: Collection[Feature] = ()) -> Program[Step]:
@@ -32,7 +35,8 @@ class RepairLoop:
             self._retries_left -= 1
             row.rewind(*before)
             made.append((yield from self._attempts.make(edits, self._temperature * resampling)))
-            if looks_better(made[-1].step, made[kept].step, (made[0].step.text, line_before)):
+            old_lines = (made[0].step.text, line_before)
+            if looks_better(made[-1].step, made[kept].step, old_lines, self._rule.margin):
                 kept = len(made) - 1
         if kept < len(made) - 1:
             row.restore(made[kept].end)
@@ -44,16 +48,17 @@ class RepairLoop:
 
     def _edits(self, made: list[Attempt]) -> list[Edit]:
         watcher, generator = self._attempts.watcher, self._attempts.row.generator
-        if self._options.steering == "random":
-            return matched_random(made, watcher.strengths, watcher.bank.d_sae, generator)
-        return suppression(made, watcher.strengths) if self._options.steering == "repair" else []
+        steering, force = self._options.steering, self._rule.force(len(made))
+        if steering == "random":
+            return matched_random(made, watcher.strengths, watcher.bank.d_sae, generator, force)
+        return suppression(made, watcher.strengths, force) if steering == "repair" else []
 
 
-def looks_better(retry: Step, best: Step, old_lines: Iterable[str]) -> bool:
+def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: float = 0) -> bool:
     """A lower risk, in new words."""
     if retry.risk is None or best.risk is None:
         return False
-    return retry.risk < best.risk and is_new(retry.text, old_lines)
+    return retry.risk < best.risk - margin and is_new(retry.text, old_lines)
 
 
 def is_new(text: str, old_lines: Iterable[str]) -> bool:

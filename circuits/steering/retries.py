@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
+from circuits.model.editing import places
 from circuits.steering.attempts import Attempt
 from circuits.trace import Edit, Feature
 
@@ -11,10 +12,12 @@ _NEAREST = 3
 """A matched feature is drawn from this many that are closest in activation."""
 
 
-def suppression(attempts: Sequence[Attempt], strengths: Mapping[Feature, float]) -> list[Edit]:
-    """Suppress the suspects of the attempts so far: by their strengths, then twice that, ..."""
+def suppression(
+    attempts: Sequence[Attempt], strengths: Mapping[Feature, float], force: float = 1
+) -> list[Edit]:
+    """Suppress the suspects of the attempts so far: by `force` times their strengths."""
     suspects = dict.fromkeys(f for attempt in attempts for f in attempt.step.verdict.suspects)
-    return [Edit(f, max(0.0, 1 - len(attempts) * strengths[f])) for f in suspects]
+    return [Edit(f, max(0.0, 1 - force * strengths[f])) for f in suspects]
 
 
 def matched_random(
@@ -22,6 +25,7 @@ def matched_random(
     strengths: Mapping[Feature, float],
     d_sae: int,
     generator: torch.Generator,
+    force: float = 1,
 ) -> list[Edit]:
     """The repair's edits, each moved to a feature that is no error feature.
 
@@ -30,10 +34,9 @@ def matched_random(
     graphs = [attempt.graph for attempt in attempts]
     totals = torch.stack([g.by_feature(g.activations, d_sae, "sum") for g in graphs]).amax(0)
     taken = torch.zeros_like(totals, dtype=torch.bool)
-    layers, indices = torch.tensor(list(strengths), dtype=torch.long).view(-1, 2).T
-    taken[layers, indices] = True
+    taken[places(strengths)] = True
     edits = []
-    for edit in suppression(attempts, strengths):
+    for edit in suppression(attempts, strengths, force):
         layer = edit.feature.layer
         distance = ((totals[layer] + 1e-9) / (totals[edit.feature] + 1e-9)).log().abs()
         nearest = distance.masked_fill(taken[layer], torch.inf).topk(_NEAREST, largest=False)

@@ -46,7 +46,7 @@ class Solving:
         if self.options.threshold is not None:
             detector = replace(detector, threshold=self.options.threshold)
         attempts = Attempts(replace(self.watcher, detector=detector), row, length, self.memory)
-        loop = RepairLoop(attempts, self.options, self.fitted.temperature)
+        loop = RepairLoop(attempts, self.options, self.fitted.temperature, self.fitted.retry_rule)
         while not writer.is_over(trace.steps, length):
             if trace.note:
                 draft = yield from writer.write(row, length)

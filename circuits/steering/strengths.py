@@ -11,13 +11,12 @@ needed work. So:
 Edits act on the solution's positions only, as they do in a repair.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn import functional
 
 from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.network import LayerState, Network
@@ -27,19 +26,29 @@ from transcoders.topk import combine
 
 @dataclass(frozen=True)
 class Example:
-    """A problem with a right solution."""
+    """A problem with a right solution, or the text so far with a right next step."""
 
     problem: tuple[int, ...]
     solution: tuple[int, ...]
+    alternatives: tuple[tuple[int, ...], ...] = ()
+    """Other right solutions. Where one parts from `solution`, its token counts as right too."""
+
+    def right_tokens(self) -> Iterator[set[int]]:
+        """For each position of the solution."""
+        forms = [self.solution, *self.alternatives]
+        for position, token in enumerate(self.solution):
+            forms = [form for form in forms if len(form) > position]
+            yield {form[position] for form in forms}
+            forms = [form for form in forms if form[position] == token]
 
 
 @dataclass(frozen=True)
 class StrengthOptions:
     batch: int = 6
-    """Problems in an update. There is one pass over the problems."""
+    """Examples in an update. There is one pass over them."""
     learning_rate: float = 0.1
     l1: float = 5e-4
-    """Nats a problem that a feature must save to be worth suppressing fully."""
+    """Nats an example that a feature must save to be worth suppressing fully."""
     candidates: tuple[tuple[float, int], ...] = (
         (0.12, 2048),
         (0.35, 1024),
@@ -64,8 +73,10 @@ def solution_losses(
         Chunk(slot, len(e.problem) - 1, e.problem[-1:] + e.solution[:-1])
         for slot, e in enumerate(examples)
     ]
-    places = [(slot, token) for slot, e in enumerate(examples) for token in e.solution]
-    owners, targets = torch.tensor(places, device=network.device).T
+    slots = [slot for slot, e in enumerate(examples) for _ in e.solution]
+    owners = torch.tensor(slots, device=network.device)
+    right = [tokens for e in examples for tokens in e.right_tokens()]
+    positions, targets = owners.new_tensor([(n, t) for n, ts in enumerate(right) for t in ts]).T
     by_layer = strengths.unbind(1)
 
     def suppress(layer: int, state: LayerState) -> Tensor:
@@ -73,8 +84,9 @@ def solution_losses(
         removed = activations * by_layer[layer][owners[:, None], indices]
         return state.mlp_out - combine(Code(removed, indices), bank[layer].W_dec)
 
-    logits = network.logits(cache.forward(chunks, suppress))
-    losses = functional.cross_entropy(logits, targets, reduction="none")
+    logprobs = network.logits(cache.forward(chunks, suppress)).log_softmax(-1)
+    chances = logprobs[positions, targets].double().exp()
+    losses = -chances.new_zeros(len(right)).index_add(0, positions, chances).log().float()
     return losses.new_zeros(len(examples)).index_add(0, owners, losses)
 
 

@@ -10,6 +10,7 @@ from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import DEFAULT_RECIPE, Recipe, WholeGraphs, read_recipe
 from circuits.fitting.workshop import Workshop
 from circuits.steering.strengths import StrengthLearner, StrengthOptions
+from circuits.storage import read_tensors
 from circuits.tasks.simplification import split_of
 from transcoders import TrainingOptions
 
@@ -22,6 +23,7 @@ def recipe(model):
         share_problems=3,
         transcoders=TrainingOptions(d_sae=32, k=4, updates=20, batch=64),
         strengths=StrengthOptions(batch=2, candidates=((0.5, 10),)),
+        corrections=StrengthOptions(batch=20, candidates=((0.5, 12),)),
         whole_graphs=WholeGraphs(nodes=4, train=30, validation=16),
     )
 
@@ -46,7 +48,7 @@ def test_a_fitted_kit_solves_judges_and_describes_itself(fitted, recipe):
     trace = reasoner.solve("(2 + 3) * 4")
     assert 0 <= trace.steps[0].risk <= 1
     assert 0 <= reasoner.judge(trace, 0).risk <= 1
-    assert 0 < len(reasoner.kit.tasks["arithmetic"].error_features) <= 10
+    assert 0 < len(reasoner.kit.tasks["arithmetic"].error_features) <= 12
     assert reasoner.kit.card["recipe"]["seed"] == recipe.seed
     with pytest.raises(CircuitsError, match="no boolean task"):
         reasoner.solve("True or False")
@@ -74,7 +76,9 @@ def test_a_run_that_is_stopped_again_and_again_gives_the_same_kit(
             fit(recipe, tmp_path / "kit", tmp_path / "work", None)
         assert not (tmp_path / "kit").exists()
     fit(recipe, tmp_path / "kit", tmp_path / "work", None)
-    assert (len(trained), len(updated)) == (3 + 1, 4 + 1)
+    refining = read_tensors(fitted / "work/corrections/arithmetic.safetensors", "strengths")[1]
+    assert refining["losses"]
+    assert (len(trained), len(updated)) == (3 + 1, 4 + len(refining["losses"]) + 1)
     resumed, whole = (circuits.load(folder / "kit") for folder in (tmp_path, fitted))
     assert resumed.kit.tasks["arithmetic"].strengths == whole.kit.tasks["arithmetic"].strengths
     risks = [reasoner.solve("(2 + 3) * 4").steps[0].risk for reasoner in (resumed, whole)]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from dataclasses import replace
@@ -6,7 +7,8 @@ import pytest
 
 import circuits
 from circuits import CircuitsError
-from circuits.kit.files import DEFAULT_KIT, load_kit
+from circuits.kit.files import DEFAULT_KIT, load_kit, save_kit
+from circuits.steering.options import RetryRule
 from transcoders import Bank
 
 
@@ -57,7 +59,7 @@ def test_one_changed_weight_is_caught(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"tasks": [1]}, "damaged"),
         ({"files": 3}, "damaged"),
     ],
@@ -87,3 +89,21 @@ def test_the_default_kit_leaves_room_within_its_size_limit():
     sizes = [path.stat().st_size for path in DEFAULT_KIT.rglob("*") if path.is_file()]
     assert 50e6 < sum(sizes) < 68e6
     assert max(sizes) < 10e6
+
+
+def test_a_kit_of_version_1_loads_with_the_rule_that_it_ran_under(kit, bank_folder, tmp_path):
+    tasks = {"word": replace(kit.tasks["word"], retry_rule=RetryRule(0.2, 0.6))}
+    save_kit(replace(kit, tasks=tasks), tmp_path, bank_folder)
+    assert load_kit(tmp_path).tasks["word"].retry_rule == RetryRule(0.2, 0.6)
+    stored = json.loads((tmp_path / "kit.json").read_text())
+    names = ("checkpoint", "graph_nodes", "sample_novelty", "files", "tasks")
+    old = {name: stored[name] for name in names}
+    del old["tasks"]["word"]["retry_rule"]
+    old["checksum"] = hashlib.sha256(json.dumps(old, sort_keys=True).encode()).hexdigest()
+    (tmp_path / "kit.json").write_text(json.dumps({"format": "kit", "format_version": 1} | old))
+    loaded = load_kit(tmp_path).tasks["word"]
+    assert (loaded.retry_rule.margin, [loaded.retry_rule.force(n) for n in (1, 2, 3)]) == (
+        0,
+        [1, 2, 3],
+    )
+    assert loaded.error_features == kit.tasks["word"].error_features

@@ -8,6 +8,7 @@ import circuits
 from circuits import CircuitsError, RepairOptions, Step, Verdict
 from circuits.scorers.graph import Detector
 from circuits.steering.attempts import Attempts
+from circuits.steering.options import RetryRule
 from circuits.steering.repair import looks_better
 from circuits.steering.retries import matched_random, suppression
 
@@ -155,3 +156,16 @@ def test_a_copy_of_the_line_before_is_never_kept_as_a_repair():
     )
     assert not looks_better(stall, first, [first.text, " 2 + 3\n"])
     assert looks_better(stall, first, [first.text, " 2 + (1 + 2)\n"])
+
+
+@pytest.mark.parametrize("loop", ["repair", "random"])
+def test_the_kits_rule_sets_the_margin_and_the_second_retrys_strength(model, kit, problems, loop):
+    fitted = replace(kit.tasks["word"], retry_rule=RetryRule(margin=0.3, second=0.5))
+    reasoner = circuits.Reasoner(model, replace(kit, tasks=dict.fromkeys(kit.tasks, fitted)))
+    steps = steps_of(reasoner.solve_many(problems, RepairOptions(loop)))
+    retried = [(step, attempts_at(step)) for step in steps if step.rejected]
+    drops = [made[0].risk - step.risk for step, made in retried if step.attempt]
+    assert min(drops) > 0.3
+    assert any(made[1].risk < made[0].risk for step, made in retried if not step.attempt)
+    _, first, second = next(made for _, made in retried if len(made) == 3)
+    assert 1 - second.edits[0].scale == pytest.approx((1 - first.edits[0].scale) / 2)

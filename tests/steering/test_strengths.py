@@ -54,3 +54,15 @@ def test_learning_lowers_the_loss_within_its_bounds_and_its_budget(setting):
     assert 0 < learned.count_nonzero() <= 12
     assert learned.min() >= 0
     assert learned.max() <= 1
+
+
+def test_where_another_right_solution_parts_its_token_counts_as_right(setting, strengths):
+    def loss(solution, *others):
+        example = Example((5, 17), solution, others)
+        return solution_losses(*setting, [example], strengths[None]).double()
+
+    either = (-loss((8, 31))).logaddexp(-loss((8, 40)))
+    torch.testing.assert_close(loss((8, 31), (8, 40), (8, 40, 2)), -either, atol=1e-4, rtol=0)
+    later = loss((8, 31)) - loss((8,))  # a solution that parted earlier no longer counts
+    first = -(-loss((8,))).logaddexp(-loss((9,)))
+    torch.testing.assert_close(loss((8, 31), (9, 40)), first + later, atol=1e-4, rtol=0)
