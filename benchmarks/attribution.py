@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench import table
+from bench import positive, table
 from meter import Meter
 from safetensors.torch import load_file, save_file
 from speed import main, parser, record, run_script, worked_examples
@@ -29,6 +29,8 @@ from circuits.model.engine import Engine
 from circuits.model.network import Network
 from transcoders import Bank
 from transcoders.linear import Linear
+
+_PEER = "attribution_peer.py"
 
 
 def build(reasoner: circuits.Reasoner, tokens: list[int], nodes: int) -> tuple[Graph, Tensor]:
@@ -54,10 +56,13 @@ def matrix_work(network: Network, bank: Bank, graph: Graph) -> float:
 
 
 def peak_rate() -> float:
-    """The best of several large float32 products, by either routine."""
+    """The best of several large float32 products, by the default routine or by oneDNN."""
     x = torch.randn(2048, 2048)
-    ours, seconds = Linear(x), []
-    for product in (ours, x.matmul) * 5:
+    products, seconds = [x.matmul], []
+    if torch.backends.mkldnn.is_available():
+        packed, weight = x.to_mkldnn(), x.to_mkldnn()
+        products.append(lambda _: torch.ops.aten.mkldnn_linear(packed, weight))
+    for product in products * 6:
         start = time.perf_counter()
         product(x)
         seconds.append(time.perf_counter() - start)
@@ -133,8 +138,13 @@ def measure_case(options: argparse.Namespace, length: int, nodes: int) -> dict[s
         folder, threads = Path(scratch), torch.get_num_threads()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             figures = process.submit(ours, options.kit, folder, length, nodes, threads).result()
-        sizes = ",".join(map(str, options.peer_batches))
-        run_script(options.peer_python, "attribution_peer.py", folder, sizes)
+        if len(sizes := options.peer_batches) > 1:
+            run_script(options.peer_python, _PEER, folder, ",".join(map(str, sizes)))
+            projected = figures["peer_projected_s"] = json.loads(
+                (folder / "batches.json").read_text()
+            )
+            sizes = [min(projected, key=projected.get)]
+        run_script(options.peer_python, _PEER, folder, *sizes)
         figures |= json.loads((folder / "peer.json").read_text())
         codes = load_file(folder / "codes.safetensors")["indices"]
         graph, peer = (
@@ -147,7 +157,7 @@ def measure_case(options: argparse.Namespace, length: int, nodes: int) -> dict[s
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    run_script(options.peer_python, "attribution_peer.py", "--check")
+    run_script(options.peer_python, _PEER, "--check")
     return {"cases": [measure_case(options, *case) for case in options.cases]}
 
 
@@ -187,5 +197,11 @@ if __name__ == "__main__":
         default=[(40, 1024), (120, 2048)],
         metavar="TOKENSxNODES",
     )
-    add("--peer-batches", nargs="+", type=int, default=[4, 8, 16, 32, 64], help="tried in order")
+    add(
+        "--peer-batches",
+        nargs="+",
+        type=positive,
+        default=[4, 8, 16, 32, 64],
+        help="tried in order",
+    )
     main(options, measure, report)

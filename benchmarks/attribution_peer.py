@@ -23,7 +23,7 @@ from transformer_lens import HookedTransformerConfig
 from transformer_lens.pretrained.weight_conversions import convert_llama_weights
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-_TRIAL_NODES = 64
+_TRIAL_NODES = 32
 
 
 def load(folder: Path, context: int) -> TransformerLensReplacementModel:
@@ -70,36 +70,43 @@ def load(folder: Path, context: int) -> TransformerLensReplacementModel:
     return model
 
 
-class FeatureTime(logging.Handler):
+class FeatureTime(logging.Filter):
     """Reads from the peer's log how long the part took that grows with the nodes."""
 
-    seconds = 0.0
+    def __init__(self) -> None:
+        super().__init__()
+        self.seconds: list[float] = []
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def filter(self, record: logging.LogRecord) -> bool:
         if found := re.match(r"Feature attributions completed in ([\d.]+)", record.getMessage()):
-            self.seconds = float(found[1])
+            self.seconds.append(float(found[1]))
+        return False
 
 
 def best_batch(build: Callable[..., Any], nodes: int, sizes: list[int]) -> dict[int, float]:
     """The time that each size would take, from a small graph. Stops when it gets clearly worse."""
-    logging.getLogger("attribution").addHandler(log := FeatureTime())
+    logging.getLogger("attribution").addFilter(log := FeatureTime())
     projected: dict[int, float] = {}
     for size in sizes:
+        trial = max(size, _TRIAL_NODES)
         with Meter() as meter:
-            build(batch_size=size, max_feature_nodes=_TRIAL_NODES, verbose=True)
-        projected[size] = meter.seconds + log.seconds * (nodes / _TRIAL_NODES - 1)
+            build(batch_size=size, max_feature_nodes=trial, verbose=True)
+        projected[size] = meter.seconds + log.seconds.pop() * (nodes / trial - 1)
         if projected[size] > 1.05 * min(projected.values()):
             break
     return projected
 
 
 def main(folder: Path, sizes: list[int]) -> None:
+    """With several batch sizes it only tries them, so that the timed run has a fresh process."""
     case = json.loads((folder / "case.json").read_text())
     tokens, logits = torch.tensor(case["tokens"]), torch.tensor(case["logits"])
     build = partial(attribute, tokens, load(folder, len(tokens)), attribution_targets=logits)
     build(batch_size=1, max_feature_nodes=1)
-    projected = best_batch(build, case["nodes"], sizes) if sizes[1:] else {sizes[0]: 0.0}
-    size = min(projected, key=projected.__getitem__)
+    if sizes[1:]:
+        (folder / "batches.json").write_text(json.dumps(best_batch(build, case["nodes"], sizes)))
+        return
+    (size,) = sizes
     with Meter() as meter:
         graph = build(batch_size=size, max_feature_nodes=case["nodes"])
     weights = torch.zeros(len(graph.adjacency_matrix))
@@ -114,7 +121,7 @@ def main(folder: Path, sizes: list[int]) -> None:
     }
     save_file({name: t.contiguous() for name, t in tensors.items()}, folder / "peer.safetensors")
     figures = {"peer_s": meter.seconds, "peer_mb": meter.peak_mb, "peer_batch": size}
-    (folder / "peer.json").write_text(json.dumps(figures | {"peer_projected_s": projected}))
+    (folder / "peer.json").write_text(json.dumps(figures))
 
 
 if __name__ == "__main__" and sys.argv[1] != "--check":

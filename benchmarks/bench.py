@@ -62,8 +62,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--data", type=Path, help="a folder with svamp/SVAMP.json and gsm8k/train.jsonl")
     add("--work", type=Path, default=Path("build/benchmarks"), help="for runs; they resume")
     add("--sets", nargs="+", choices=SETS)
-    add("--problems", type=_positive, default=300, help="for each generated set")
-    add("--svamp-problems", type=_positive, default=64)
+    add("--problems", type=positive, default=300, help="for each generated set")
+    add("--svamp-problems", type=positive, default=64)
     add("--seed", type=int, default=1000, help="draws the problems")
     add("--device", default="auto")
     add("--dtype", default="float32", choices=["float32", "bfloat16"])
@@ -72,7 +72,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return options
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)

@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from bench import table
+from bench import positive, table
 from speed import main, parser
 from transformers import AutoModelForCausalLM
 
@@ -132,9 +132,9 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     add = options.add_argument
-    add("--singles", type=int, default=8, help="problems at batch 1")
-    add("--batch", type=int, default=32)
-    add("--batches", type=int, default=1)
+    add("--singles", type=positive, default=8, help="problems at batch 1")
+    add("--batch", type=positive, default=32)
+    add("--batches", type=positive, default=1)
     add("--seed", type=int, default=1000)
     add("--device", default="auto")
     add("--dtype", default="auto")

@@ -6,19 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from bench import table
+from bench import positive, table
 from meter import Meter, resident_mb
 from speed import main, parser, worked_examples
 
 import circuits
 from circuits.attribution.graph import FEATURE
+from circuits.kit.files import load_kit
+from circuits.model.loading import load_model
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    reasoner = circuits.load(options.kit, device="cpu", dtype=options.dtype)
+    checkpoint = load_kit(options.kit).checkpoint
+    model = load_model(checkpoint.name, checkpoint.revision, "cpu", options.dtype)
+    model_mb = resident_mb()
+    reasoner = circuits.Reasoner(model, load_kit(options.kit))
     solved = reasoner.solve("(3 - 8) * (2 + 4)", circuits.RepairOptions("off"))
-    reasoner.graph(solved, 0, nodes=8)  # so that every packed weight is counted with the model
-    model_mb, cases = resident_mb(), []
+    reasoner.graph(solved, 0, nodes=8)
+    ready_mb, cases = resident_mb(), []
     ending = tuple(reasoner.model.encode("6\n"))
     step = len(reasoner.model.encode("= -5 * 6\n"))
     for length in sorted(options.lengths):
@@ -34,6 +39,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
                 "nodes": graph.count(FEATURE),
                 "seconds": meter.seconds,
                 "mb_beyond_model": meter.peak_mb - model_mb,
+                "mb_beyond_ready": meter.peak_mb - ready_mb,
                 "sum_error": float(residual.norm() / graph.values.norm()),
             }
         )
@@ -44,10 +50,11 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     first = figures["cases"][0]["seconds"]
     yield table(
-        ["tokens", "nodes", "seconds", "times the first", "MB beyond the model"],
+        ["tokens", "nodes", "seconds", "times the first", "MB beyond the bare model"]
+        + ["MB beyond a reasoner in use"],
         (
             [c["tokens"], c["nodes"], f"{c['seconds']:.0f}", f"{c['seconds'] / first:.1f}"]
-            + [f"{c['mb_beyond_model']:.0f}"]
+            + [f"{c['mb_beyond_model']:.0f}", f"{c['mb_beyond_ready']:.0f}"]
             for c in figures["cases"]
         ),
     )
@@ -55,7 +62,7 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--lengths", nargs="+", type=int, default=[200, 600, 2000])
-    options.add_argument("--nodes", type=int, default=512)
+    options.add_argument("--lengths", nargs="+", type=positive, default=[200, 500, 2000])
+    options.add_argument("--nodes", type=positive, default=512)
     options.add_argument("--dtype", default="float32")
     main(options, measure, report)

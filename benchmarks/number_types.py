@@ -38,6 +38,7 @@ def changes(first: Sequence[circuits.Trace], second: Sequence[circuits.Trace]) -
     return {name: estimate and asdict(estimate) for name, estimate in shares.items()} | {
         "problems": len(traces),
         "steps": len(steps),
+        "all_steps": sum(len(trace.steps) for trace in first),
         "changed": sum(changed),
         "right": [sum(bool(trace.correct) for trace in side) for side in (first, second)],
     }
@@ -57,10 +58,15 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
     yield table(
-        ["set", "problems", "verdicts changed", "%", "mean change in risk", "other text, %"]
+        ["set", "problems (steps)", "verdicts changed", "%", "mean change in risk", "other text, %"]
         + ["other answer, %", "right: float32, bfloat16"],
         (
-            [name, f["problems"], f"{f['changed']} of {f['steps']}", percent(f["verdicts_changed"])]
+            [
+                name,
+                f"{f['problems']} ({f['all_steps']})",
+                f"{f['changed']} of {f['steps']}",
+                percent(f["verdicts_changed"]),
+            ]
             + [cell(f["risk_change"]), percent(f["text_changed"]), percent(f["answer_changed"])]
             + [", ".join(map(str, f["right"]))]
             for name, f in figures.items()

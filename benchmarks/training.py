@@ -1,8 +1,8 @@
-"""Transcoder training beside EleutherAI's sparsify, or beside dense PyTorch if that is not given.
+"""Transcoder training beside dense PyTorch, and beside EleutherAI's sparsify if that is given.
 
-Both get one layer's activations, already harvested, and the same width, k, batch and threads. The
-peer's optimiser and learning rate are tuned on validation tokens. We then train for more and more
-updates, and the first run that matches the peer on validation tokens is the one compared.
+All get one layer's activations, already harvested, and the same width, k, batch and threads. A
+peer's optimiser and learning rate are tuned on validation tokens. Everyone trains for several
+lengths, and each run of a peer is set against our shortest that matches it on validation tokens.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench import table
+from bench import positive, table
 from meter import Meter
 from safetensors.torch import save_file
 from speed import main, parser, run_script
@@ -26,8 +26,9 @@ import circuits
 from circuits.model.layerwise import Passage, harvest
 from transcoders import TrainingOptions, train
 
-_LADDER = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 2)
-"""Our updates, as shares of the peer's."""
+_OURS = (0.03, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1)
+_PEERS = (0.1, 0.3, 1)
+"""The lengths of the runs, as shares of `--updates`."""
 
 
 def activations(reasoner: circuits.Reasoner, layer: int, problems: int) -> dict[str, Tensor]:
@@ -54,25 +55,32 @@ def ours(data: dict[str, Tensor], options: TrainingOptions) -> dict[str, float]:
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     reasoner = circuits.load(options.kit, device="cpu", dtype="float32")
+    if not 0 <= options.layer < len(reasoner.kit.bank):
+        raise circuits.CircuitsError(f"the model has no layer {options.layer}")
     data = activations(reasoner, options.layer, options.problems)
+
+    def lengths(shares: tuple[float, ...]) -> list[int]:
+        return [max(round(share * options.updates), 1) for share in shares]
+
     shape = {"d_sae": reasoner.kit.bank.d_sae, "k": reasoner.kit.bank.k, "batch": options.batch}
+    peers = []
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         save_file(data, folder / "data.safetensors")
-        task = shape | {"updates": options.updates, "sparsify": bool(options.peer_python)}
-        (folder / "task.json").write_text(json.dumps(task))
-        run_script(options.peer_python or sys.executable, "training_peer.py", folder)
-        peer = json.loads((folder / "peer.json").read_text())
-    runs: list[dict[str, float]] = []
-    for share in _LADDER:
-        if not runs or share == 1 or min(r["validation"] for r in runs) > peer["validation"]:
-            runs.append(ours(data, TrainingOptions(updates=int(share * options.updates), **shape)))
-    matched = next((run for run in runs if run["validation"] <= peer["validation"]), None)
-    for run in (peer, *runs):
+        for python in filter(None, (sys.executable, options.peer_python)):
+            task = shape | {"updates": lengths(_PEERS), "sparsify": python is options.peer_python}
+            (folder / "task.json").write_text(json.dumps(task))
+            run_script(python, "training_peer.py", folder)
+            peers += json.loads((folder / "peer.json").read_text())
+    ours(data, TrainingOptions(updates=2, **shape))
+    runs = [ours(data, TrainingOptions(updates=count, **shape)) for count in lengths(_OURS)]
+    for run in (*peers, *runs):
         run["tokens_a_second"] = run["updates"] * options.batch / run["seconds"]
+    for peer in peers:
+        matching = [run["seconds"] for run in runs if run["validation"] <= peer["validation"]]
+        peer["time_ratio"] = min(matching) / peer["seconds"] if matching else None
     return {
-        "time_ratio": matched and matched["seconds"] / peer["seconds"],
-        "peer": peer,
+        "peers": peers,
         "ours": runs,
         "tokens": {split: pair.shape[1] for split, pair in data.items()},
     }
@@ -80,15 +88,15 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
     yield table(
-        ["trainer", "updates", "seconds", "tokens a second", "unexplained: validation", "test"],
+        ["trainer", "updates", "seconds", "tokens a second", "unexplained: validation", "test"]
+        + ["our time to match it, over its own"],
         (
             [run.get("name", "ours"), run["updates"], f"{run['seconds']:.1f}"]
             + [f"{run['tokens_a_second']:.0f}", f"{run['validation']:.3f}", f"{run['test']:.3f}"]
-            for run in (figures["peer"], *figures["ours"])
+            + [f"{run['time_ratio']:.2f}" if run.get("time_ratio") else "-"]
+            for run in (*figures["peers"], *figures["ours"])
         ),
     )
-    ratio = figures["time_ratio"]
-    yield f"The peer's fidelity took {ratio:.2f} of its time." if ratio else "The peer did better."
 
 
 if __name__ == "__main__":
@@ -96,7 +104,7 @@ if __name__ == "__main__":
     add = options.add_argument
     add("--peer-python", type=Path, help="of an environment with eai-sparsify")
     add("--layer", type=int, default=10)
-    add("--problems", type=int, default=100, help="of each task, to train on")
-    add("--updates", type=int, default=1000, help="the peer's")
-    add("--batch", type=int, default=256)
+    add("--problems", type=positive, default=100, help="of each task, to train on")
+    add("--updates", type=positive, default=1000, help="in the longest runs")
+    add("--batch", type=positive, default=256)
     main(options, measure, report)

@@ -89,29 +89,25 @@ def run(
     }
 
 
-def tune(task: dict[str, Any], data: dict[str, Tensor], kind: str) -> float:
-    """The best learning rate, from runs a quarter as long."""
-
-    def trial(rate: float) -> float:
-        return run(task, data, kind, rate, task["updates"] // 4 + 1)["validation"]
-
-    tried = {rate: trial(rate) for rate in _RATES[kind]}
-    while (best := min(tried, key=tried.__getitem__)) in (min(tried), max(tried)) and len(
-        tried
-    ) < 7:
+def best_run(task: dict[str, Any], data: dict[str, Tensor], kind: str) -> dict[str, Any]:
+    """Over learning rates, at the middle length."""
+    tried = {rate: run(task, data, kind, rate, task["updates"][1]) for rate in _RATES[kind]}
+    while True:
+        best = min(tried, key=lambda rate: tried[rate]["validation"])
+        if best not in (min(tried), max(tried)) or len(tried) == 7:
+            return tried[best] | {"kind": kind, "rate": best}
         rate = best * 3 if best == max(tried) else best / 3
-        tried[rate] = trial(rate)
-    print(kind, tried)
-    return best
+        tried[rate] = run(task, data, kind, rate, task["updates"][1])
 
 
 def main(folder: Path) -> None:
     task = json.loads((folder / "task.json").read_text())
     data = load_file(folder / "data.safetensors")
-    kinds = _RATES if task["sparsify"] else ["adam"]
-    runs = [run(task, data, kind, tune(task, data, kind), task["updates"]) for kind in kinds]
-    print(runs)
-    (folder / "peer.json").write_text(json.dumps(min(runs, key=lambda run: run["validation"])))
+    tuned = [best_run(task, data, kind) for kind in (_RATES if task["sparsify"] else ["adam"])]
+    print(tuned)
+    best = min(tuned, key=lambda found: found["validation"])
+    short, long = (run(task, data, best["kind"], best["rate"], n) for n in task["updates"][::2])
+    (folder / "peer.json").write_text(json.dumps([short, best, long]))
 
 
 if __name__ == "__main__":

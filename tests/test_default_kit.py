@@ -11,6 +11,7 @@ import torch
 
 import circuits
 from circuits import RepairOptions
+from circuits.model.loading import Model
 
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[1]
@@ -118,3 +119,13 @@ def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
             exec(block, names)
     assert names["amplified"].edits[0].scale == 4
     assert len(names["graph"]) > 256
+
+
+def test_in_bfloat16_the_kit_loads_and_gives_like_risks(real):
+    model = Model(real.model.bridge, real.model.checkpoint.name, dtype=torch.bfloat16)
+    exact, rounded = (
+        one.solve("2 * (3 + 4)", OFF) for one in (real, circuits.Reasoner(model, real.kit))
+    )
+    assert rounded.tokens == exact.tokens
+    risks = [step.risk for step in exact.steps]
+    assert [step.risk for step in rounded.steps] == pytest.approx(risks, abs=0.15)

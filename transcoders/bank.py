@@ -1,7 +1,6 @@
 """One transcoder for each MLP of a model."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -46,10 +45,11 @@ class Bank:
         """`bank[layer].code(x)` on the fast routine, with the weights of when the bank was made."""
         return top_k(self._encoders[layer](x) + self[layer].b_enc, self.k)
 
-    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> "Bank":
-        """This bank stays where it is, since another model may be using it."""
-        there = self[0].W_enc.device == torch.empty(0, device=device).device
-        return Bank([t if there else deepcopy(t).to(device) for t in self], dtype)
+    def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Bank":
+        """Moves the transcoders. Use the bank that this returns."""
+        for transcoder in self:
+            transcoder.to(device)
+        return Bank(self._transcoders, dtype or self._encoders[0].dtype)
 
     @staticmethod
     def file(folder: Path, layer: int) -> Path:

@@ -126,18 +126,6 @@ class _Rows:
             influence.addmv_(part.abs().T, flow)
         return influence
 
-    def narrowed(self, count: int, pool: Tensor) -> "_Rows":
-        """With room for `count` rows, and edges from the slots in `pool` alone."""
-        every = len(pool) == self._shape.numel()
-        rows, filled = (
-            _Rows(count, self._shape, self.sizes, None if every else pool),
-            len(self.sizes),
-        )
-        rows.features[:filled] = self.features[:, pool]
-        for name in ("others", "biases", "feature_sums", "sizes"):
-            getattr(rows, name)[:filled] = getattr(self, name)
-        return rows
-
 
 class _Builder:
     def __init__(self, model: Model, bank: Bank, recording: Recording, logits: Logits) -> None:
@@ -148,11 +136,9 @@ class _Builder:
     def build(self, budget: int) -> Graph:
         n_logits, active = len(self.weights), self.activations > 0
         budget = min(budget, int(active.sum()))
-        rows, chosen = self._sweep_logits(), self.logits.tokens.new_zeros(0)
-        direct = rows.influence(self.weights, chosen).masked_fill(~active, -1)
-        room = min(max(_MOST_EDGES // (n_logits + budget), budget), len(direct))
-        pool = direct.topk(room, sorted=False).indices.sort().values
-        rows = rows.narrowed(n_logits + budget, pool)
+        room = min(max(_MOST_EDGES // (n_logits + budget), budget), len(active))
+        rows, pool = self._start(n_logits + budget, room)
+        chosen = pool[:0]
         while len(chosen) < budget:
             count = min(-(-budget // _ROUNDS), budget - len(chosen))
             influence = rows.influence(self.weights, chosen).masked_fill(~active[pool], -1)
@@ -169,10 +155,27 @@ class _Builder:
             [slots // (length * k), slots // k % length, indices.flatten()[slots]], 1
         )
 
-    def _sweep_logits(self) -> _Rows:
-        network, positions = self.network, self.logits.positions
-        directions = network.logit_directions(self.logits.tokens, self.recording.final[positions])
-        rows = _Rows(len(positions), self.recording.activity.indices.shape, directions, None)
+    def _start(self, count: int, room: int) -> tuple[_Rows, Tensor]:
+        """`count` rows, with the logits' filled in, and the `room` slots that are candidates."""
+        shape, slots = self.recording.activity.indices.shape, len(self.activations)
+        every, numbers = (
+            torch.arange(n, device=self.weights.device) for n in (slots, len(self.weights))
+        )
+        pool = None
+        if room < slots:
+            direct = torch.zeros_like(self.activations).masked_fill(self.activations == 0, -1)
+            for some in numbers.split(max(_MOST_EDGES // slots, 1)):
+                rows = self._sweep_logits(some, _Rows(len(some), shape, direct, None))
+                direct += rows.influence(self.weights[some], every[:0])
+                del rows
+            pool = direct.topk(room, sorted=False).indices.sort().values
+        rows = self._sweep_logits(numbers, _Rows(count, shape, self.activations, pool))
+        return rows, every if pool is None else pool
+
+    def _sweep_logits(self, which: Tensor, rows: _Rows) -> _Rows:
+        network, positions = self.network, self.logits.positions[which]
+        final = self.recording.final[positions]
+        directions = network.logit_directions(self.logits.tokens[which], final)
         self._sweep(directions, torch.full_like(positions, network.n_layers), positions, rows, 0)
         return rows
 
@@ -210,7 +213,7 @@ class _Builder:
             "logprobs": logits.log_softmax(-1).gather(1, said)[:, 0],
             "entropies": torch.special.entr(logits.softmax(-1)).sum(-1),
         }
-        ids = (*self.recording.tokens, int(said[-1]))
+        ids = (*self.recording.tokens, int(said[self.logits.positions.argmax()]))
         return Graph(
             tuple(self.model.tokenizer.decode([token]) for token in ids),
             self.network.n_layers,

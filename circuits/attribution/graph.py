@@ -119,6 +119,8 @@ class Graph:
             *(column.tolist() for column in columns), values, strict=True
         ):
             what = {FEATURE: f":{Feature(layer, index)}", RESIDUE: f":L{layer}"}.get(kind, "")
+            if kind == LOGIT and f"logit@{position}" in digraph:
+                what = f":{index}"
             digraph.add_node(
                 "prompt" if kind == PROMPT else f"{KINDS[kind]}{what}@{position}",
                 kind=KINDS[kind],

@@ -12,6 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.fitting.corpus import train_bank, write_corpus
@@ -102,6 +104,10 @@ class Fitting:
     def _claim(self, stage: str) -> Path:
         recipe = asdict(self.recipe)
         settings = {name: recipe[name] for name in ("seed", *_DEPENDS_ON[stage])}
+        if stage in ("validation", "shares") and not self.recipe.corrections:
+            del settings["detector"]  # only corrections make the features depend on its problems
+        if self.model.network.dtype != torch.float32:
+            settings["number type"] = str(self.model.network.dtype)
         for name in settings.keys() & STAGES:
             texts = [p.text for task in self.tasks for p in self.problems[name][task]]
             settings[name] = hashlib.sha256("\n".join(texts).encode()).hexdigest()

@@ -77,6 +77,8 @@ def load_model(
             bridge = TransformerBridge.boot_transformers(
                 str(folder), device=str(place), dtype=torch.float32
             )
+    except torch.OutOfMemoryError as error:
+        raise CircuitsError(f"{name} does not fit on {place}: try the device cpu") from error
     except (OSError, ValueError, SafetensorError) as error:
         raise CircuitsError(f"cannot load the model {name} from {folder}: {error}") from error
     return Model(bridge, name, None if Path(name).is_dir() else folder.name, number_type)

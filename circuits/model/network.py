@@ -16,6 +16,8 @@ from torch.nn import functional
 from circuits.errors import CircuitsError
 from transcoders.linear import Linear
 
+_EXACT_LOGITS = 8
+
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """(layer, queries, keys, values) of the new tokens -> what their heads read."""
 
@@ -137,7 +139,13 @@ class Network:
         return residual
 
     def logits(self, final: Float[Tensor, "token d_model"]) -> Float[Tensor, "token vocabulary"]:
-        return self.unembed(final * self.scale(final) * self.final_gain)
+        normed = final * self.scale(final) * self.final_gain
+        logits = self.unembed(normed)
+        if self.dtype == torch.float32:
+            return logits
+        # bfloat16 has steps of 0.125 at a usual top logit, which would turn close calls into ties.
+        top = logits.topk(min(_EXACT_LOGITS, logits.shape[-1])).indices
+        return logits.scatter(-1, top, (self.unembed.weight[top] @ normed[..., None])[..., 0])
 
     def logit_directions(
         self, tokens: Sequence[int] | Tensor, final: Float[Tensor, "token d_model"]

@@ -27,7 +27,7 @@ class RepairLoop:
         before = (tuple(row.tokens), row.edits)
         made = [(yield from self._attempts.make())]
         kept = 0
-        while made[kept].step.verdict.flagged and self._may_retry(made):
+        while self._may_retry(made[kept].step, len(made)):
             edits = [edit for edit in self._edits(made) if edit.feature not in reserved]
             resampling = self._options.steering == "resample"
             if not edits and not resampling:
@@ -43,8 +43,9 @@ class RepairLoop:
         steps = [replace(attempt.step, attempt=number) for number, attempt in enumerate(made)]
         return replace(steps.pop(kept), rejected=tuple(steps))
 
-    def _may_retry(self, made: list[Attempt]) -> bool:
-        return self._retries_left > 0 and len(made) <= self._options.retries
+    def _may_retry(self, best: Step, attempts: int) -> bool:
+        can_be_beaten = best.verdict.flagged and (best.risk or 0) > self._rule.margin
+        return can_be_beaten and self._retries_left > 0 and attempts <= self._options.retries
 
     def _edits(self, made: list[Attempt]) -> list[Edit]:
         watcher, generator = self._attempts.watcher, self._attempts.row.generator

@@ -76,7 +76,8 @@ def solution_losses(
     slots = [slot for slot, e in enumerate(examples) for _ in e.solution]
     owners = torch.tensor(slots, device=network.device)
     right = [tokens for e in examples for tokens in e.right_tokens()]
-    positions, targets = owners.new_tensor([(n, t) for n, ts in enumerate(right) for t in ts]).T
+    widest = max(map(len, right))
+    targets = owners.new_tensor([[*tokens, *[-1] * (widest - len(tokens))] for tokens in right])
     by_layer = strengths.unbind(1)
 
     def suppress(layer: int, state: LayerState) -> Tensor:
@@ -85,8 +86,8 @@ def solution_losses(
         return state.mlp_out - combine(Code(removed, indices), bank[layer].W_dec)
 
     logprobs = network.logits(cache.forward(chunks, suppress)).log_softmax(-1)
-    chances = logprobs[positions, targets].double().exp()
-    losses = -chances.new_zeros(len(right)).index_add(0, positions, chances).log().float()
+    of_right = logprobs.gather(1, targets.clamp(min=0)).masked_fill(targets < 0, -torch.inf)
+    losses = -of_right.logsumexp(-1)
     return losses.new_zeros(len(examples)).index_add(0, owners, losses)
 
 

@@ -12,7 +12,10 @@ _PLACES = re.compile(rf"(?<![\d.-])(?=(\({_OPERATION}\)|{_OPERATION}(?![\d.])))"
 
 
 def next_lines(line: str) -> list[str]:
-    """Each works out one operation and copies the rest. None if the line cannot be read."""
+    """Each works out one operation, copies the rest, and is right by value, as labels are.
+
+    There are none if the line cannot be read.
+    """
     text = line.strip().removeprefix("=").strip()
     try:
         node = parse(text)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from circuits import CircuitsError, Edit, Feature, Graph
-from circuits.attribution.building import build_graph
+from circuits.attribution.building import Logits, build_graph, explain_logits
 from circuits.attribution.crv import crv_signature
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
 from circuits.attribution.live import live_graph
@@ -212,3 +212,10 @@ def test_attribution_works_with_gradients_switched_off(model, bank, record, grap
     with torch.no_grad():
         again = build_graph(model, bank, record(PROBLEM + STEP), STEP, 40)
     assert torch.equal(again.edges, graph.edges)
+
+
+def test_several_logits_at_one_position_are_separate_nodes(model, bank, record):
+    logits = Logits(torch.tensor([3, 3]), torch.tensor([8, 31]), torch.tensor([0.6, 0.2]))
+    graph = explain_logits(model, bank, record(PROBLEM), logits, 10)
+    assert graph.logit_weights[-2:].tolist() == pytest.approx([0.75, 0.25])
+    assert list(graph.to_networkx())[-2:] == ["logit@3", "logit:31@3"]

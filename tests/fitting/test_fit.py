@@ -120,3 +120,8 @@ def test_a_recipe_with_a_misspelt_field_or_no_data_is_refused(tmp_path):
         read_recipe(tmp_path / "recipe")
     with pytest.raises(CircuitsError, match="give --data"):
         draw_problems(read_recipe(DEFAULT_RECIPE), None)
+
+
+def test_work_in_another_number_type_is_refused(fitted, recipe, tmp_path):
+    with pytest.raises(CircuitsError, match="done with another number type"):
+        fit(recipe, tmp_path / "kit", fitted / "work", None, dtype="bfloat16")

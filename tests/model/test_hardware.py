@@ -11,6 +11,7 @@ import circuits
 from circuits import CircuitsError, Edit, Feature, RepairOptions
 from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.loading import Model, load_model
+from circuits.model.network import Network
 from circuits.steering.strengths import Example, solution_losses
 from transcoders import Bank, TrainingOptions, linear, train
 from transcoders.linear import Linear
@@ -152,3 +153,11 @@ def test_bfloat16_gives_nearly_the_same_logits_and_sound_graphs(kit_folder, reas
     sums = graph.edges.sum(1) + graph.omitted + graph.biases
     torch.testing.assert_close(sums, graph.values, atol=0.1, rtol=0.03)
     assert all(0 <= step.risk <= 1 for step in rounded.solve("(2 + 3) * 4").steps)
+
+
+def test_in_bfloat16_the_top_logits_are_not_rounded(model):
+    final = torch.randn(20, 32, generator=torch.Generator().manual_seed(0))
+    rounded = Network(model.bridge.original_model, torch.bfloat16).logits(final)
+    exact = model.network.logits(final)
+    torch.testing.assert_close(rounded.topk(2).values, exact.topk(2).values)
+    assert (rounded - exact).abs().max() > 1e-3
