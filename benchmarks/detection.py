@@ -184,5 +184,5 @@ def report(measured: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--fit-work", type=Path)
-    options.add_argument("--whole-graphs", type=int, default=40, help="steps for each task")
+    options.add_argument("--whole-graphs", type=int, default=32, help="steps for each task")
     main("detection", options, measure, report)

@@ -132,6 +132,6 @@ def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, margin: 
     for retry, other in zip(retries, others, strict=True):
         new = is_new(retry.text, old_lines)
         right[retry.kind] = new and retry.wrong is False
-        kept = new and other < risk - margin
+        kept = new and other < risk - margin * (retry.kind not in TEMPERATURES)
         change[retry.kind] = right[retry.kind] - (not first.wrong) if kept else 0
     return _Outcome(walk.problem.id, risk, bool(first.wrong), right, change)

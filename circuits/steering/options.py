@@ -34,10 +34,11 @@ class RepairOptions:
 
 @dataclass(frozen=True)
 class RetryRule:
-    """A task's settings for the loop, kept in its kit. The controls follow them too."""
+    """A task's settings for the loop, kept in its kit. The random control follows them too."""
 
     margin: float = 0.0
-    """A retry is kept only if it lowers the risk by more than this."""
+    """A retry is kept only if it lowers the risk by more than this. Resampling has no margin: the
+    detector doubts sampled text, so a margin would cost it most of its fixes."""
     second: float = 2.0
     """The second retry multiplies the strengths by this, and any other by its own number."""
 

@@ -18,7 +18,7 @@ class RepairLoop:
     ) -> None:
         """`temperature` is the resampling control's."""
         self._attempts, self._options, self._temperature = attempts, options, temperature
-        self._rule = rule
+        self._rule = replace(rule, margin=0) if options.steering == "resample" else rule
         self._retries_left = 0 if options.steering == "off" else options.trace_retries
 
     def next_step(self, line_before: str, reserved: Collection[Feature] = ()) -> Program[Step]:

@@ -169,3 +169,9 @@ def test_the_kits_rule_sets_the_margin_and_the_second_retrys_strength(model, kit
     assert any(made[1].risk < made[0].risk for step, made in retried if not step.attempt)
     _, first, second = next(made for _, made in retried if len(made) == 3)
     assert 1 - second.edits[0].scale == pytest.approx((1 - first.edits[0].scale) / 2)
+
+
+def test_the_margin_does_not_hold_resampling_back(model, kit, problems, traces):
+    fitted = replace(kit.tasks["word"], retry_rule=RetryRule(margin=0.9))
+    reasoner = circuits.Reasoner(model, replace(kit, tasks=dict.fromkeys(kit.tasks, fitted)))
+    assert list(reasoner.solve_many(problems, RepairOptions("resample"))) == traces["resample"]
