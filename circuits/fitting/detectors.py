@@ -11,6 +11,7 @@ from circuits.fitting.walks import TEMPERATURES, Tried, Walk
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.training import train_classifier
+from circuits.steering.options import RetryRule
 from circuits.steering.repair import is_new
 from circuits.storage import read_tensors, write_tensors
 
@@ -77,12 +78,12 @@ class Settings:
 
 
 def choose_settings(
-    classifier: Classifier, walks: Sequence[Walk], d_sae: int, margin: float
+    classifier: Classifier, walks: Sequence[Walk], d_sae: int, rule: RetryRule
 ) -> Settings:
     """The threshold at which repair gains most, the temperature at which resampling fixes most,
     and limits on novelty and length with a margin beyond the validation problems'."""
     outcomes = [
-        _outcome(walk, number, classifier, d_sae, margin)
+        _outcome(walk, number, classifier, d_sae, rule)
         for walk in walks
         for number, step in enumerate(walk.steps)
         if step[0].wrong is not None
@@ -122,7 +123,7 @@ def choose_settings(
     )
 
 
-def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, margin: float) -> _Outcome:
+def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, rule: RetryRule) -> _Outcome:
     first, *retries = walk.steps[step]
     # A score that fails counts as the highest risk, never as safe.
     risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in (first, *retries)]
@@ -132,6 +133,6 @@ def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, margin: 
     for retry, other in zip(retries, others, strict=True):
         new = is_new(retry.text, old_lines)
         right[retry.kind] = new and retry.wrong is False
-        kept = new and other < risk - margin * (retry.kind not in TEMPERATURES)
+        kept = new and other < risk - rule.margin_for(resampling=retry.kind in TEMPERATURES)
         change[retry.kind] = right[retry.kind] - (not first.wrong) if kept else 0
     return _Outcome(walk.problem.id, risk, bool(first.wrong), right, change)

@@ -167,7 +167,7 @@ class Fitting:
         classifier = train_on(training, describe_live(d_sae), path, self.recipe.seed)
         watcher, rule = self.refined(task), self.recipe.retries.get(task, RetryRule())
         validation = list(self.walks("validation", task, watcher))
-        settings = choose_settings(classifier, validation, d_sae, rule.margin)
+        settings = choose_settings(classifier, validation, d_sae, rule)
         generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
         features, effect = measure_shares(
             watcher.writer,

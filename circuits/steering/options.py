@@ -46,5 +46,8 @@ class RetryRule:
         if not (0 <= self.margin < 1 and self.second > 0):
             raise ValueError("a retry rule needs a margin from 0 to 1, and a positive `second`")
 
+    def margin_for(self, *, resampling: bool) -> float:
+        return 0.0 if resampling else self.margin
+
     def force(self, retry: int) -> float:
         return self.second if retry == 2 else retry

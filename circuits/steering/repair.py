@@ -18,7 +18,7 @@ class RepairLoop:
     ) -> None:
         """`temperature` is the resampling control's."""
         self._attempts, self._options, self._temperature = attempts, options, temperature
-        self._rule = replace(rule, margin=0) if options.steering == "resample" else rule
+        self._rule, self._margin = rule, rule.margin_for(resampling=options.steering == "resample")
         self._retries_left = 0 if options.steering == "off" else options.trace_retries
 
     def next_step(self, line_before: str, reserved: Collection[Feature] = ()) -> Program[Step]:
@@ -36,7 +36,7 @@ class RepairLoop:
             row.rewind(*before)
             made.append((yield from self._attempts.make(edits, self._temperature * resampling)))
             old_lines = (made[0].step.text, line_before)
-            if looks_better(made[-1].step, made[kept].step, old_lines, self._rule.margin):
+            if looks_better(made[-1].step, made[kept].step, old_lines, self._margin):
                 kept = len(made) - 1
         if kept < len(made) - 1:
             row.restore(made[kept].end)
@@ -44,7 +44,7 @@ class RepairLoop:
         return replace(steps.pop(kept), rejected=tuple(steps))
 
     def _may_retry(self, best: Step, attempts: int) -> bool:
-        can_be_beaten = best.verdict.flagged and (best.risk or 0) > self._rule.margin
+        can_be_beaten = best.verdict.flagged and (best.risk or 0) > self._margin
         return can_be_beaten and self._retries_left > 0 and attempts <= self._options.retries
 
     def _edits(self, made: list[Attempt]) -> list[Edit]:
