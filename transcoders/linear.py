@@ -1,5 +1,6 @@
 """Matrix products through the fastest routine that the device has."""
 
+import math
 from functools import cache, cached_property
 from typing import Any
 
@@ -33,10 +34,14 @@ def _default_routine_is_slow() -> bool:
 class Linear:
     """`x @ weight.T` for a weight that does not change. Gradients flow to `x` only.
 
-    In float32 on an x86 CPU the product runs in oneDNN, which is much faster than the default
-    routine for the few rows of a decoding pass. Rows that nearly fill whole tiles go through its
-    convolution, and others through its linear layer, on a copy of the weight packed on first use.
-    For many rows the default routine is faster, where it uses the processor's widest vectors.
+    In float32 on an x86 CPU, a weight that 16 bits hold without loss, as those of most published
+    checkpoints are, is kept that way and multiplied in float32 by FBGEMM. Decoding is bound by
+    reading the weights, so this doubles its speed.
+
+    Other weights go through oneDNN, which is much faster than the default routine for the few rows
+    of a decoding pass. Rows that nearly fill whole tiles go through its convolution, and others
+    through its linear layer. For many rows the default routine is faster, where it uses the
+    processor's widest vectors. Packed copies are made on first use.
 
     In bfloat16 the weight, `x` and the result are rounded to that type, and the result is given in
     float32. Without instructions for it, the float32 routine does the same sums far faster.
@@ -66,6 +71,27 @@ class Linear:
         return Linear(self.weight if rounded.float().equal(self.weight) else rounded.float())
 
     @cached_property
+    def _halved(self) -> tuple[Any, float] | None:
+        """The weight in float16, and the power of two that scales it back.
+
+        It is scaled to the top of float16's range, because FBGEMM drops what is below 2^-14. That
+        is then under 2^-28 of the largest weight, which is less than float32's own rounding.
+        """
+        if not self._packable or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+            return None
+        largest = float(self.weight.abs().max()) if self.weight.numel() else 0
+        if not 2**-60 < largest < 2**60:
+            return None
+        scale = 2.0 ** (math.frexp(largest)[1] - 15)
+        scaled = self.weight.contiguous() / scale
+        if any((rows.half() - rows).abs().max() > 2**-14 for rows in scaled.split(256)):
+            return None
+        try:
+            return torch.ops.quantized.linear_prepack_fp16(scaled, None), scale
+        except (AttributeError, RuntimeError):  # a build of torch without FBGEMM
+            return None
+
+    @cached_property
     def _packed(self) -> Tensor:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), _USUAL_ROWS)
 
@@ -90,6 +116,11 @@ class Linear:
             if isinstance(self._rounded, Linear):
                 return self._rounded(x.float()).to(self.dtype).float()
             return functional.linear(x, self._rounded).float()
+        if x.numel() and self._halved:
+            packed, scale = self._halved
+            rows = x.detach().reshape(-1, x.shape[-1])
+            y = torch.ops.quantized.linear_dynamic_fp16(rows, packed).mul_(scale)
+            return y.view(*x.shape[:-1], -1)
         many = x.numel() >= _MANY_ROWS * x.shape[-1] and not _default_routine_is_slow()
         if many or not self._packable or not x.numel():
             return functional.linear(x, self.weight)
