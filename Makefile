@@ -3,13 +3,23 @@ SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo lab test lint notebooks install
 
 demo: $(READY)
 	$(BIN)/circuits demo --seed $(SEED)
 
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks
+
 test: $(READY)
-	$(BIN)/pytest --nbmake --nbmake-timeout=600 tests notebooks
+	SMALL_NOTEBOOKS=1 $(BIN)/pytest --nbmake --nbmake-timeout=600 tests notebooks
+
+# Runs them at full size and stores their figures as images, which needs Chromium.
+NOTEBOOKS ?= $(wildcard notebooks/*.ipynb)
+notebooks: $(READY)
+	PLOTLY_RENDERER=png HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/jupyter nbconvert --execute --inplace \
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
+		$(NOTEBOOKS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -23,8 +23,9 @@ from speed import main, parser, record, run_script, worked_examples
 from torch import Tensor
 
 import circuits
-from circuits.attribution.building import Logits, explain_logits
+from circuits.attribution.building import explain_logits
 from circuits.attribution.graph import FEATURE, LOGIT, RESIDUE, TOKEN, Graph
+from circuits.attribution.roots import Logits
 from circuits.model.engine import Engine
 from circuits.model.network import Network
 from transcoders import Bank

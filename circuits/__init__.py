@@ -16,10 +16,12 @@ from circuits.trace import Edit, Feature, Step, Trace, Verdict
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
+    from circuits.kit.files import load_feature_cards
     from circuits.reasoner import Reasoner, load
     from circuits.steering.options import RepairOptions
     from circuits.tasks.catalogue import generate_problems, label_steps
     from circuits.tasks.files import read_problems
+    from circuits.viewing.explorer import explore
 
 __all__ = [
     "CircuitsError",
@@ -32,9 +34,11 @@ __all__ = [
     "Step",
     "Trace",
     "Verdict",
+    "explore",
     "generate_problems",
     "label_steps",
     "load",
+    "load_feature_cards",
     "read_problems",
 ]
 
@@ -42,9 +46,11 @@ _HOMES = {
     "Graph": "attribution.graph",
     "Reasoner": "reasoner",
     "RepairOptions": "steering.options",
+    "explore": "viewing.explorer",
     "generate_problems": "tasks.catalogue",
     "label_steps": "tasks.catalogue",
     "load": "reasoner",
+    "load_feature_cards": "kit.files",
     "read_problems": "tasks.files",
 }
 

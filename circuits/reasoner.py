@@ -1,5 +1,6 @@
 """A model and its kit, put to work: solve, steer, edit and graph."""
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,24 +12,26 @@ from circuits.errors import CircuitsError
 from circuits.kit.contents import Kit, TaskKit
 from circuits.kit.files import load_kit
 from circuits.model.editing import check_edits
-from circuits.model.engine import Program, Read
 from circuits.model.loading import Model, load_model
-from circuits.model.recording import Recording
-from circuits.model.row import Row
 from circuits.scorers.graph import rank_suspects
 from circuits.steering.attempts import Watcher
+from circuits.steering.intervening import Intervention, intervene, read_again
 from circuits.steering.options import RepairOptions
 from circuits.steering.solving import OnStep, Solving
+from circuits.steering.strengths import Example
 from circuits.tasks.grading import graded
 from circuits.tasks.problem import Problem
 from circuits.tasks.recognition import recognise
-from circuits.trace import Edit, Step, Trace, Verdict
+from circuits.trace import Edit, Feature, Trace, Verdict
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
+    from circuits.evaluation.causal import CausalTest
 
 _CACHED_TOKENS = 16_384
 """The batch shrinks for long problems, to hold about this many positions."""
+_MAKERS: "weakref.WeakValueDictionary[int, Reasoner]" = weakref.WeakValueDictionary()
+"""By the `id` of each living trace, which as plain data cannot hold its reasoner."""
 
 
 def load(
@@ -47,6 +50,11 @@ def load(
     return Reasoner(load_model(model or name, None if model else revision, device, dtype), loaded)
 
 
+def maker_of(trace: Trace) -> "Reasoner | None":
+    """The reasoner that wrote the trace, if it is still in memory."""
+    return _MAKERS.get(id(trace))
+
+
 class Reasoner:
     """Solves problems step by step, and repairs the steps whose graphs look wrong."""
 
@@ -63,9 +71,24 @@ class Reasoner:
         options: RepairOptions = RepairOptions(),
         *,
         on_step: OnStep | None = None,
+        stream: bool = False,
     ) -> Trace:
-        """Decode greedily, score every step, and repair the risky ones."""
-        return next(self.solve_many([problem], options, on_step=on_step))
+        """Decode greedily, score every step, and repair the risky ones.
+
+        `stream` shows each step as it is written, in a notebook or in the terminal.
+        """
+        if not stream:
+            return next(self.solve_many([problem], options, on_step=on_step))
+        from circuits.viewing.streaming import open_stream
+
+        shown = open_stream()
+
+        def show(trace: Trace) -> Iterable[Edit] | Edit | None:
+            shown.update(trace)
+            return on_step(trace) if on_step else None
+
+        shown.finish(trace := self.solve(problem, options, on_step=show))
+        return trace
 
     def solve_many(
         self,
@@ -108,7 +131,12 @@ class Reasoner:
             longest = max(len(blanks[number].problem_tokens) for number in numbers)
             rows = max(min(batch, _CACHED_TOKENS // (2 * longest)), 1)
             for place, trace in watcher.writer.engine.run(programs, rows):
-                yield numbers[place], graded(trace, problems[numbers[place]].answer)
+                yield numbers[place], self._own(graded(trace, problems[numbers[place]].answer))
+
+    def _own(self, trace: Trace) -> Trace:
+        _MAKERS[id(trace)] = self
+        weakref.finalize(trace, _MAKERS.pop, id(trace), None)
+        return trace
 
     def _blank(self, problem: Problem, *, named: bool = False) -> Trace:
         try:
@@ -137,27 +165,76 @@ class Reasoner:
             self._edits = before
 
     def graph(
-        self, trace: Trace, step: int, *, attempt: int | None = None, nodes: int | None = None
+        self,
+        trace: Trace,
+        step: int,
+        *,
+        attempt: int | None = None,
+        nodes: int | None = None,
+        at: int | slice | str | None = None,
+        rather_than: str | None = None,
+        feature: Feature | None = None,
     ) -> "Graph":
         """The whole graph of a step, under the edits that it was written with.
 
         `attempt` chooses a rejected attempt instead: 0 is the model's first. `nodes` is the budget
         of feature nodes, by default the one that `judge` was trained on.
+
+        `at` narrows it to some of the step's tokens: by their numbers, or as the last place where
+        a text stands in the step. `rather_than` is other text for those tokens, or for the whole
+        step: the graph explains the first token that differs, less the other's logit. `feature`
+        has it explain that feature instead, where it is most active.
         """
-        from circuits.attribution.building import build_graph
+        from circuits.attribution.questions import Question
 
-        steps = _path_to(trace, step, attempt)
+        path = _path_to(trace, step, attempt)
+        question = Question(self.model, self.kit.bank, path.steps[-1], at, rather_than, feature)
+        recording = self._watcher(trace.task).writer.engine.run_one(partial(read_again, path, ()))
+        return question.answer(recording, self.kit.graph_nodes if nodes is None else nodes)
 
-        def program(row: Row) -> Program[Recording]:
-            row.tokens = list(replace(trace, steps=steps).tokens)
-            by_hand = trace.edits[: trace.steps[step].hand_edits]
-            row.add_edits([*(edit for made in steps for edit in made.edits), *by_hand])
-            recording: Recording = yield Read(record=True)
-            return recording
+    def intervene(
+        self,
+        trace: Trace,
+        step: int,
+        *edits: Edit,
+        attempt: int | None = None,
+        graph: "Graph | None" = None,
+    ) -> Intervention:
+        """Write the trace again from a step, with and without the edits, and with no new repairs.
 
-        recording = self._watcher(trace.task).writer.engine.run_one(program)
-        budget = self.kit.graph_nodes if nodes is None else nodes
-        return build_graph(self.model, self.kit.bank, recording, steps[-1].tokens, budget)
+        Edits with no `start` act from the problem's first token. The predicted changes come from
+        `graph`, which is by default the attempt's whole graph.
+        """
+        path, watcher = _path_to(trace, step, attempt), self._watcher(trace.task)
+        checked = check_edits(self._edits + edits, self.kit.bank)
+        if graph is None:
+            graph = self.graph(trace, step, attempt=attempt)
+        elif not graph.explains(path.tokens, len(path.steps[-1].tokens), self.kit.bank.fingerprint):
+            raise CircuitsError("the graph is not of this attempt's logits, with this kit")
+        solving = Solving(watcher, self.kit.tasks[trace.task], RepairOptions("off"))
+        placed = tuple(replace(edit, start=edit.start or 0) for edit in checked)
+        made = intervene(solving, path, placed, graph)
+        return replace(made, before=self._own(made.before), after=self._own(made.after))
+
+    def causal_test(
+        self, edits: Iterable[Edit], problems: Iterable[Problem], seed: int = 0
+    ) -> "CausalTest":
+        """What the edits do to right solutions' log-probability, beside matched random features.
+
+        The problems are of one task, and have solutions, as those of `generate_problems` do.
+        """
+        from circuits.evaluation.causal import causal_test
+
+        edits, problems = check_edits(edits, self.kit.bank), list(problems)
+        blanks = [self._blank(problem) for problem in problems if getattr(problem, "solution", ())]
+        if len(blanks) < len(problems) or len({blank.task for blank in blanks}) != 1:
+            raise CircuitsError("a causal test needs problems of one task, each with a solution")
+        watcher = self._watcher(blanks[0].task)
+        examples = [
+            Example(blank.problem_tokens, watcher.writer.encode_solution(problem.solution))
+            for blank, problem in zip(blanks, problems, strict=True)
+        ]
+        return causal_test(watcher, edits, examples, seed)
 
     def judge(self, trace: Trace, step: int, *, attempt: int | None = None) -> Verdict:
         """A second verdict on a step, from CRV's signature of its whole graph."""
@@ -173,15 +250,16 @@ class Reasoner:
         return fitted.whole_graph_detector.verdict(crv_signature(graph), suspects)
 
 
-def _path_to(trace: Trace, step: int, attempt: int | None) -> tuple[Step, ...]:
-    """The steps before `step`, and then the chosen attempt at it."""
+def _path_to(trace: Trace, step: int, attempt: int | None) -> Trace:
+    """The trace as it stood at the end of the chosen attempt at `step`."""
     if not -len(trace.steps) <= step < len(trace.steps):
         raise CircuitsError(f"there is no step {step}: they run from 0 to {len(trace.steps) - 1}")
     kept = trace.steps[step]
     made = {other.attempt: other for other in (kept, *kept.rejected)}
     if attempt is not None and attempt not in made:
         raise CircuitsError(f"there is no attempt {attempt}: they run from 0 to {len(made) - 1}")
-    return (*trace.steps[:step], kept if attempt is None else made[attempt])
+    steps = (*trace.steps[:step], kept if attempt is None else made[attempt])
+    return replace(trace, steps=steps, edits=trace.edits[: kept.hand_edits])
 
 
 def _in_order(

@@ -1,7 +1,7 @@
 """What a run gives back: plain data, with no tensors and no model."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Feature(NamedTuple):
@@ -111,6 +111,15 @@ class Trace:
             lines += [_line("rejected", other) for other in step.rejected]
             lines.append(_line("repaired" if step.attempt else "", step))
         return "\n".join([*lines, self.note] if self.note else lines)
+
+    def _repr_html_(self) -> str:
+        from circuits.viewing.trace_table import trace_html
+
+        return trace_html(self)
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        """In IPython, in place of a `repr` with thousands of edits."""
+        printer.text(str(self))
 
 
 def _line(mark: str, step: Step) -> str:

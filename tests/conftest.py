@@ -2,6 +2,7 @@
 
 import os
 import string
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,9 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 import circuits
 from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
+from circuits.fitting.cards import Material, build_cards
+from circuits.fitting.error_features import reference_solutions
+from circuits.fitting.walks import Tried, Walk
 from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
 from circuits.kit.files import save_kit
 from circuits.model.engine import Engine, Read, Write
@@ -20,6 +24,7 @@ from circuits.model.prompt import Prompt
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.training import train_classifier
+from circuits.steering.steps import Writer
 from circuits.tasks.recognition import TASKS
 from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
 
@@ -132,7 +137,24 @@ def record(engine):
 
 
 @pytest.fixture(scope="session")
-def kit(model, bank, write):
+def material(model, bank, write):
+    """For feature cards: walks of two steps, of which every other second one is wrong."""
+    writer, walks = Writer(model, bank, Prompt("<s>Shared: ")), []
+    problems = circuits.generate_problems("arithmetic", 8, 0, "train")
+    for number, problem in enumerate(problems):
+        tokens, steps = writer.encode(problem.text), []
+        for wrong in (False, number % 2 == 1):
+            written = write(tokens, 5, record=True)
+            graph, tokens = live_graph(model.network, bank, written), tokens + written.tokens
+            steps.append([Tried("first", "", list(written.tokens), wrong, graph)])
+        source = "gsm8k" if number == 0 else problem.source
+        walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, []))
+    shares = [ErrorFeature(circuits.Feature(1, 4), 0.5, (0.02, 0.0, 0.04))]
+    return Material(writer, walks, reference_solutions(writer, problems[:3]), shares)
+
+
+@pytest.fixture(scope="session")
+def kit(model, bank, write, material):
     """Its detector finds unlikely steps risky, so that the repair loop has work to do."""
     steps = [write([2 + n, 5, 9], 2 + n % 6, record=True) for n in range(60)]
     signatures = [live_signature(live_graph(model.network, bank, s), FEATURES) for s in steps]
@@ -146,9 +168,9 @@ def kit(model, bank, write):
     )
     prompt = Prompt("<s>Problem:", max_steps=5)
     fitted = TaskKit(prompt, features, detector, Familiarity(1.0, 200), 0.8)
-    return Kit(
-        model.checkpoint, bank, dict.fromkeys(TASKS, fitted), 24, measure_sample(model, bank)
-    )
+    tasks, sample = dict.fromkeys(TASKS, fitted), measure_sample(model, bank)
+    cards = build_cards(bank, {"arithmetic": material}, 5)
+    return Kit(model.checkpoint, bank, tasks, 24, sample, feature_cards=cards)
 
 
 @pytest.fixture(scope="session")
@@ -168,3 +190,10 @@ def problems():
     return [
         p for task in TASKS for p in circuits.generate_problems(task, 5 if task != "word" else 2)
     ]
+
+
+@pytest.fixture(scope="session")
+def repaired(reasoner, problems):
+    """A trace and the number of a step, not its first, that was repaired."""
+    traces = reasoner.solve_many(problems)
+    return next((t, n) for t in traces for n, step in enumerate(t.steps) if n and step.attempt)

@@ -1,6 +1,8 @@
 """One transcoder for each MLP of a model."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -40,6 +42,12 @@ class Bank:
 
     def __iter__(self) -> Iterator[TopKTranscoder]:
         return iter(self._transcoders)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells one training's features from another's, by a hash of the encoders' biases."""
+        biases = torch.cat([transcoder.b_enc.detach().cpu() for transcoder in self])
+        return hashlib.sha256(biases.float().numpy().tobytes()).hexdigest()
 
     def code(self, layer: int, x: Float[Tensor, "... d_model"]) -> Code:
         """`bank[layer].code(x)` on the fast routine, with the weights of when the bank was made."""

@@ -1,6 +1,6 @@
 """Build a whole graph within a node budget.
 
-1. Sweep from the logits.
+1. Sweep from the roots, which are usually the logits.
 2. Rank the active features by their influence through the nodes swept so far.
 3. Sweep from the best of those not yet swept, in batches of neighbouring positions.
 4. Repeat 2 and 3 until the budget is spent, and sum the other features into `omitted`.
@@ -10,15 +10,15 @@ features with the most direct effect on the logits are candidates.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN, Graph
+from circuits.attribution.graph import FEATURE, PROMPT, RESIDUE, TOKEN, Graph
 from circuits.attribution.influence import reaching
+from circuits.attribution.roots import Logits, Roots, logit_roots
 from circuits.attribution.sweep import (
     Effects,
     feature_directions,
@@ -31,9 +31,6 @@ from circuits.model.recording import Recording
 from transcoders import Bank
 
 _ROUNDS = 4
-_CERTAIN_TOKEN_WEIGHT = 0.1
-"""A logit's weight is this plus the chance of any other token, so that the budget goes to the
-tokens that the model had to decide, and not to those that it only copied."""
 _MOST_EDGES = 2**27
 """The cap on the edges that are held from candidate features."""
 _WAVE = 2**16
@@ -42,36 +39,32 @@ _BATCH = (192, 1536)
 """Targets times positions in one matrix product: enough to be fast, and few enough to cache."""
 
 
-@dataclass(frozen=True)
-class Logits:
-    """What a graph explains: some tokens' logits, each less the mean logit."""
-
-    positions: Int[Tensor, " logit"]
-    tokens: Int[Tensor, " logit"]
-    weights: Float[Tensor, " logit"]
-    """How much each counts towards influence."""
-
-
-@torch.no_grad()
 def build_graph(
     model: Model, bank: Bank, recording: Recording, step: Sequence[int], nodes: int
 ) -> Graph:
     """`recording` runs from position 0 to the position that predicts the last token of `step`."""
     device = model.network.device
-    tokens = torch.tensor(step, device=device)
     positions = torch.arange(len(recording) - len(step), len(recording), device=device)
-    chances = model.network.logits(recording.final[positions]).softmax(-1)
-    weights = 1 - chances.gather(1, tokens[:, None])[:, 0] + _CERTAIN_TOKEN_WEIGHT
-    return explain_logits(model, bank, recording, Logits(positions, tokens, weights), nodes)
+    logits = Logits(positions, torch.tensor(step, device=device))
+    return explain_logits(model, bank, recording, logits, nodes)
 
 
 @torch.no_grad()
 def explain_logits(
     model: Model, bank: Bank, recording: Recording, logits: Logits, nodes: int
 ) -> Graph:
+    roots, last = logit_roots(model.network, recording, logits), logits.positions.argmax()
+    return explain(model, bank, recording, roots, int(logits.tokens[last]), nodes)
+
+
+@torch.no_grad()
+def explain(
+    model: Model, bank: Bank, recording: Recording, roots: Roots, following: int, nodes: int
+) -> Graph:
+    """`following` is the token after the recording."""
     if nodes < 0:
         raise CircuitsError(f"the node budget is {nodes}, and cannot be negative")
-    return _Builder(model, bank, recording, logits).build(nodes)
+    return _Builder(model, bank, recording, roots).build(nodes, following)
 
 
 def _waves(positions: Sequence[int]) -> Iterator[list[list[int]]]:
@@ -116,7 +109,7 @@ class _Rows:
         self.sizes[rows] = (features.abs().sum(1) + others.abs().sum(1)).clamp(min=1e-20)
 
     def influence(self, weights: Float[Tensor, " logit"], chosen: Tensor) -> Tensor:
-        """Of every column of `features`. The rows are the logits, then the `chosen` columns."""
+        """Of every column of `features`. The rows are the roots, then the `chosen` columns."""
         rows = self.features[: len(weights) + len(chosen)]
         sizes = self.sizes[: len(rows)]
         among = functional.pad(rows[:, chosen].abs() / sizes[:, None], (len(weights), 0))
@@ -128,24 +121,27 @@ class _Rows:
 
 
 class _Builder:
-    def __init__(self, model: Model, bank: Bank, recording: Recording, logits: Logits) -> None:
+    def __init__(self, model: Model, bank: Bank, recording: Recording, roots: Roots) -> None:
         self.model, self.network, self.bank, self.recording = model, model.network, bank, recording
-        self.logits, self.weights = logits, logits.weights / logits.weights.sum()
+        self.roots, self.weights = roots, roots.weights
         self.activations = recording.activity.activations.flatten()
+        upstream = recording.activity.activations > 0
+        upstream[int(roots.layers.max()) :] = False
+        self.active = upstream.flatten()
 
-    def build(self, budget: int) -> Graph:
-        n_logits, active = len(self.weights), self.activations > 0
+    def build(self, budget: int, following: int) -> Graph:
+        n_roots, active = len(self.weights), self.active
         budget = min(budget, int(active.sum()))
-        room = min(max(_MOST_EDGES // (n_logits + budget), budget), len(active))
-        rows, pool = self._start(n_logits + budget, room)
+        room = min(max(_MOST_EDGES // (n_roots + budget), budget), len(active))
+        rows, pool = self._start(n_roots + budget, room)
         chosen = pool[:0]
         while len(chosen) < budget:
             count = min(-(-budget // _ROUNDS), budget - len(chosen))
             influence = rows.influence(self.weights, chosen).masked_fill(~active[pool], -1)
             best = influence.index_fill(0, chosen, -1).topk(count).indices
-            self._sweep_features(pool[best], rows, n_logits + len(chosen))
+            self._sweep_features(pool[best], rows, n_roots + len(chosen))
             chosen = torch.cat([chosen, best])
-        return self._graph(rows, chosen, pool)
+        return self._graph(rows, chosen, pool, following)
 
     def _features(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "feature 3"]:
         """Layer, position and index."""
@@ -156,27 +152,26 @@ class _Builder:
         )
 
     def _start(self, count: int, room: int) -> tuple[_Rows, Tensor]:
-        """`count` rows, with the logits' filled in, and the `room` slots that are candidates."""
+        """`count` rows, with the roots' filled in, and the `room` slots that are candidates."""
         shape, slots = self.recording.activity.indices.shape, len(self.activations)
         every, numbers = (
             torch.arange(n, device=self.weights.device) for n in (slots, len(self.weights))
         )
         pool = None
         if room < slots:
-            direct = torch.zeros_like(self.activations).masked_fill(self.activations == 0, -1)
+            direct = torch.zeros_like(self.activations).masked_fill(~self.active, -1)
             for some in numbers.split(max(_MOST_EDGES // slots, 1)):
-                rows = self._sweep_logits(some, _Rows(len(some), shape, direct, None))
+                rows = self._sweep_roots(some, _Rows(len(some), shape, direct, None))
                 direct += rows.influence(self.weights[some], every[:0])
                 del rows
             pool = direct.topk(room, sorted=False).indices.sort().values
-        rows = self._sweep_logits(numbers, _Rows(count, shape, self.activations, pool))
+        rows = self._sweep_roots(numbers, _Rows(count, shape, self.activations, pool))
         return rows, every if pool is None else pool
 
-    def _sweep_logits(self, which: Tensor, rows: _Rows) -> _Rows:
-        network, positions = self.network, self.logits.positions[which]
-        final = self.recording.final[positions]
-        directions = network.logit_directions(self.logits.tokens[which], final)
-        self._sweep(directions, torch.full_like(positions, network.n_layers), positions, rows, 0)
+    def _sweep_roots(self, which: Tensor, rows: _Rows) -> _Rows:
+        roots = self.roots
+        self._sweep(roots.directions[which], roots.layers[which], roots.positions[which], rows, 0)
+        rows.biases[: len(which)] += roots.biases[which]
         return rows
 
     def _sweep_features(self, slots: Int[Tensor, " feature"], rows: _Rows, first: int) -> None:
@@ -197,29 +192,31 @@ class _Builder:
             for batch in batches:
                 rows.put(first + batch, swept.pop(0))
 
-    def _graph(self, rows: _Rows, chosen: Tensor, pool: Tensor) -> Graph:
+    def _graph(self, rows: _Rows, chosen: Tensor, pool: Tensor, following: int) -> Graph:
         chosen, order = chosen.sort()
-        n_logits, slots, said = len(self.weights), pool[chosen], self.logits.tokens[:, None]
-        order = torch.cat([order + n_logits, torch.arange(n_logits, device=order.device)])
+        roots, n_roots, slots = self.roots, len(self.weights), pool[chosen]
+        order = torch.cat([order + n_roots, torch.arange(n_roots, device=order.device)])
         among = rows.features[:, chosen]
-        logits = self.network.logits(self.recording.final[self.logits.positions])
-        centred = logits.gather(1, said)[:, 0] - logits.mean(-1)
+        scales = self.recording.activity.edited.flatten()[slots] / self.activations[slots]
         numbers = {
-            "values": torch.cat([self.activations[slots], centred]),
-            "edges": torch.cat([rows.others, functional.pad(among, (0, n_logits))], 1)[order],
+            "values": torch.cat([self.activations[slots], roots.values]),
+            "edges": torch.cat([rows.others, functional.pad(among, (0, n_roots))], 1)[order],
             "omitted": (rows.feature_sums - among.sum(1))[order],
             "biases": rows.biases[order],
             "logit_weights": functional.pad(self.weights, (len(chosen), 0)),
-            "logprobs": logits.log_softmax(-1).gather(1, said)[:, 0],
-            "entropies": torch.special.entr(logits.softmax(-1)).sum(-1),
+            "logprobs": roots.logprobs,
+            "entropies": roots.entropies,
+            "scales": functional.pad(scales, (0, n_roots), value=1),
         }
-        ids = (*self.recording.tokens, int(said[self.logits.positions.argmax()]))
+        ids = (*self.recording.tokens, following)
         return Graph(
             tuple(self.model.tokenizer.decode([token]) for token in ids),
             self.network.n_layers,
             int(self.activations.count_nonzero()),
             *self._nodes(slots).cpu(),
-            **{name: tensor.cpu() for name, tensor in numbers.items()},
+            **{name: tensor.cpu() for name, tensor in numbers.items()},  # type: ignore[arg-type]
+            model=self.model.checkpoint.name,
+            bank=self.bank.fingerprint,
         )
 
     def _nodes(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "4 node"]:
@@ -232,7 +229,7 @@ class _Builder:
             (TOKEN, -1, positions, self.recording.tokens),
             (RESIDUE, *grid.T, -1),
             (FEATURE, *self._features(slots).T),
-            (LOGIT, n_layers, self.logits.positions, self.logits.tokens),
+            (self.roots.kind, self.roots.layers, self.roots.positions, self.roots.indices),
         ]
         columns = [[torch.as_tensor(part, device=device) for part in group] for group in groups]
         return torch.cat([torch.stack(torch.broadcast_tensors(*group)) for group in columns], 1)

@@ -2,22 +2,28 @@
 
 Nodes are in causal order: the shared prompt, tokens, residues, features (by layer), logits.
 Features and logits are the *targets*, the only nodes with inputs. They come last, so row `i` of
-`edges` holds the inputs of node `first_target + i`.
+`edges` holds the inputs of node `first_target + i`. The *roots* are what the graph explains: its
+logits or, if it has none, its last feature.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import networkx as nx
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional
 
+from circuits.attribution.difference import Difference
 from circuits.attribution.influence import covering, reaching, shares
+from circuits.attribution.paths import Route, predicted_changes, strongest_paths
 from circuits.errors import CircuitsError
 from circuits.storage import read_tensors, reading, write_tensors
-from circuits.trace import Feature
+from circuits.trace import Edit, Feature
 
 KINDS = ("prompt", "token", "residue", "feature", "logit")
 PROMPT, TOKEN, RESIDUE, FEATURE, LOGIT = range(len(KINDS))
@@ -41,16 +47,26 @@ class Graph:
     indices: Int[Tensor, " node"]
     """A feature's index, or the id of a token or of a logit's token; otherwise -1."""
     values: Float[Tensor, " target"]
-    """A feature's activation before edits; a logit less the mean logit."""
+    """A feature's activation before edits; a logit less the mean logit, or less its rival's."""
     edges: Float[Tensor, "target node"]
     """Direct effects."""
     omitted: Float[Tensor, " target"]
     """The summed effect of sources that the node budget or pruning left out."""
     biases: Float[Tensor, " target"]
     logit_weights: Float[Tensor, " target"]
-    """How much each logit counts towards influence. They sum to 1; features have 0."""
+    """How much each root counts towards influence. They sum to 1; other targets have 0."""
     logprobs: Float[Tensor, " logit"]
     entropies: Float[Tensor, " logit"]
+    scales: Float[Tensor, " target"] | None = None
+    """What edits multiplied each feature by. `None` if that is not known."""
+    suspects: tuple[Feature, ...] = ()
+    rival: tuple[int, str] | None = None
+    """The id and text of the token whose logit is subtracted, in place of the mean logit."""
+    model: str = ""
+    bank: str = ""
+    """The fingerprint of the transcoders."""
+    unpruned_sources: tuple[float, ...] | None = None
+    """The `source_shares` of the graph that this one was pruned from."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -73,10 +89,50 @@ class Graph:
         on_targets = reaching(strengths[:, self.first_target :], self.logit_weights)
         return torch.cat([on_targets @ strengths[:, : self.first_target], on_targets])
 
+    @property
+    def source_shares(self) -> tuple[float, ...]:
+        """How much of the influence starts in the shared prompt, in tokens and in residues.
+
+        A pruned graph gives the whole graph's shares, since cutting residues would flatter it.
+        """
+        kinds = (PROMPT, TOKEN, RESIDUE)
+        own = tuple(float(self.influence[self.kinds == kind].sum()) for kind in kinds)
+        return self.unpruned_sources or own
+
+    @property
+    def residue_share(self) -> float:
+        """The share of the influence that starts in residues, which no feature explains."""
+        return self.source_shares[RESIDUE]
+
+    @property
+    def roots(self) -> Bool[Tensor, " node"]:
+        weighted = functional.pad(self.logit_weights > 0, (self.first_target, 0))
+        return weighted | (self.kinds == LOGIT)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of the nodes: `prompt`, `token@3`, `residue:L2@3`, `feature:L12/345@7`, `logit@9`."""
+        names: dict[str, None] = {}
+        columns = (self.kinds, self.layers, self.positions, self.indices)
+        for kind, layer, position, index in torch.stack(columns, 1).tolist():
+            what = {FEATURE: f":{Feature(layer, index)}", RESIDUE: f":L{layer}"}.get(kind, "")
+            if kind == LOGIT and f"logit@{position}" in names:
+                what = f":{index}"
+            names["prompt" if kind == PROMPT else f"{KINDS[kind]}{what}@{position}"] = None
+        return tuple(names)
+
+    def explains(self, tokens: Sequence[int], last: int, bank: str) -> bool:
+        """Whether its roots are logits of some of the `last` of these tokens, in their context."""
+        read = self.indices[self.kinds == TOKEN].tolist()
+        said = self.positions[self.kinds == LOGIT] + 1
+        if not len(said) or said.min() < len(tokens) - last or self.bank not in ("", bank):
+            return False
+        return [*read, int(self.indices[-1])] == list(tokens[: len(read) + 1])
+
     def feature_influence(self) -> dict[Feature, float]:
         """Summed over positions, the largest first."""
         totals: dict[Feature, float] = {}
-        for node in (self.kinds == FEATURE).nonzero()[:, 0].tolist():
+        for node in ((self.kinds == FEATURE) & ~self.roots).nonzero()[:, 0].tolist():
             feature = Feature(int(self.layers[node]), int(self.indices[node]))
             totals[feature] = totals.get(feature, 0) + float(self.influence[node])
         return dict(sorted(totals.items(), key=lambda item: -item[1]))
@@ -84,11 +140,11 @@ class Graph:
     def prune(self, nodes: float = 0.8, edges: float = 0.98) -> "Graph":
         """Keep the fewest nodes, then edges, that hold these shares of the influence.
 
-        The prompt, tokens and logits always stay. What is cut is added to `omitted`.
+        The prompt, tokens and roots always stay. What is cut is added to `omitted`.
         """
         if not (0 <= nodes <= 1 and 0 <= edges <= 1):
             raise CircuitsError(f"pruning takes shares from 0 to 1, not {nodes} and {edges}")
-        optional = (self.kinds == FEATURE) | (self.kinds == RESIDUE)
+        optional = ((self.kinds == FEATURE) | (self.kinds == RESIDUE)) & ~self.roots
         graph = self._keep(covering(self.influence * optional, nodes) | ~optional)
         flows = shares(graph.edges) * graph.influence[graph.first_target :, None]
         kept = graph.edges * covering(flows, edges)
@@ -108,21 +164,41 @@ class Graph:
             omitted=self.omitted[targets] + rows[:, ~nodes].sum(1),
             biases=self.biases[targets],
             logit_weights=self.logit_weights[targets],
+            scales=None if self.scales is None else self.scales[targets],
+            unpruned_sources=self.source_shares,
         )
 
+    def paths(self, source: str, target: str, count: int = 5) -> list[Route]:
+        """The paths with the largest effects, from one of the `names` to another."""
+        for name in (source, target):
+            if name not in self.names:
+                raise CircuitsError(f"the graph has no node {name!r}: see graph.names")
+        if count < 1:
+            raise CircuitsError(f"the count of paths is {count}, and must be at least 1")
+        return strongest_paths(self, self.names.index(source), self.names.index(target), count)
+
+    def predict(self, *edits: Edit) -> dict[str, float]:
+        """The change in each root that this graph's edges predict for the edits."""
+        changes = predicted_changes(self, edits)[self.roots[self.first_target :]]
+        names = (self.names[node] for node in self.roots.nonzero()[:, 0].tolist())
+        return dict(zip(names, changes.tolist(), strict=True))
+
+    def difference(self, after: "Graph") -> Difference:
+        """What changed from this graph to `after`."""
+        if self.bank and after.bank and self.bank != after.bank:
+            raise CircuitsError("the graphs come from different transcoders, so no feature matches")
+        return Difference(self, after)
+
     def to_networkx(self) -> "nx.DiGraph[str]":
-        """Nodes are named like `feature:L12/345@7`. An edge's `weight` is its direct effect."""
-        digraph: nx.DiGraph[str] = nx.DiGraph()
+        """Nodes have their `names`. An edge's `weight` is its direct effect."""
+        digraph: nx.DiGraph[str] = nx.DiGraph(residue_share=self.residue_share)
         columns = (self.kinds, self.layers, self.positions, self.indices, self.influence)
         values = [None] * self.first_target + self.values.tolist()
-        for kind, layer, position, index, influence, value in zip(
-            *(column.tolist() for column in columns), values, strict=True
+        for name, kind, layer, position, index, influence, value in zip(
+            self.names, *(column.tolist() for column in columns), values, strict=True
         ):
-            what = {FEATURE: f":{Feature(layer, index)}", RESIDUE: f":L{layer}"}.get(kind, "")
-            if kind == LOGIT and f"logit@{position}" in digraph:
-                what = f":{index}"
             digraph.add_node(
-                "prompt" if kind == PROMPT else f"{KINDS[kind]}{what}@{position}",
+                name,
                 kind=KINDS[kind],
                 layer=layer,
                 position=position,
@@ -131,14 +207,33 @@ class Graph:
                 influence=influence,
                 **({} if value is None else {"value": value}),
             )
-        names, present = list(digraph), self.edges != 0
+        present = self.edges != 0
         digraph.add_weighted_edges_from(
-            (names[source], names[self.first_target + row], weight)
+            (self.names[source], self.names[self.first_target + row], weight)
             for (row, source), weight in zip(
                 present.nonzero().tolist(), self.edges[present].tolist(), strict=True
             )
         )
         return digraph
+
+    def figure(self, nodes: int = 40, edges: int | None = None) -> Any:
+        """A plotly figure of the most influential nodes and edges: by default two edges a node."""
+        from circuits.viewing.figure import graph_figure
+
+        return graph_figure(self, nodes, edges)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.figure()._repr_mimebundle_(**options)
+
+    def export(self, path: str | Path) -> None:
+        """By the suffix: a page to browse (`.html`), Neuronpedia's `.json`, or `.graphml`."""
+        from circuits.attribution.export import save_graphml, save_neuronpedia
+        from circuits.viewing.page import save_graph_page
+
+        writers = {".html": save_graph_page, ".json": save_neuronpedia, ".graphml": save_graphml}
+        if (suffix := Path(path).suffix.lower()) not in writers:
+            raise CircuitsError(f"{path} must end in one of {', '.join(writers)}")
+        writers[suffix](self, Path(path))
 
     def save(self, path: str | Path) -> None:
         """As one safetensors file."""
@@ -148,8 +243,12 @@ class Graph:
 
     @classmethod
     def load(cls, path: str | Path) -> "Graph":
-        """Needs no model."""
+        """Needs no model. A file of version 1 lacks the fields that have defaults."""
         tensors, header = read_tensors(Path(path), "graph")
         with reading(Path(path)):
-            header.update(tensors, tokens=tuple(header["tokens"]))
-            return cls(**header)
+            parts: dict[str, Any] = {
+                name: tuple(part) if isinstance(part, list) else part
+                for name, part in header.items()
+            }
+            parts["suspects"] = tuple(Feature(*pair) for pair in parts.get("suspects", ()))
+            return cls(**parts, **tensors)

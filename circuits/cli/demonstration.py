@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from circuits.cli.display import Display, outcome
 from circuits.steering.options import RepairOptions
 from circuits.tasks.catalogue import generate_problems, label_steps
 from circuits.tasks.problem import Problem
 from circuits.trace import Step, Trace
+from circuits.viewing.terminal import Display
+from circuits.viewing.text import outcome
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner

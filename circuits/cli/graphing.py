@@ -1,23 +1,30 @@
-"""`circuits graph`."""
+"""`circuits graph`, and the page of `circuits solve --html`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from circuits.cli.display import Display
+from tqdm import tqdm
+
 from circuits.errors import CircuitsError
 from circuits.steering.options import RepairOptions
 from circuits.tasks.problem import Problem
+from circuits.trace import Trace
+from circuits.viewing.terminal import Display
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
+    from circuits.viewing.contents import Which
 
-_SUFFIXES = (".html", ".graphml", ".safetensors")
+_SUFFIXES = (".html", ".json", ".graphml", ".safetensors")
 
 
-def check_destination(out: Path) -> None:
-    if out.suffix.lower() not in _SUFFIXES:
-        raise CircuitsError(f"--out must end in one of {', '.join(_SUFFIXES)}, and {out} does not")
+def check_destination(out: Path, suffixes: Sequence[str] = _SUFFIXES) -> None:
+    if out.suffix.lower() not in suffixes:
+        raise CircuitsError(
+            f"the file must end in one of {', '.join(suffixes)}, and {out} does not"
+        )
     if out.is_dir() or not out.parent.is_dir():
         raise CircuitsError(f"cannot write {out}: it is a folder, or its folder does not exist")
 
@@ -25,9 +32,7 @@ def check_destination(out: Path) -> None:
 def write_graph(
     reasoner: "Reasoner", problem: Problem, step: int | None, nodes: int, out: Path
 ) -> None:
-    """A page and GraphML get the pruned graph; safetensors gets all of it."""
-    from circuits.attribution.export import save_graphml, save_page
-
+    """JSON and GraphML get the pruned graph; a page and safetensors get all of it."""
     trace = reasoner.solve(problem, RepairOptions("off"))
     Display().finish(trace)
     if step is None:
@@ -35,9 +40,29 @@ def write_graph(
     graph = reasoner.graph(trace, step, nodes=nodes)
     match out.suffix.lower():
         case ".html":
-            save_page(graph, trace.steps[step].verdict.suspects, out)
-        case ".graphml":
-            save_graphml(graph.prune(), out)
-        case _:
+            from circuits.viewing.page import save_graph_page
+
+            save_graph_page(graph, out, reasoner.kit.feature_cards)
+        case ".safetensors":
             graph.save(out)
-    print(f"The graph of step {step} is in {out}.", file=sys.stderr)
+        case _:
+            graph.prune().export(out)
+    print(
+        f"The graph of step {step} is in {out}. "
+        f"{graph.residue_share:.0%} of its influence starts in residue.",
+        file=sys.stderr,
+    )
+
+
+def write_page(reasoner: "Reasoner", traces: Sequence[Trace], which: "Which", out: Path) -> None:
+    """If it is interrupted, the page has every trace and the graphs built so far."""
+    from circuits.viewing.contents import of_traces
+    from circuits.viewing.page import save_page
+
+    contents = of_traces(traces, reasoner, which=which)
+    try:
+        for key in tqdm(contents.builders, "graphs", disable=None):
+            contents.graph(key)
+    finally:
+        save_page(contents, out, contents.built)
+        print(f"The page is in {out}.", file=sys.stderr)

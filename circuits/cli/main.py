@@ -4,12 +4,13 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from circuits.errors import CircuitsError
+from circuits.trace import Trace
 
 app = typer.Typer(
     help="Find a language model's faulty reasoning step from its attribution graph, and repair it.",
@@ -29,6 +30,13 @@ class Task(StrEnum):
     arithmetic = "arithmetic"
     boolean = "boolean"
     word = "word"
+
+
+class Graphs(StrEnum):
+    every = "every"
+    main = "main"
+    first = "first"
+    none = "none"
 
 
 class NumberType(StrEnum):
@@ -67,9 +75,17 @@ def solve(
     seed: Annotated[int, Option(help="For the controls; solving is greedy.")] = 0,
     batch: Annotated[int, Option(min=1, help="Problems solved at once.")] = 32,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+    html: Annotated[Path | None, Option(help="Also write a page to browse offline.")] = None,
+    graphs: Annotated[
+        Graphs | None,
+        Option(
+            help="On the page: of every attempt; of kept steps and first tries (main, the default "
+            "for one problem); of the first flagged step (first, the default for several); or none."
+        ),
+    ] = None,
 ) -> None:
     """Solve problems, scoring each step and repairing the risky ones."""
-    from circuits.cli import solving
+    from circuits.cli import graphing, solving
     from circuits.steering.options import RepairOptions
 
     if (problem is None) == (problems is None):
@@ -80,13 +96,26 @@ def solve(
     options = RepairOptions(
         "off" if no_steer else control.value if control else "repair", seed=seed
     )
-    solving.solve(solving.load(kit, model, device, dtype), given, options, batch, as_json=json)
+    if html:
+        graphing.check_destination(html, (".html", ".htm"))
+    elif graphs:
+        raise CircuitsError("--graphs chooses what is on the page of --html")
+    reasoner, traces = solving.load(kit, model, device, dtype), list[Trace]()
+    which: Any = "none"  # a run that was stopped is not kept waiting for graphs
+    try:
+        solving.solve(reasoner, given, options, batch, as_json=json, keep=traces if html else None)
+        which = graphs or ("main" if len(given) == 1 else "first")
+    finally:
+        if html and traces:
+            graphing.write_page(reasoner, traces, which, html)
 
 
 @app.command(context_settings=_TAKES_A_PROBLEM)
 def graph(
     problem: Annotated[str, Argument(help="An expression or a word problem.")],
-    out: Annotated[Path, Option(help="A .html, .graphml or .safetensors file.")],
+    out: Annotated[
+        Path, Option(help="A .html, .json (Neuronpedia), .graphml or .safetensors file.")
+    ],
     step: Annotated[int | None, Option(min=0, help="From 0; by default the riskiest.")] = None,
     nodes: Annotated[int, Option(min=0, help="The budget of feature nodes.")] = 256,
     task: TaskOption = None,

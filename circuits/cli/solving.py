@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 import circuits
-from circuits.cli.display import Display
 from circuits.errors import CircuitsError
 from circuits.records import summary
 from circuits.steering.options import RepairOptions
@@ -18,6 +17,7 @@ from circuits.tasks.files import read_problems
 from circuits.tasks.problem import Problem
 from circuits.tasks.recognition import recognise
 from circuits.trace import Trace
+from circuits.viewing.terminal import Display
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
@@ -47,8 +47,12 @@ def solve(
     batch: int,
     *,
     as_json: bool,
+    keep: list[Trace] | None = None,
 ) -> None:
-    """Prints in the order given. If the run stops early, every finished trace is still printed."""
+    """Prints in the order given. If the run stops early, every finished trace is still printed.
+
+    The traces are also added to `keep`.
+    """
     display, unprinted = Display(), dict[str | int, Trace]()
     bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
 
@@ -63,6 +67,8 @@ def solve(
             else:
                 display.finish(trace)
             del unprinted[trace.id]
+        if keep is not None:
+            keep.append(trace)
 
     # Only the earliest unfinished problem streams, so that the steps of a batch do not interleave.
     due = [problem.id for problem in reversed(problems)]

@@ -123,7 +123,9 @@ def choose_settings(
     )
 
 
-def _outcome(walk: Walk, step: int, classifier: Classifier, d_sae: int, rule: RetryRule) -> _Outcome:
+def _outcome(
+    walk: Walk, step: int, classifier: Classifier, d_sae: int, rule: RetryRule
+) -> _Outcome:
     first, *retries = walk.steps[step]
     # A score that fails counts as the highest risk, never as safe.
     risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in (first, *retries)]

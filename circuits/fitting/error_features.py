@@ -31,10 +31,7 @@ _WEAKEST = 0.02
 
 
 def reference_solutions(writer: Writer, problems: Sequence[Problem]) -> list[Example]:
-    return [
-        Example(writer.encode(p.text), tuple(writer.model.encode("\n".join(p.solution) + "\n")))
-        for p in problems
-    ]
+    return [Example(writer.encode(p.text), writer.encode_solution(p.solution)) for p in problems]
 
 
 def _batches(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:

@@ -1,4 +1,4 @@
-"""Make a kit: transcoders, then error features, then the detectors.
+"""Make a kit: transcoders, then error features, then the detectors and the feature cards.
 
 The detector's attempts come after the error features, because it must also judge steps that were
 written with those suppressed. Arithmetic's features are then refined on the same attempts.
@@ -16,6 +16,7 @@ import torch
 
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
+from circuits.fitting.cards import Material, build_cards
 from circuits.fitting.corpus import train_bank, write_corpus
 from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.detectors import choose_settings, describe_live, train_on
@@ -26,7 +27,8 @@ from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
 from circuits.fitting.workshop import Workshop
 from circuits.kit.contents import Kit, TaskKit, measure_sample
-from circuits.kit.files import check_vacant, save_kit
+from circuits.kit.feature_cards import FeatureCards
+from circuits.kit.files import FEATURE_CARDS, check_vacant, save_kit
 from circuits.model.loading import Model, load_model
 from circuits.scorers.graph import Detector
 from circuits.scorers.training import train_classifier
@@ -47,6 +49,7 @@ _DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections"]
 _DEPENDS_ON["validation"] = [*_DEPENDS_ON["corrections"], "validation"]
 _DEPENDS_ON["shares"] = [*_DEPENDS_ON["validation"], "share_problems"]
 _DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["validation"], "whole_graphs"]
+_DEPENDS_ON["cards"] = [*_DEPENDS_ON["shares"], "card_problems"]
 
 
 def fit(
@@ -168,12 +171,11 @@ class Fitting:
         watcher, rule = self.refined(task), self.recipe.retries.get(task, RetryRule())
         validation = list(self.walks("validation", task, watcher))
         settings = choose_settings(classifier, validation, d_sae, rule)
-        generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
         features, effect = measure_shares(
             watcher.writer,
             self.bank,
             dict(watcher.strengths),
-            generated[: self.recipe.share_problems],
+            self._share_problems(task),
             self._claim("shares") / f"{task}.safetensors",
         )
         detector = Detector(classifier, settings.threshold)
@@ -186,6 +188,21 @@ class Fitting:
             retry_rule=rule,
         )
         return fitted, settings.figures | {"error_features_nats": effect}
+
+    def _share_problems(self, task: str) -> list[Problem]:
+        generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
+        return generated[: self.recipe.share_problems]
+
+    def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards:
+        path, materials = self._claim("cards") / FEATURE_CARDS, {}
+        if not path.exists():
+            for task, fitted in tasks.items():
+                watcher = self.watcher(task)
+                examples = reference_solutions(watcher.writer, self._share_problems(task))
+                walks = self.walks("detector", task, watcher)
+                materials[task] = Material(watcher.writer, walks, examples, fitted.error_features)
+            build_cards(self.bank, materials, self.recipe.card_problems).save(path)
+        return FeatureCards.load(path)
 
     def whole_graph_detector(self) -> Detector | None:
         """One for all tasks, since each has so few whole graphs."""
@@ -226,4 +243,5 @@ class Fitting:
         sample = measure_sample(self.model, self.bank)
         nodes, whole = self.recipe.whole_graphs.nodes, self.whole_graph_detector()
         tasks = {task: replace(kit, whole_graph_detector=whole) for task, kit in tasks.items()}
-        return Kit(self.model.checkpoint, self.bank, tasks, nodes, sample, card)
+        cards = self.feature_cards(tasks)
+        return Kit(self.model.checkpoint, self.bank, tasks, nodes, sample, card, cards)

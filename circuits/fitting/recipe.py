@@ -47,11 +47,14 @@ class Recipe:
     """For refining arithmetic's error features on the model's own steps, corrected."""
     retries: dict[str, RetryRule] = field(default_factory=dict)
     """By task. A task that is not here gets the default rule."""
+    card_problems: int = 120
+    """How many of each task's generated detector problems the feature cards may quote."""
 
     def __post_init__(self) -> None:
         """Faults that would otherwise show only an hour into the run."""
         training, graphs = self.transcoders, self.whole_graphs
         counts = [training.updates, training.batch, training.revive_every, self.share_problems]
+        counts.append(self.card_problems)
         for learning in filter(None, (self.strengths, self.corrections)):
             counts += [learning.batch, *(count for _, count in learning.candidates)]
         if min(counts) < 1:

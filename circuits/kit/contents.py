@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from circuits.errors import CircuitsError
+from circuits.kit.feature_cards import FeatureCards
 from circuits.model.engine import Engine, Program, Read
 from circuits.model.loading import Checkpoint, Model
 from circuits.model.prompt import Prompt
@@ -67,6 +68,7 @@ class Kit:
     """What `measure_sample` gave when the kit was fitted."""
     card: Mapping[str, Any] = field(default_factory=dict)
     """The recipe, data, seeds and figures."""
+    feature_cards: FeatureCards | None = None
 
     def __repr__(self) -> str:
         return f"Kit(for {self.checkpoint}; tasks: {', '.join(self.tasks)})"

@@ -2,6 +2,7 @@
 
 kit.json                         the model, each task's settings, and every file's checksum
 card.json                        the recipe and the figures
+feature_cards.safetensors        if the kit has them
 transcoders/layer_NN.safetensors
 detectors/TASK.live.safetensors, TASK.whole.safetensors
 """
@@ -16,6 +17,7 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.kit.contents import ErrorFeature, Kit, TaskKit
+from circuits.kit.feature_cards import FeatureCards
 from circuits.model.editing import check_edits
 from circuits.model.loading import Checkpoint
 from circuits.model.prompt import Prompt
@@ -28,6 +30,7 @@ from circuits.trace import Edit, Feature
 from transcoders import Bank, TranscoderError
 
 DEFAULT_KIT = Path(__file__).parent / "default"
+FEATURE_CARDS = "feature_cards.safetensors"
 
 
 def _checksum(path: Path) -> str:
@@ -58,6 +61,8 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path) -> None:
         for layer in range(len(kit.bank)):
             shutil.copyfile(Bank.file(transcoders, layer), Bank.file(draft / "transcoders", layer))
         tasks = {name: _save_task(task, name, draft) for name, task in kit.tasks.items()}
+        if kit.feature_cards:
+            kit.feature_cards.save(draft / FEATURE_CARDS)
         paths = sorted(draft.rglob("*.safetensors"))
         manifest = {
             "checkpoint": asdict(kit.checkpoint),
@@ -116,7 +121,15 @@ def load_kit(folder: str | Path | None = None) -> Kit:
             int(manifest["graph_nodes"]),
             float(manifest["sample_novelty"]),
             read_json(folder / "card.json", "card"),
+            FeatureCards.load(folder / FEATURE_CARDS)
+            if FEATURE_CARDS in manifest["files"]
+            else None,
         )
+
+
+def load_feature_cards(folder: str | Path | None = None) -> FeatureCards:
+    """Only the cards of the kit in `folder`, or of the default one."""
+    return FeatureCards.load((DEFAULT_KIT if folder is None else Path(folder)) / FEATURE_CARDS)
 
 
 def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> TaskKit:

@@ -51,3 +51,9 @@ class Recording:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    def up_to(self, length: int) -> "Recording":
+        """Of its first `length` positions."""
+        keys, values = (part[:, :, : self.start + length] for part in (self.keys, self.values))
+        parts = (self.tokens[:length], self.activity[:length], self.final[:length])
+        return Recording(self.start, *parts, self.prefix, keys, values)

@@ -1,8 +1,10 @@
 """What is done differently when a flagged step is written again: the repair and its controls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from circuits.model.editing import places
 from circuits.steering.attempts import Attempt
@@ -33,15 +35,25 @@ def matched_random(
     """
     graphs = [attempt.graph for attempt in attempts]
     totals = torch.stack([g.by_feature(g.activations, d_sae, "sum") for g in graphs]).amax(0)
+    return stand_ins(suppression(attempts, strengths, force), totals, strengths, generator)
+
+
+def stand_ins(
+    edits: Iterable[Edit],
+    totals: Float[Tensor, "layer d_sae"],
+    excluded: Iterable[Feature],
+    generator: torch.Generator,
+) -> list[Edit]:
+    """Each edit, moved to another feature of its layer with about the same total activation."""
     taken = torch.zeros_like(totals, dtype=torch.bool)
-    taken[places(strengths)] = True
-    edits = []
-    for edit in suppression(attempts, strengths, force):
-        layer = edit.feature.layer
+    taken[places(excluded)] = True
+    moved = []
+    for edit in edits:
+        layer = edit.feature[0]
         distance = ((totals[layer] + 1e-9) / (totals[edit.feature] + 1e-9)).log().abs()
         nearest = distance.masked_fill(taken[layer], torch.inf).topk(_NEAREST, largest=False)
         active = int((totals[layer, nearest.indices] > 0).sum())
         index = int(nearest.indices[torch.randint(max(active, 1), (), generator=generator)])
         taken[layer, index] = True
-        edits.append(Edit(Feature(layer, index), edit.scale))
-    return edits
+        moved.append(Edit(Feature(layer, index), edit.scale))
+    return moved

@@ -17,7 +17,7 @@ OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]
 
 @dataclass(frozen=True)
 class Solving:
-    """Programs for the engine. Each takes a trace that has no steps yet."""
+    """Programs for the engine. All but `go_on` take a trace that has no steps yet."""
 
     watcher: Watcher
     fitted: TaskKit
@@ -38,10 +38,13 @@ class Solving:
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
-        writer, length = self.watcher.writer, len(checked.problem_tokens)
-        writer.begin(row, checked.problem_tokens, self.options.seed)
+        self.watcher.writer.begin(row, checked.problem_tokens, self.options.seed)
         by_hand = row.add_edits(replace(edit, start=edit.start or 0) for edit in self.edits)
-        trace = replace(checked, edits=by_hand)
+        return (yield from self.go_on(replace(checked, edits=by_hand), row))
+
+    def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
+        """From a row that holds the trace's tokens and edits."""
+        writer, length = self.watcher.writer, len(trace.problem_tokens)
         detector = self.fitted.detector
         if self.options.threshold is not None:
             detector = replace(detector, threshold=self.options.threshold)

@@ -46,6 +46,9 @@ class Writer:
             )
         return tuple(tokens)
 
+    def encode_solution(self, lines: Sequence[str]) -> tuple[int, ...]:
+        return tuple(self.model.encode("\n".join(lines) + "\n"))
+
     def begin(self, row: Row, problem_tokens: Sequence[int], seed: int = 0) -> None:
         """The row's random numbers depend on its problem and the seed, never on its batch."""
         row.rewind(problem_tokens, ())

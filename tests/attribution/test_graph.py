@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from circuits import CircuitsError, Edit, Feature, Graph
-from circuits.attribution.building import Logits, build_graph, explain_logits
+from circuits.attribution.building import build_graph, explain_logits
 from circuits.attribution.crv import crv_signature
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
 from circuits.attribution.live import live_graph
+from circuits.attribution.roots import Logits
 
 PROBLEM, STEP = [5, 17, 60, 40, 23], [8, 31, 77]
 CLOSE = {"atol": 2e-4, "rtol": 1e-3}

@@ -1,4 +1,7 @@
+import base64
+import gzip
 import json
+import re
 import sys
 
 import networkx as nx
@@ -66,7 +69,7 @@ def test_a_problem_may_start_with_a_minus_and_is_never_markup(run):
     assert "[bold]Tom[/red] \\x1b has 2" in run("solve", "[bold]Tom[/red] \x1b has 2")[1]
 
 
-def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch):
+def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch, tmp_path):
     finished, write = [], Solving.write
 
     def interrupted(self, checked, row):
@@ -77,8 +80,9 @@ def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch):
         return trace
 
     monkeypatch.setattr(Solving, "write", interrupted)
-    status, out, _ = run("solve", "--problems", file[0], "--json")
-    assert status == 130
+    page = tmp_path / "page.html"
+    status, out, _ = run("solve", "--problems", file[0], "--json", "--html", str(page))
+    assert (status, len(page_data(page)["outline"]["entries"])) == (130, 4)
     assert [json.loads(line)["id"] for line in out.splitlines()] == sorted(
         finished, key=file[1].index
     )
@@ -99,6 +103,8 @@ def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch):
         (["solve", "1 + 2", "--device", "cuda:99"], "cannot use the device 'cuda:99'"),
         (["solve", "1 + 2", "--dtype", "int4"], "int4"),
         (["solve", "--jsno"], "no option --jsno"),
+        (["solve", "1 + 2", "--html", "absent/page.html"], "folder does not exist"),
+        (["solve", "1 + 2", "--graphs", "none"], "--html"),
         (["graph", "1 + 2", "--out", "graph.png"], "must end in"),
         (["graph", "1 + 2", "--out", "graph.html", "--step", "50"], "no step 50"),
     ],
@@ -118,12 +124,29 @@ def test_a_kit_for_another_model_gives_status_2(run, other_model):
 
 
 def test_a_graph_is_written_in_each_format(run, tmp_path):
-    for name in ("g.safetensors", "g.graphml", "g.html"):
+    for name in ("g.safetensors", "g.graphml", "g.json", "g.html"):
         problem = "Pay $5 </script> now"
         assert run("graph", problem, "--nodes", "9", "--out", str(tmp_path / name))[0] == 0
     pruned = Graph.load(tmp_path / "g.safetensors").prune().to_networkx()
     assert set(nx.read_graphml(tmp_path / "g.graphml").edges) == set(pruned.edges)
-    assert "<script src=" not in (tmp_path / "g.html").read_text("utf-8")
+    assert len(json.loads((tmp_path / "g.json").read_text())["links"]) == len(pruned.edges)
+    assert list(page_data(tmp_path / "g.html")["scenes"]) == ["0"]
+
+
+def page_data(path):
+    packed = re.search(r'id="data">([^<]*)<', path.read_text("utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def test_solve_writes_a_page_beside_its_json(run, file, tmp_path):
+    page = tmp_path / "page.html"
+    _, out, _ = run("solve", "(2 + 3) * 4", "--html", str(page), "--json")
+    steps = json.loads(out)["steps"]
+    assert len(page_data(page)["scenes"]) == len(steps) + sum(s["attempt"] > 0 for s in steps)
+    run("solve", "--problems", file[0], "--html", str(page))
+    assert len(page_data(page)["scenes"]) == len(page_data(page)["outline"]["entries"]) == 12
+    run("solve", "--problems", file[0], "--html", str(page), "--graphs", "none")
+    assert page_data(page)["scenes"] == {}
 
 
 def test_the_demo_draws_its_problems_from_the_seed(run):

@@ -50,6 +50,8 @@ def test_a_fitted_kit_solves_judges_and_describes_itself(fitted, recipe):
     assert 0 <= reasoner.judge(trace, 0).risk <= 1
     assert 0 < len(reasoner.kit.tasks["arithmetic"].error_features) <= 12
     assert reasoner.kit.card["recipe"]["seed"] == recipe.seed
+    (chief, *_) = reasoner.kit.tasks["arithmetic"].error_features
+    assert reasoner.kit.feature_cards[chief.feature].tasks["arithmetic"].share[:3] == chief.share
     with pytest.raises(CircuitsError, match="no boolean task"):
         reasoner.solve("True or False")
 

@@ -87,7 +87,7 @@ def test_fidelity_is_checked_on_load(kit, model):
 
 def test_the_default_kit_leaves_room_within_its_size_limit():
     sizes = [path.stat().st_size for path in DEFAULT_KIT.rglob("*") if path.is_file()]
-    assert 50e6 < sum(sizes) < 68e6
+    assert 50e6 < sum(sizes) < 78e6
     assert max(sizes) < 10e6
 
 

@@ -6,13 +6,14 @@ from rich.console import Console
 from rich.text import Text
 
 from circuits.trace import Step, Trace
+from circuits.viewing.text import as_typed, outcome
 
 _NAMED_FEATURES = 4
 _INDENT = " " * 17
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.strip())
+    return as_typed(text.strip())
 
 
 class Display:
@@ -57,8 +58,3 @@ class Display:
         risk = "   -" if attempt.risk is None else f"{attempt.risk:.2f}"
         text = _printable(attempt.text)
         self.line(f"{mark:>10} {risk}  {text}{remark}", style)
-
-
-def outcome(trace: Trace) -> str:
-    grade = {True: " (right)", False: " (wrong)", None: ""}[trace.correct]
-    return ("No answer" if trace.answer is None else f"Answer {_printable(trace.answer)}") + grade

@@ -1,0 +1,104 @@
+"""Edit features and write a trace again from one of its steps, beside the same run unedited."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from circuits.model.engine import Program, Read
+from circuits.model.recording import Recording
+from circuits.model.row import Row
+from circuits.steering.attempts import Attempts
+from circuits.steering.solving import Solving
+from circuits.trace import Edit, Step, Trace
+
+if TYPE_CHECKING:
+    from circuits.attribution.graph import Graph
+
+
+@dataclass(frozen=True)
+class LogitChange:
+    """What the edits did to a token of the old step, with the text before it left as it was."""
+
+    token: str
+    position: int
+    weight: float
+    """How much it counts in the graph."""
+    predicted: float
+    """From the graph, in which attention and the other MLP outputs' residues are frozen."""
+    measured: float
+    """In the real model."""
+
+
+@dataclass(frozen=True, repr=False)
+class Intervention:
+    """From `step` on, neither trace has any new repair, so they differ by the edits alone."""
+
+    step: int
+    edits: tuple[Edit, ...]
+    before: Trace
+    after: Trace
+    logits: tuple[LogitChange, ...]
+
+    def __repr__(self) -> str:
+        return f"before:\n{self.before}\nafter:\n{self.after}"
+
+    def _repr_html_(self) -> str:
+        from circuits.viewing.trace_table import intervention_html
+
+        return intervention_html(self)
+
+
+def read_again(path: Trace, edits: Sequence[Edit], row: Row) -> Program[Recording]:
+    """All of `path`, under the edits that it was written with and then `edits`."""
+    row.tokens = list(path.tokens)
+    row.add_edits([*(edit for step in path.steps for edit in step.edits), *path.edits, *edits])
+    recording: Recording = yield Read(record=True)
+    return recording
+
+
+def intervene(
+    solving: Solving, path: Trace, edits: tuple[Edit, ...], graph: "Graph"
+) -> Intervention:
+    """`path` ends with the attempt that is written again, and `graph` explains its logits."""
+    engine = solving.watcher.writer.engine
+    sides = dict(engine.run([partial(_rewrite, solving, path, own) for own in ((), edits)]))
+    (old, before), (new, after) = sides[0], sides[1]
+    roots, rival = graph.roots, graph.rival
+    positions, tokens = graph.positions[roots].tolist(), graph.indices[roots].tolist()
+    moved = engine.network.logits(new.final[positions]) - engine.network.logits(
+        old.final[positions]
+    )
+    measured = moved[range(len(tokens)), tokens] - (moved[:, rival[0]] if rival else moved.mean(1))
+    texts = [graph.tokens[at + 1] + (f" against {rival[1]}" if rival else "") for at in positions]
+    weights, predicted = (
+        graph.logit_weights[-len(tokens) :].tolist(),
+        graph.predict(*edits).values(),
+    )
+    logits = map(LogitChange, texts, positions, weights, predicted, measured.tolist())
+    return Intervention(len(path.steps) - 1, edits, before, after, tuple(logits))
+
+
+def _rewrite(
+    solving: Solving, path: Trace, edits: tuple[Edit, ...], row: Row
+) -> Program[tuple[Recording, Trace]]:
+    recording = yield from read_again(path, edits, row)
+    *earlier, old = path.steps
+    trace = replace(path, steps=tuple(earlier), edits=path.edits + edits, answer=None, correct=None)
+    row.rewind(trace.tokens, row.edits)
+    if old.edits:
+        trace = replace(
+            trace, steps=(*earlier, (yield from _retry(solving, trace, old, edits, row)))
+        )
+    return recording, (yield from solving.go_on(trace, row))
+
+
+def _retry(
+    solving: Solving, trace: Trace, old: Step, edits: Sequence[Edit], row: Row
+) -> Program[Step]:
+    """A repaired step keeps its suppression, but for the features that are edited by hand."""
+    by_hand = {edit.feature for edit in edits}
+    row.rewind(trace.tokens, (*(e for step in trace.steps for e in step.edits), *trace.edits))
+    kept = [replace(edit, stop=None) for edit in old.edits if edit.feature not in by_hand]
+    made = yield from Attempts(solving.watcher, row, len(trace.problem_tokens)).make(kept)
+    return replace(made.step, hand_edits=len(trace.edits))

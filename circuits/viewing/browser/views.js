@@ -1,0 +1,35 @@
+// Views as files, in the format of view.py.
+
+function downloadView(view) {
+  const text = JSON.stringify({ format: "view", format_version: 1, ...view }, null, 1);
+  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+  html("a", { href, download: "view.json" }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
+
+// Throws an error that says what is wrong with the file.
+function parseView(text, current, keys) {
+  const { format, format_version: version, ...stored } = JSON.parse(text) ?? {};
+  if (format !== "view") throw new Error("it is not a view file");
+  if (version !== 1) throw new Error(`it has format version ${version}, and this reads version 1`);
+  if (stored.subject !== current.subject) throw new Error("it is a view of another trace or graph");
+  const within = (low, high) => (value) => typeof value === "number" && value >= low && value <= high;
+  const isText = (value) => typeof value === "string";
+  const mapOf = (check) => (value) => value?.constructor === Object && Object.values(value).every(check);
+  const checks = {
+    graph: (value) => keys.includes(value) || value === current.graph,
+    nodes: (value) => Number.isInteger(value) && value >= 0,
+    edges: within(0, 100),
+    zoom: within(1, 8),
+    only_pinned: (value) => typeof value === "boolean",
+    selected: (value) => value === null || isText(value),
+    pins: mapOf(mapOf(isText)),
+    labels: (value) => mapOf(isText)(value) && Object.keys(value).every((n) => /^L\d+\/\d+$/.test(n)),
+  };
+  const view = { ...current };
+  for (const [name, check] of Object.entries(checks)) {
+    if (!check(stored[name])) throw new Error(`its “${name}” is damaged`);
+    view[name] = stored[name];
+  }
+  return { ...view, labels: { ...current.labels, ...view.labels } };
+}
