@@ -15,7 +15,7 @@ from circuits.model.editing import check_edits
 from circuits.model.loading import Model, load_model
 from circuits.scorers.graph import rank_suspects
 from circuits.steering.attempts import Watcher
-from circuits.steering.intervening import Intervention, intervene, read_again
+from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
 from circuits.steering.options import RepairOptions
 from circuits.steering.solving import OnStep, Solving
 from circuits.steering.strengths import Example
@@ -190,7 +190,8 @@ class Reasoner:
         path = _path_to(trace, step, attempt)
         question = Question(self.model, self.kit.bank, path.steps[-1], at, rather_than, feature)
         recording = self._watcher(trace.task).writer.engine.run_one(partial(read_again, path, ()))
-        return question.answer(recording, self.kit.graph_nodes if nodes is None else nodes)
+        graph = question.answer(recording, self.kit.graph_nodes if nodes is None else nodes)
+        return replace(graph, edits=edits_hash(path))
 
     def intervene(
         self,
@@ -209,7 +210,9 @@ class Reasoner:
         checked = check_edits(self._edits + edits, self.kit.bank)
         if graph is None:
             graph = self.graph(trace, step, attempt=attempt)
-        elif not graph.explains(path.tokens, len(path.steps[-1].tokens), self.kit.bank.fingerprint):
+        elif not graph.explains(
+            path.tokens, len(path.steps[-1].tokens), self.kit.bank.fingerprint, edits_hash(path)
+        ):
             raise CircuitsError("the graph is not of this attempt's logits, with this kit")
         solving = Solving(watcher, self.kit.tasks[trace.task], RepairOptions("off"))
         placed = tuple(replace(edit, start=edit.start or 0) for edit in checked)

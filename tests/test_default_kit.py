@@ -60,6 +60,13 @@ def test_a_real_graphs_inputs_sum_to_its_values(real, solved):
     torch.testing.assert_close(sums, graph.values, atol=0.02, rtol=1e-3)
 
 
+def test_a_sign_error_is_explained_at_the_token_that_would_carry_the_sign(real):
+    step = circuits.Step("= 13 + 4\n", tuple(real.model.encode("= 13 + 4\n")), 0, 0)
+    trace = circuits.Trace("0", "", "arithmetic", tuple(real.model.encode(" 1\n")), (step,))
+    graph = real.graph(trace, 0, at="13", rather_than="-13", nodes=0)
+    assert (graph.tokens[-1], graph.rival[1]) == (" ", " -")
+
+
 def first_step(real, text):
     """Familiarity is settled before the first step, so the rest need not be written."""
 
@@ -112,7 +119,7 @@ def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(circuits, "load", lambda: real, raising=False)
     names = {}
-    for page in ("README.md", "docs/usage.md", "docs/kit.md"):
+    for page in ("README.md", "docs/usage.md", "docs/exploring.md", "docs/kit.md"):
         for block in re.findall(
             r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
         ):

@@ -10,6 +10,7 @@ features with the most direct effect on the logits are candidates.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
@@ -209,14 +210,15 @@ class _Builder:
             "scales": functional.pad(scales, (0, n_roots), value=1),
         }
         ids = (*self.recording.tokens, following)
+        nodes = zip(("kinds", "layers", "positions", "indices"), self._nodes(slots), strict=True)
+        tensors: dict[str, Any] = {name: part.cpu() for name, part in (*nodes, *numbers.items())}
         return Graph(
             tuple(self.model.tokenizer.decode([token]) for token in ids),
             self.network.n_layers,
             int(self.activations.count_nonzero()),
-            *self._nodes(slots).cpu(),
-            **{name: tensor.cpu() for name, tensor in numbers.items()},  # type: ignore[arg-type]
             model=self.model.checkpoint.name,
             bank=self.bank.fingerprint,
+            **tensors,
         )
 
     def _nodes(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "4 node"]:

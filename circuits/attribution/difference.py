@@ -64,10 +64,12 @@ class Difference:
         }
 
     def _comparable(self, graph: "Graph") -> dict[str, int]:
-        """A logit also needs the token that it predicts to be the same."""
+        """A logit also needs the token that it predicts, and its rival, to be the same."""
         pairs = zip(self.before.tokens, self.after.tokens, strict=False)
         shared = sum(takewhile(bool, (a == b for a, b in pairs)))
         reach = graph.positions + (graph.layers == graph.n_layers)
+        if self.before.rival != self.after.rival:
+            reach = reach.masked_fill(graph.layers == graph.n_layers, shared)
         return {graph.names[node]: node for node in torch.where(reach < shared)[0].tolist()}
 
     def figure(self, features: int = 15) -> Any:

@@ -65,6 +65,8 @@ class Graph:
     model: str = ""
     bank: str = ""
     """The fingerprint of the transcoders."""
+    edits: str = ""
+    """A hash of the edits that it was made under."""
     unpruned_sources: tuple[float, ...] | None = None
     """The `source_shares` of the graph that this one was pruned from."""
 
@@ -121,11 +123,13 @@ class Graph:
             names["prompt" if kind == PROMPT else f"{KINDS[kind]}{what}@{position}"] = None
         return tuple(names)
 
-    def explains(self, tokens: Sequence[int], last: int, bank: str) -> bool:
+    def explains(self, tokens: Sequence[int], last: int, bank: str, edits: str) -> bool:
         """Whether its roots are logits of some of the `last` of these tokens, in their context."""
         read = self.indices[self.kinds == TOKEN].tolist()
         said = self.positions[self.kinds == LOGIT] + 1
-        if not len(said) or said.min() < len(tokens) - last or self.bank not in ("", bank):
+        if not len(said) or said.min() < len(tokens) - last:
+            return False
+        if self.bank and (self.bank, self.edits) != (bank, edits):
             return False
         return [*read, int(self.indices[-1])] == list(tokens[: len(read) + 1])
 
@@ -178,7 +182,14 @@ class Graph:
         return strongest_paths(self, self.names.index(source), self.names.index(target), count)
 
     def predict(self, *edits: Edit) -> dict[str, float]:
-        """The change in each root that this graph's edges predict for the edits."""
+        """The change in each root that this graph's edges predict for the edits.
+
+        A feature that is not among its nodes changes nothing.
+        """
+        for edit in edits:
+            named = isinstance(edit, Edit) and isinstance(edit.feature, tuple)
+            if not named or not 0 <= edit.feature[0] < self.n_layers or edit.feature[1] < 0:
+                raise CircuitsError(f"{edit!r} is not an edit of one of this model's features")
         changes = predicted_changes(self, edits)[self.roots[self.first_target :]]
         names = (self.names[node] for node in self.roots.nonzero()[:, 0].tolist())
         return dict(zip(names, changes.tolist(), strict=True))
@@ -251,4 +262,5 @@ class Graph:
                 for name, part in header.items()
             }
             parts["suspects"] = tuple(Feature(*pair) for pair in parts.get("suspects", ()))
-            return cls(**parts, **tensors)
+            parts.update(tensors)
+            return cls(**parts)

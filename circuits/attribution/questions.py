@@ -97,6 +97,7 @@ class Question:
                 raise CircuitsError(f"say with `at` what {other!r} replaces, or give a whole step")
             start, stop = len(text) - len(text.lstrip()), len(text.rstrip())
             other = other.strip()
+        first = max(first - 1, 0)  # a minus sign, for one, joins the token before it
         changed = self.model.encode(text[self._offsets()[first] : start] + other + text[stop:])
         if other != text[start:stop]:
             pairs = zip(self.step.tokens[first:], [*changed, self.model.end_token], strict=False)
@@ -110,7 +111,11 @@ class Question:
         (layer, index), activity = feature, recording.activity
         values = activity.activations[layer] * (activity.indices[layer] == index)
         first, span = len(recording) - len(self.step.tokens), self._span()
+        # A named token is where the feature fires: one after the position that predicts it.
+        first += self.at is not None
         start, stop = first + span.start, first + span.stop
+        if start >= len(recording):
+            raise CircuitsError("the model reads a step's last token only for the next step")
         if self.at is None and not values[start:stop].any():
             start = 0
         if not values[start:stop].any():

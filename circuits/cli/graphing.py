@@ -61,7 +61,9 @@ def write_page(reasoner: "Reasoner", traces: Sequence[Trace], which: "Which", ou
 
     contents = of_traces(traces, reasoner, which=which)
     try:
-        for key in tqdm(contents.builders, "graphs", disable=None):
+        opening = {entry["first"] for entry in contents.entries}
+        keys = sorted(contents.builders, key=lambda key: key not in opening)
+        for key in tqdm(keys, "graphs", disable=None):
             contents.graph(key)
     finally:
         save_page(contents, out, contents.built)

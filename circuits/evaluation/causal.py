@@ -44,6 +44,7 @@ def causal_test(
         raise CircuitsError("a causal test needs an edit, and at least two problems")
     if any(edit.start is not None or edit.stop is not None for edit in edits):
         raise CircuitsError("a causal test edits whole solutions: leave out `start` and `stop`")
+    edits = list({edit.feature: edit for edit in edits}.values())  # the last wins, as in any run
     programs = [partial(_measure, watcher, edits, example, seed) for example in examples]
     rows = [row for _, row in sorted(watcher.writer.engine.run(programs, batch=4))]
     effects, controls, active = zip(*rows, strict=True)

@@ -90,10 +90,9 @@ class FeatureCards:
             fired / total,
             total,
             tuple(self._contexts(at)),
-            *(tuple(words[n] for n in arrays[side][at]) for side in ("promotes", "suppresses")),  # type: ignore[arg-type]
-            tasks={
-                task: self._figures(n, task, at) for n, task in enumerate(self._header["tasks"])
-            },
+            tuple(words[n] for n in arrays["promotes"][at]),
+            tuple(words[n] for n in arrays["suppresses"][at]),
+            {task: self._figures(n, task, at) for n, task in enumerate(self._header["tasks"])},
         )
 
     def _check(self, feature: object) -> Feature:

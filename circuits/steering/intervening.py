@@ -1,5 +1,6 @@
 """Edit features and write a trace again from one of its steps, beside the same run unedited."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ from circuits.model.recording import Recording
 from circuits.model.row import Row
 from circuits.steering.attempts import Attempts
 from circuits.steering.solving import Solving
-from circuits.trace import Edit, Step, Trace
+from circuits.trace import Edit, Feature, Step, Trace
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
@@ -39,6 +40,8 @@ class Intervention:
     before: Trace
     after: Trace
     logits: tuple[LogitChange, ...]
+    untraced: tuple[Feature, ...]
+    """Edited features that have no edge in the graph, and so no part in the predictions."""
 
     def __repr__(self) -> str:
         return f"before:\n{self.before}\nafter:\n{self.after}"
@@ -49,10 +52,19 @@ class Intervention:
         return intervention_html(self)
 
 
+def _edits_of(path: Trace) -> list[Edit]:
+    return [*(edit for step in path.steps for edit in step.edits), *path.edits]
+
+
+def edits_hash(path: Trace) -> str:
+    facts = [(*map(int, e.feature), float(e.scale), e.start, e.stop) for e in _edits_of(path)]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+
+
 def read_again(path: Trace, edits: Sequence[Edit], row: Row) -> Program[Recording]:
     """All of `path`, under the edits that it was written with and then `edits`."""
     row.tokens = list(path.tokens)
-    row.add_edits([*(edit for step in path.steps for edit in step.edits), *path.edits, *edits])
+    row.add_edits([*_edits_of(path), *edits])
     recording: Recording = yield Read(record=True)
     return recording
 
@@ -76,7 +88,9 @@ def intervene(
         graph.predict(*edits).values(),
     )
     logits = map(LogitChange, texts, positions, weights, predicted, measured.tolist())
-    return Intervention(len(path.steps) - 1, edits, before, after, tuple(logits))
+    traced, edited = graph.feature_influence(), dict.fromkeys(Feature(*e.feature) for e in edits)
+    untraced = tuple(feature for feature in edited if not traced.get(feature))
+    return Intervention(len(path.steps) - 1, edits, before, after, tuple(logits), untraced)
 
 
 def _rewrite(
@@ -90,15 +104,20 @@ def _rewrite(
         trace = replace(
             trace, steps=(*earlier, (yield from _retry(solving, trace, old, edits, row)))
         )
-    return recording, (yield from solving.go_on(trace, row))
+    trace = yield from solving.go_on(trace, row)
+    # A trace does not hold the reference answer, so only the old answer's grade is known.
+    return recording, replace(trace, correct=path.correct if trace.answer == path.answer else None)
 
 
 def _retry(
     solving: Solving, trace: Trace, old: Step, edits: Sequence[Edit], row: Row
 ) -> Program[Step]:
     """A repaired step keeps its suppression, but for the features that are edited by hand."""
-    by_hand = {edit.feature for edit in edits}
-    row.rewind(trace.tokens, (*(e for step in trace.steps for e in step.edits), *trace.edits))
+    start, stop = len(trace.tokens) - 1, len(trace.tokens) + len(old.tokens) - 1
+    by_hand = {
+        e.feature for e in edits if (e.start or 0) < stop and (e.stop is None or e.stop > start)
+    }
+    row.rewind(trace.tokens, tuple(_edits_of(trace)))
     kept = [replace(edit, stop=None) for edit in old.edits if edit.feature not in by_hand]
     made = yield from Attempts(solving.watcher, row, len(trace.problem_tokens)).make(kept)
     return replace(made.step, hand_edits=len(trace.edits))

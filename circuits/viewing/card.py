@@ -6,11 +6,12 @@ from circuits.kit.feature_cards import Context, FeatureCard, Interval
 from circuits.viewing.text import as_typed, code, code_element, token_label
 
 _CELL = 'style="text-align:left;padding:0 10px 0 0;font-weight:normal"'
+_CHIP = 'style="background:#8882;padding:0 4px;border-radius:3px"'
 _ROWS = {
     "wrong": ("active in wrong steps, %", 100, ".0f"),
     "right": ("active in right steps, %", 100, ".0f"),
-    "ablation": ("ablation, nats (first order)", 1, "+.2f"),
-    "share": ("share of the repair gain, %", 100, ".1f"),
+    "ablation": ("ablation, nats (first order)", 1, "+z.2f"),
+    "share": ("share of the repair gain, %", 100, "z.1f"),
 }
 
 
@@ -22,7 +23,8 @@ def card_html(card: FeatureCard) -> str:
 def card_body(card: FeatureCard) -> str:
     peak = max((max(context.activations) for context in card.contexts), default=0)
     promotes, suppresses = (
-        code("  ".join(map(token_label, tokens))) for tokens in (card.promotes, card.suppresses)
+        " ".join(f"<span {_CHIP}>{code(token_label(token))}</span>" for token in tokens)
+        for tokens in (card.promotes, card.suppresses)
     )
     return (
         f"<div>Active at {card.frequency:.2%} of {card.sample_tokens:,} tokens"

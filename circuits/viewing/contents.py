@@ -67,14 +67,7 @@ class Contents:
                 card = self.cards[parse_feature(name)]
                 cards[name] = [card_body(card), card_figures(card)]
         nodes = [
-            [
-                *{
-                    **vars(node),
-                    "influence": _short(node.influence),
-                    "value": _short(node.value),
-                }.values(),
-                *place,
-            ]
+            [*map(_short, vars(node).values()), *place]
             for node, place in zip(scene.nodes, scene.layout.places, strict=True)
         ]
         return {
@@ -90,8 +83,8 @@ class Contents:
         }
 
 
-def _short(number: float | None) -> float | None:
-    return number and float(f"{number:.3g}")
+def _short(value: object) -> object:
+    return float(f"{value:.3g}") if isinstance(value, float) else value
 
 
 def parse_feature(name: str) -> Feature:

@@ -76,6 +76,7 @@ class Explorer(anywidget.AnyWidget):
             _view=state,
             _scene=scene,
         )
+        self._shown = state["graph"]
         self._keep_labels({}, state["labels"])
         self.observe(self._follow, "_view")
         self.on_msg(self._answer)
@@ -89,14 +90,14 @@ class Explorer(anywidget.AnyWidget):
 
     def save_view(self, path: str | Path) -> None:
         """The chosen step and node, the thresholds, pins, groups and labels."""
-        write_view(Path(path), self._view)
+        write_view(Path(path), self._labelled(self._view))
 
     def load_view(self, path: str | Path) -> None:
         self._view = self._read(path)
 
     def save_html(self, path: str | Path) -> None:
         """One file that opens offline at this view, with the graph of every attempt."""
-        save_page(self._contents, Path(path), self._contents.builders, self._view)
+        save_page(self._contents, Path(path), self._contents.builders, self._labelled(self._view))
 
     def _read(self, path: str | Path) -> dict[str, Any]:
         """Loading a view loses no label that it lacks."""
@@ -106,6 +107,10 @@ class Explorer(anywidget.AnyWidget):
         for name in view["labels"] if contents.cards else ():
             contents.cards[parse_feature(name)]  # type: ignore[index]
         return view | {"labels": contents.first_view()["labels"] | view["labels"]}
+
+    def _labelled(self, view: dict[str, Any]) -> dict[str, Any]:
+        """With the labels that were set on the cards since the widget opened."""
+        return view | {"labels": view["labels"] | self._contents.first_view()["labels"]}
 
     def _keep_labels(self, old: dict[str, str], new: dict[str, str]) -> None:
         for name in old | new:
@@ -128,9 +133,15 @@ class Explorer(anywidget.AnyWidget):
 
     def _follow(self, change: Any) -> None:
         self._keep_labels(change.old["labels"], change.new["labels"])
-        if (key := change.new["graph"]) != change.old["graph"]:
+        if (key := change.new["graph"]) == self._shown:
+            return
+        try:
             with self._working("Building the graph…"):
                 self._scene, self._result = json.dumps(self._contents.scene(key)), ""
+                self._shown = key
+        finally:
+            if self._shown != key:  # so that the same choice can be made again
+                self._view = self._view | {"graph": self._shown}
 
     def _answer(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
         if self._reasoner is None:
@@ -145,4 +156,6 @@ class Explorer(anywidget.AnyWidget):
             else:
                 problems = generate_problems(trace.task, _TEST_PROBLEMS, 0, "validation")
                 test = self._reasoner.causal_test([edit], problems)
-                self._result = escape(f"{edit.feature} × {edit.scale:g}: {test}")
+                self._result = escape(
+                    f"{edit.feature} × {edit.scale:g} on solutions, not on their problems: {test}"
+                )

@@ -161,7 +161,7 @@ def _names(
     labels: list[Label] = []
     for node, (spot, (x, y, radius)) in enumerate(zip(spots, places, strict=True)):
         half = len(spot.label) * CHARACTER / 2
-        sides = [(x + side * (half + radius + 3), y) for side in (1, -1)]
+        sides = [(x + side * (half + radius + 6), y) for side in (1, -1)]
         for at in ([(x, y - 18)] if spot.layer == top else sides) if spot.label else []:
             label = Label(spot.label, *at, node)
             hits = any(label.overlaps(px, py, r, r - 1) for px, py, r in places) or any(

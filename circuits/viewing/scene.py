@@ -35,6 +35,8 @@ class Node:
     """A feature's name, or a token."""
     influence: float
     value: float | None
+    omitted: float | None
+    """Its input from features that were not traced, or were pruned."""
     suspect: bool
 
 
@@ -101,7 +103,7 @@ def caption(graph: Graph) -> str:
 def _nodes(graph: Graph, order: Int[Tensor, " node"]) -> list[Node]:
     suspects, values = set(graph.suspects), [None] * graph.first_target + graph.values.tolist()
     columns = (graph.kinds, graph.layers, graph.positions, graph.indices, graph.influence)
-    nodes = []
+    omitted, nodes = [None] * graph.first_target + graph.omitted.tolist(), []
     for node, kind, layer, position, index, influence in zip(
         order.tolist(), *(column[order].tolist() for column in columns), strict=True
     ):
@@ -109,9 +111,9 @@ def _nodes(graph: Graph, order: Int[Tensor, " node"]) -> list[Node]:
         if kind in (TOKEN, LOGIT):
             label = token_label(graph.tokens[position + (kind == LOGIT)])
         suspect = kind == FEATURE and (layer, index) in suspects
-        name = graph.names[node]
+        numbers = (influence, values[node], omitted[node])
         nodes.append(
-            Node(name, KINDS[kind], layer, position, label, influence, values[node], suspect)
+            Node(graph.names[node], KINDS[kind], layer, position, label, *numbers, suspect)
         )
     return nodes
 

@@ -52,7 +52,9 @@ def trace_html(
 def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
     shade = _UNSCORED if step.risk is None else f"rgba(213,94,0,{0.6 * step.risk:.2f})"
     risk = "no verdict" if step.risk is None else f"{step.risk:.2f}"
-    marks = ["repaired"] * (kept and step.attempt > 0) + ["flagged"] * step.verdict.flagged
+    marks = ["repaired" if step.edits else "resampled"] * (kept and step.attempt > 0) + [
+        "flagged"
+    ] * step.verdict.flagged
     marks += ["first try" if step.attempt == 0 else f"retry {step.attempt}"] * (not kept)
     choosable = f' data-graph="{key}" role="button" tabindex="0"' if key else ""
     return (
@@ -102,4 +104,8 @@ def intervention_html(result: "Intervention") -> str:
     )
     same = result.before.tokens == result.after.tokens
     remark = "The text did not change. " * same + "Neither side is repaired after this step."
+    if result.untraced:
+        names = ", ".join(map(str, result.untraced[:_NAMED_FEATURES]))
+        remark += f" Not in the graph, so not in the prediction: {names}"
+        remark += " and more." if result.untraced[_NAMED_FEATURES:] else "."
     return f'<div>{texts}{logits}<div style="{_QUIET}">{remark}</div></div>'

@@ -188,3 +188,24 @@ def test_a_graph_of_version_1_loads_whole_and_is_drawn(whole, tmp_path):
     assert all(torch.equal(getattr(loaded, name), tensors[name]) for name in names)
     assert (loaded.tokens, loaded.residue_share) == (whole.tokens, whole.residue_share)
     assert loaded.prune().figure().data
+
+
+def test_a_feature_at_a_token_is_explained_where_that_token_stands(reasoner, trace, whole):
+    at = len(trace.problem_tokens) + 5
+    node = next(
+        n
+        for n in range(len(whole))
+        if whole.names[n].endswith(f"@{at}") and whole.kinds[n] == FEATURE
+    )
+    feature = Feature(int(whole.layers[node]), int(whole.indices[node]))
+    graph = reasoner.graph(trace, 0, feature=feature, at="+")
+    assert (graph.names[-1], graph.tokens[at]) == (whole.names[node], "+")
+    with pytest.raises(CircuitsError, match="last token"):
+        reasoner.graph(trace, 0, feature=feature, at=-1)
+
+
+def test_unlike_logits_are_not_compared_and_unknown_features_not_predicted(reasoner, trace, whole):
+    choice = reasoner.graph(trace, 0, at=8, rather_than="7")
+    assert not any(name.startswith("logit") for name in whole.difference(choice).nodes())
+    with pytest.raises(CircuitsError, match="not an edit of"):
+        whole.predict(Edit(Feature(99, 0)))

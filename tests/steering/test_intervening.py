@@ -54,7 +54,7 @@ def test_a_scale_of_1_undoes_a_repairs_suppression(reasoner, repaired):
 
 
 def ablated(reasoner, trace, feature):
-    """Through TransformerLens: the first step's final residual stream, without and with the edit."""
+    """Through TransformerLens: the first step's final stream, without and with the edit."""
     bridge, (layer, index) = reasoner.model.bridge, feature
     shared = reasoner.model.encode(reasoner.kit.tasks[trace.task].prompt.shared, markup=True)
     ids = torch.tensor([[*shared, *trace.problem_tokens, *trace.steps[0].tokens[:-1]]])
@@ -122,3 +122,20 @@ def test_a_causal_test_measures_the_edit_and_a_control_that_differs(reasoner, ba
     assert test.control.value not in (0, test.effect.value)
     with pytest.raises(CircuitsError, match="each with a solution"):
         reasoner.causal_test([Edit(feature)], [circuits.Problem("1 + 2")] * 2)
+
+
+def test_another_attempts_graph_is_refused_even_where_the_texts_agree(reasoner, repaired):
+    trace, step = repaired
+    kept = trace.steps[step]
+    plain = replace(trace, steps=(*trace.steps[:step], replace(kept, edits=())))
+    with pytest.raises(CircuitsError, match="not of this attempt"):
+        reasoner.intervene(trace, step, graph=reasoner.graph(plain, step, nodes=1))
+
+
+def test_an_edit_outside_the_graph_is_named_and_one_before_a_repair_leaves_it(reasoner, repaired):
+    trace, step = repaired
+    kept, graph = trace.steps[step], reasoner.graph(trace, step, nodes=0)
+    early = [replace(edit, scale=1.0, start=0, stop=1) for edit in kept.edits]
+    made = reasoner.intervene(trace, step, *early, graph=graph)
+    assert made.after.steps[step].suppressed == made.untraced == kept.suppressed
+    assert "Not in the graph" in made._repr_html_()

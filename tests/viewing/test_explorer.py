@@ -80,3 +80,21 @@ def test_a_failed_request_is_shown_in_the_widget(explorer):
     assert explorer._status.startswith("Failed: there is no feature L9/0")
     explorer._answer(None, request | {"ask": "test", "feature": "L1/4"}, [])
     assert (explorer._status, "matched random features" in explorer._result) == ("", True)
+
+
+def test_after_a_stopped_build_the_view_is_back_on_the_graph_that_is_shown(explorer):
+    def stop():
+        raise KeyboardInterrupt
+
+    shown = explorer._view["graph"]
+    other = next(key for key in explorer._contents.builders if key != shown)
+    explorer._contents.builders[other] = stop
+    with pytest.raises(KeyboardInterrupt):
+        explorer._view = explorer._view | {"graph": other}
+    assert (explorer._view["graph"], explorer._status) == (shown, "Stopped.")
+
+
+def test_a_label_set_in_python_is_saved_with_the_view(explorer, tmp_path):
+    explorer._reasoner.kit.feature_cards.label(Feature(0, 1), "late")
+    explorer.save_view(tmp_path / "view.json")
+    assert json.loads((tmp_path / "view.json").read_text())["labels"] == {"L0/1": "late"}

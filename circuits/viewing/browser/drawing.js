@@ -14,8 +14,8 @@ const SHAPES = {
 function unpack(scene) {
   if (!scene) return null;
   const nodes = scene.nodes.map(
-    ([name, kind, layer, position, label, influence, value, suspect, x, y, radius], rank) => (
-      { name, kind, layer, position, label, influence, value, suspect, x, y, radius, rank }
+    ([name, kind, layer, position, label, influence, value, omitted, suspect, x, y, radius], rank) => (
+      { name, kind, layer, position, label, influence, value, omitted, suspect, x, y, radius, rank }
     ),
   );
   const edges = scene.edges.map(([from, to, effect, flow]) => (

@@ -46,7 +46,7 @@ function toolbar(model, change, say) {
   );
   const update = (scene, view, { summary, edges: drawn }) => {
     most = Math.max(scene.nodes.length - scene.fixed, 1);
-    const held = `${summary.nodes} (${percent(summary.share)} of influence)`;
+    const held = `${summary.nodes} (${percent(summary.share)} of traced influence)`;
     nodes.set(Math.log(view.nodes + 1) / Math.log(most + 1), held);
     edges.set(view.edges, drawn.length);
     zoom.set(view.zoom, "");
@@ -78,7 +78,7 @@ function editBar(model, say) {
   return { element, update };
 }
 
-function chooser(entries, change) {
+function chooser({ entries, keys }, change) {
   const steps = html("div", {
     class: "rc-steps",
     onclick: (event) => {
@@ -89,6 +89,11 @@ function chooser(entries, change) {
   let [open, marked] = [-1, null];
   const show = (number) => {
     if (number !== open) steps.replaceChildren(rendered(entries[number].html));
+    for (const choice of steps.querySelectorAll("[data-graph]")) {
+      if (!keys.includes(choice.dataset.graph)) {
+        for (const name of ["data-graph", "role", "tabindex"]) choice.removeAttribute(name);
+      }
+    }
     open = picker.selectedIndex = number;
   };
   const picker = html(
@@ -98,13 +103,13 @@ function chooser(entries, change) {
       hidden: entries.length < 2,
       onchange: () => {
         show(picker.selectedIndex);
-        if (entries[open].first) change({ graph: entries[open].first, selected: null });
+        change({ graph: keys.includes(entries[open].first) ? entries[open].first : "", selected: null });
       },
     },
     entries.map((entry) => html("option", {}, entry.title)),
   );
   const update = (key) => {
-    if (key !== marked) show(Math.max(entries.findIndex((e) => e.html.includes(`data-graph="${key}"`)), 0));
+    if (key !== marked && (key || open < 0)) show(Math.max(entries.findIndex((e) => e.html.includes(`data-graph="${key}"`)), 0));
     marked = key;
     for (const choice of steps.querySelectorAll("[data-graph]")) {
       choice.setAttribute("aria-pressed", choice.dataset.graph === key);
@@ -124,7 +129,7 @@ function render({ model, el }) {
   );
   const status = html("div", { class: "rc-status", role: "status" });
   const say = (text) => { status.textContent = text; };
-  const steps = chooser(outline.entries, change);
+  const steps = chooser(outline, change);
   const [tools, edit] = [toolbar(model, change, say), editBar(model, say)];
   const body = html("div", {}, heading, tools.element, plot, legend(outline), edit.element);
   let scene = null;
@@ -140,7 +145,9 @@ function render({ model, el }) {
     tools.update(scene, view, shown);
     edit.update(scene.key, node);
     heading.replaceChildren(html("h3", {}, scene.title), html("div", { class: "rc-quiet" }, scene.caption));
+    const focused = plot.querySelector(":focus")?.dataset.node;
     plot.replaceChildren(drawGraph(scene, view, shown, outline, (selected) => change({ selected })));
+    if (focused) plot.querySelector(`[data-node="${focused}"]`)?.focus({ preventScroll: true });
     panels.replaceChildren(...[
       node ? nodePanel(scene, view, node, change) : html("div", { class: "rc-quiet" }, "Click a node."),
       node?.kind === "feature" && cardPanel(scene, view, node, change),
@@ -161,7 +168,17 @@ function render({ model, el }) {
     follow();
   }
   // Deferred, since replacing a focused input inside its own change event fires that event again.
-  model.on("change:_view", () => queueMicrotask(draw));
+  // A press that ends the typing of a label must also find its target still there when it is let go.
+  let pressed = false;
+  model.on("change:_view", () => pressed || queueMicrotask(draw));
+  const hold = (event) => {
+    pressed = document.activeElement?.matches(".rc-card input") && !event.target.matches("input");
+    const release = () => setTimeout(() => {
+      pressed = false;
+      draw();
+    });
+    if (pressed) window.addEventListener("pointerup", release, { once: true });
+  };
 
   const press = (event) => {
     if (["Enter", " "].includes(event.key) && event.target.matches("[role=button]")) {
@@ -169,6 +186,6 @@ function render({ model, el }) {
       event.target.dispatchEvent(new MouseEvent("click", { bubbles: true }));
     }
   };
-  const attributes = { class: "rc-explorer", "data-lm-suppress-shortcuts": "true", onkeydown: press };
-  el.append(html("div", attributes, steps.element, body, status, result, panels));
+  const attributes = { class: "rc-explorer", "data-lm-suppress-shortcuts": "true" };
+  el.append(html("div", { ...attributes, onkeydown: press, onpointerdown: hold }, steps.element, body, status, result, panels));
 }

@@ -8,6 +8,10 @@ function describe(scene, view, node) {
   return `${what}${label} at “${scene.tokens[node.position].trim() || "␣"}”`;
 }
 
+function signed(number) {
+  return html("span", { class: "rc-number" }, `${number > 0 ? "+" : ""}${number}`);
+}
+
 function link(scene, view, node, change) {
   const select = () => change({ selected: node.name });
   return button(describe(scene, view, node), select, { class: "rc-link", title: node.name });
@@ -28,7 +32,7 @@ function nodePanel(scene, view, node, change) {
     edges.map((edge) => html(
       "div",
       {},
-      html("span", { class: "rc-number" }, `${edge.effect > 0 ? "+" : ""}${edge.effect}`),
+      signed(edge.effect),
       link(scene, view, edge[end], change),
     )),
   );
@@ -49,6 +53,7 @@ function nodePanel(scene, view, node, change) {
     ),
     html("div", { class: "rc-quiet" }, facts.filter(Boolean).join(" · ")),
     list("Strongest inputs", inputs, "source"),
+    node.omitted != null && html("div", { class: "rc-quiet" }, signed(node.omitted), " features not traced"),
     list("Strongest outputs", outputs, "target"),
   );
 }
