@@ -3,9 +3,12 @@
 import argparse
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from typing import Any
 
+import torch
 from bench import positive, table
 from meter import Meter, resident_mb
 from speed import main, parser, worked_examples
@@ -16,35 +19,44 @@ from circuits.kit.files import load_kit
 from circuits.model.loading import load_model
 
 
-def measure(options: argparse.Namespace) -> dict[str, Any]:
+def measure_case(options: argparse.Namespace, length: int, threads: int) -> dict[str, Any]:
+    torch.set_num_threads(threads)
     checkpoint = load_kit(options.kit).checkpoint
     model = load_model(checkpoint.name, checkpoint.revision, "cpu", options.dtype)
     model_mb = resident_mb()
     reasoner = circuits.Reasoner(model, load_kit(options.kit))
     solved = reasoner.solve("(3 - 8) * (2 + 4)", circuits.RepairOptions("off"))
     reasoner.graph(solved, 0, nodes=8)
-    ready_mb, cases = resident_mb(), []
-    ending = tuple(reasoner.model.encode("6\n"))
-    step = len(reasoner.model.encode("= -5 * 6\n"))
-    for length in sorted(options.lengths):
-        tokens = (*worked_examples(reasoner, length - len(ending)), *ending)
-        last = replace(solved.steps[0], tokens=tokens[-step:])
-        trace = replace(solved, problem_tokens=tokens[:-step], steps=(last,))
-        with Meter() as meter:
-            graph = reasoner.graph(trace, 0, nodes=options.nodes)
-        residual = graph.edges.sum(1) + graph.omitted + graph.biases - graph.values
-        cases.append(
-            {
-                "tokens": len(graph.tokens),
-                "nodes": graph.count(FEATURE),
-                "seconds": meter.seconds,
-                "mb_beyond_model": meter.peak_mb - model_mb,
-                "mb_beyond_ready": meter.peak_mb - ready_mb,
-                "sum_error": float(residual.norm() / graph.values.norm()),
-            }
-        )
+    ready_mb, ending = resident_mb(), model.encode("6\n")
+    print(f"The model takes {model_mb:.0f} MB.", file=sys.stderr)
+    step = len(model.encode("= -5 * 6\n"))
+    tokens = (*worked_examples(reasoner, length - len(ending)), *ending)
+    last = replace(solved.steps[0], tokens=tokens[-step:])
+    trace = replace(solved, problem_tokens=tokens[:-step], steps=(last,))
+    with Meter() as meter:
+        graph = reasoner.graph(trace, 0, nodes=options.nodes)
+    residual = graph.edges.sum(1) + graph.omitted + graph.biases - graph.values
+    return {
+        "tokens": len(graph.tokens),
+        "nodes": graph.count(FEATURE),
+        "seconds": meter.seconds,
+        "model_mb": model_mb,
+        "mb_beyond_model": meter.peak_mb - model_mb,
+        "mb_beyond_ready": meter.peak_mb - ready_mb,
+        "sum_error": float(residual.norm() / graph.values.norm()),
+    }
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    """Each length has a process of its own, so that none inherits another's memory."""
+    cases = []
+    for length in sorted(options.lengths, reverse=True):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            cases.append(
+                process.submit(measure_case, options, length, torch.get_num_threads()).result()
+            )
         print(cases[-1], file=sys.stderr)
-    return {"cases": cases, "model_mb": model_mb}
+    return {"cases": cases[::-1]}
 
 
 def report(figures: dict[str, Any]) -> Iterator[str]:

@@ -34,7 +34,7 @@ from transcoders import Bank
 _ROUNDS = 4
 _MOST_EDGES = 2**27
 """The cap on the edges that are held from candidate features."""
-_WAVE = 2**16
+_WAVE = 2**15
 """Targets times positions in one pass over the layers, which bounds a sweep's memory."""
 _BATCH = (192, 1536)
 """Targets times positions in one matrix product: enough to be fast, and few enough to cache."""

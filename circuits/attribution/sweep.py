@@ -27,7 +27,7 @@ from circuits.model.recording import Recording
 from transcoders import Bank
 
 _BLOCK = 192
-"""Positions in a block of a pattern. Blocks above the diagonal are never computed."""
+"""Positions that are worked on together. A pattern's blocks above the diagonal are never computed."""
 
 
 @dataclass(frozen=True)
@@ -91,29 +91,50 @@ def sweep_batches(
     for layer in reversed(range(network.n_layers)):
         if reached := [one for one in passes if one.at_or_above(layer)]:
             length = max(one.length for one in reached)
-            frozen = _FrozenLayer(network, bank, recording, layer, length)
+            # This layer's MLP writes after its own targets have read; its attention writes before.
+            for start in range(0, length, _BLOCK):
+                written = _Written(bank, recording, layer, slice(start, start + _BLOCK))
+                for one in reached:
+                    one.read_mlp(written)
+            attention = _Attention(network, recording, layer, length)
             for one in reached:
-                one.go_through(frozen)
+                one.go_through(attention)
+            del attention  # or two layers' patterns would be held at once
     embedded = network.embedding[list(recording.tokens)]
     return [passes.pop(0).effects(embedded) for _ in range(len(passes))]
 
 
-class _FrozenLayer:
-    """One layer's linear maps, on the first `length` positions of the recording."""
+class _Written:
+    """What one layer's MLP wrote at a block of positions: each feature's part, and the rest."""
 
-    def __init__(
-        self, network: Network, bank: Bank, recording: Recording, layer: int, length: int
-    ) -> None:
-        self.number, self._block, self._groups = layer, network.blocks[layer], network.n_groups
-        self._heads = network.n_heads // network.n_groups
-        activity, transcoder = recording.activity[:length], bank[layer]
+    def __init__(self, bank: Bank, recording: Recording, layer: int, block: slice) -> None:
+        self.layer, self.block = layer, block
+        activity, transcoder = recording.activity[block], bank[layer]
         self._activations = activity.edited[layer]
         self._decoders = functional.embedding(activity.indices[layer], transcoder.W_dec)
-        bias = transcoder.b_dec.expand(length, -1)
+        bias = transcoder.b_dec.expand(len(self._activations), -1)
         residue = (
             activity.mlp_out[layer] - bias - (self._activations[:, None] @ self._decoders)[:, 0]
         )
         self._rest = torch.stack([residue, bias], 1)
+
+    def effects(
+        self, gradient: Float[Tensor, "target position d_model"]
+    ) -> tuple[Float[Tensor, "target position k"], Float[Tensor, "target position 2"]]:
+        """Of the features; and of the residue and the bias."""
+        flowing, length = gradient.transpose(0, 1), gradient.shape[1]
+        features = (flowing @ self._decoders[:length].mT).transpose(0, 1)
+        rest = (flowing @ self._rest[:length].mT).transpose(0, 1)
+        return features * self._activations[:length], rest
+
+
+class _Attention:
+    """One layer's attention as a linear map, on the first `length` positions of the recording."""
+
+    def __init__(self, network: Network, recording: Recording, layer: int, length: int) -> None:
+        self.number, self._block, self._groups = layer, network.blocks[layer], network.n_groups
+        self._heads = network.n_heads // network.n_groups
+        activity = recording.activity[:length]
         self._gain = self._block.attention_gain * activity.attention_scale[layer]
         self._patterns: list[Float[Tensor, "group position_and_head source"]] = []
         self._outside = self._attend(recording, activity.queries[layer])
@@ -136,16 +157,7 @@ class _FrozenLayer:
             read.append(torch.stack([on @ v for on, v in zip(outside, values, strict=True)]))
         return torch.cat(read, 2).unflatten(2, (len(queries), -1)).transpose(1, 2).flatten(1)
 
-    def mlp_effects(
-        self, gradient: Float[Tensor, "target position d_model"]
-    ) -> tuple[Float[Tensor, "target position k"], Float[Tensor, "target position 2"]]:
-        """Of the features; and of the residue and the bias."""
-        flowing, length = gradient.transpose(0, 1), gradient.shape[1]
-        features = (flowing @ self._decoders[:length].mT).transpose(0, 1)
-        rest = (flowing @ self._rest[:length].mT).transpose(0, 1)
-        return features * self._activations[:length], rest
-
-    def back_through_attention(
+    def backward(
         self, gradient: Float[Tensor, "target position d_model"]
     ) -> Float[Tensor, "target 2"]:
         """Adds to `gradient` in place. Returns the effects of the shared prompt and the context."""
@@ -179,14 +191,16 @@ class _Pass:
     def at_or_above(self, layer: int) -> int:
         return sum(own >= layer for own in self._layers)
 
-    def go_through(self, frozen: _FrozenLayer) -> None:
-        # This layer's MLP writes after its own targets have read; its attention writes before.
-        layer = frozen.number
-        if above := self.at_or_above(layer + 1):
-            effects = frozen.mlp_effects(self._gradient[:above])
-            self._features[:above, layer], self._rest[:above, layer] = effects
+    def read_mlp(self, written: _Written) -> None:
+        layer, block = written.layer, written.block
+        if (above := self.at_or_above(layer + 1)) and block.start < self.length:
+            effects = written.effects(self._gradient[:above, block])
+            self._features[:above, layer, block], self._rest[:above, layer, block] = effects
+
+    def go_through(self, attention: _Attention) -> None:
+        layer = attention.number
         joined = self.at_or_above(layer)
-        self._outside[:joined, layer] = frozen.back_through_attention(self._gradient[:joined])
+        self._outside[:joined, layer] = attention.backward(self._gradient[:joined])
 
     def effects(self, embedded: Float[Tensor, "position d_model"]) -> Effects:
         undo = self._order.argsort()
