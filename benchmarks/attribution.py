@@ -202,7 +202,7 @@ if __name__ == "__main__":
         "--peer-batches",
         nargs="+",
         type=positive,
-        default=[4, 8, 16, 32, 64],
+        default=[2, 4, 8, 16, 32, 64],
         help="tried in order",
     )
     main(options, measure, report)

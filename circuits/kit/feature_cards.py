@@ -1,7 +1,7 @@
 """What is known about each feature of a kit. Reading a card needs no model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +54,7 @@ class FeatureCard:
     frequency: float
     """The share of tokens at which it is active."""
     sample_tokens: int
-    contexts: tuple[Context, ...]
+    contexts: tuple[Context, ...] = field(repr=False)
     """Where it was most active, the strongest first, and one from a problem at most."""
     promotes: tuple[str, ...]
     """Of the tokens in the cards' texts, those whose logits it raises most directly."""

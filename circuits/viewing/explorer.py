@@ -149,13 +149,13 @@ class Explorer(anywidget.AnyWidget):
         with self._working("Running the model…"):
             self._result, key = "", request["graph"]
             graph, (trace, step, attempt) = self._contents.graph(key), self._contents.attempts[key]
-            edit = Edit(parse_feature(request["feature"]), request["scale"])
+            names, scale = request["features"], request["scale"]
+            edits = [Edit(parse_feature(name), scale) for name in names]
             if request["ask"] == "regenerate":
-                made = self._reasoner.intervene(trace, step, edit, attempt=attempt, graph=graph)
+                made = self._reasoner.intervene(trace, step, *edits, attempt=attempt, graph=graph)
                 self.intervention, self._result = made, intervention_html(made)
             else:
                 problems = generate_problems(trace.task, _TEST_PROBLEMS, 0, "validation")
-                test = self._reasoner.causal_test([edit], problems)
-                self._result = escape(
-                    f"{edit.feature} × {edit.scale:g} on solutions, not on their problems: {test}"
-                )
+                test = self._reasoner.causal_test(edits, problems)
+                what = f"{', '.join(names)} × {scale:g} on solutions, not on their problems"
+                self._result = escape(f"{what}: {test}")

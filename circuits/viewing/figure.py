@@ -20,6 +20,7 @@ _HEAD, _FOOT, _LEAST_WIDTH = 56, 34, 820
 _WIDTHS = (0.6, 1.1, 1.8, 2.8)
 _SIZES = {"star": 2.4, "triangle-up": 2.8, "square": 1.7}
 """Diameters over radii, so that shapes of one influence look alike in weight."""
+_HALO = ", ".join(f"{x}px {y}px 1px white" for x in (-1, 1) for y in (-1, 1))
 _MONOSPACE = "DejaVu Sans Mono, Menlo, Consolas, monospace"
 
 
@@ -46,7 +47,7 @@ def graph_figure(graph: Graph, nodes: int, edges: int | None) -> go.Figure:
         x=[label.x for label in layout.labels],
         y=[label.y for label in layout.labels],
         text=[_plain(label.text) for label in layout.labels],
-        textfont={"family": _MONOSPACE, "size": FONT, "color": "#222"},
+        textfont={"family": _MONOSPACE, "size": FONT, "color": "#222", "shadow": _HALO},
         mode="text",
         name="labels",
         hoverinfo="skip",

@@ -75,10 +75,15 @@ def test_a_bad_view_is_refused_and_changes_nothing(explorer, tmp_path, change, m
 
 
 def test_a_failed_request_is_shown_in_the_widget(explorer):
-    request = {"ask": "regenerate", "graph": explorer._view["graph"], "feature": "L9/0", "scale": 0}
+    request = {
+        "ask": "regenerate",
+        "graph": explorer._view["graph"],
+        "features": ["L9/0"],
+        "scale": 0,
+    }
     explorer._answer(None, request, [])
     assert explorer._status.startswith("Failed: there is no feature L9/0")
-    explorer._answer(None, request | {"ask": "test", "feature": "L1/4"}, [])
+    explorer._answer(None, request | {"ask": "test", "features": ["L1/4", "L2/4"]}, [])
     assert (explorer._status, "matched random features" in explorer._result) == ("", True)
 
 

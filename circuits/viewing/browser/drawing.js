@@ -110,8 +110,12 @@ function drawGraph(scene, view, shown, outline, select) {
       marker(outline.markers[node.suspect ? "suspect" : node.kind], node.radius),
     );
   });
+  // The layout keeps names clear of the usual nodes only.
+  const covers = (text, x, y) => [...shown.nodes].some((node) => (
+    Math.abs(node.y - y) < 5 + node.radius && Math.abs(node.x - x) < 3.65 * text.length + node.radius
+  ));
   const labels = scene.labels
-    .filter(([, , , owner]) => owner == null || shown.nodes.has(scene.nodes[owner]))
+    .filter(([text, x, y, owner]) => owner == null || (shown.nodes.has(scene.nodes[owner]) && !covers(text, x, y)))
     .map(([text, x, y, owner]) => {
       const anchor = owner == null ? (x < 30 ? 0 : x) : scene.nodes[owner].x;
       return svg("text", { x: x + anchor * (zoom - 1), y }, text);

@@ -56,24 +56,33 @@ function toolbar(model, change, say) {
 }
 
 function editBar(model, say) {
-  let request = {};
-  const name = html("b");
+  let [graph, chosen, pinned] = ["", [], []];
+  const [name, others] = [html("b"), html("span")];
+  const withPinned = html("input", { type: "checkbox", checked: true });
+  const also = html("label", {}, withPinned, others);
   const scale = html("input", { type: "number", step: "any", value: 0, "aria-label": "scale" });
   const ask = (what) => () => {
     if (!Number.isFinite(scale.valueAsNumber)) return say("The scale must be a number.");
-    return model.send({ ...request, ask: what, scale: scale.valueAsNumber });
+    const features = withPinned.checked ? [...chosen, ...pinned] : chosen;
+    return model.send({ ask: what, graph, features, scale: scale.valueAsNumber });
   };
   const element = html(
     "div",
     { class: "rc-tools rc-edit" },
-    html("label", {}, "Scale", name, "by", scale),
+    html("span", {}, "Scale ", name),
+    also,
+    html("label", {}, "by", scale),
     button("Regenerate from this step", ask("regenerate"), { class: "rc-primary" }),
     button("Test against random features", ask("test")),
   );
-  const update = (key, node) => {
-    element.hidden = !model.get("_outline").live || node?.kind !== "feature";
-    request = { graph: key, feature: node?.label };
-    name.textContent = node?.label ?? "";
+  const update = (key, shown) => {
+    const names = (nodes) => [...new Set(nodes.filter((n) => n?.kind === "feature").map((n) => n.label))];
+    [graph, chosen] = [key, names([shown.selected])];
+    pinned = names(shown.pinned).filter((one) => !chosen.includes(one));
+    element.hidden = !model.get("_outline").live || !chosen.length;
+    also.hidden = !pinned.length;
+    name.textContent = chosen[0] ?? "";
+    others.textContent = `and ${pinned.length} pinned`;
   };
   return { element, update };
 }
@@ -143,7 +152,7 @@ function render({ model, el }) {
     const shown = visible(scene, view);
     const node = shown.selected;
     tools.update(scene, view, shown);
-    edit.update(scene.key, node);
+    edit.update(scene.key, shown);
     heading.replaceChildren(html("h3", {}, scene.title), html("div", { class: "rc-quiet" }, scene.caption));
     const focused = plot.querySelector(":focus")?.dataset.node;
     plot.replaceChildren(drawGraph(scene, view, shown, outline, (selected) => change({ selected })));
