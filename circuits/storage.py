@@ -44,7 +44,7 @@ def _wrap(kind: str, content: Mapping[str, Any], indent: int | None = None) -> s
     return json.dumps(document, indent=indent, allow_nan=False)
 
 
-def _unwrap(text: str, kind: str, path: Path) -> dict[str, Any]:
+def _unwrap(text: str | bytes, kind: str, path: Path) -> dict[str, Any]:
     content: dict[str, Any] = json.loads(text)
     if (found := content.pop("format")) != kind:
         raise CircuitsError(f"{path} is not a {kind} file: it holds a {found}")
@@ -64,7 +64,7 @@ def write_json(
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
     with reading(path):
-        return _unwrap(path.read_text("utf-8"), kind, path)
+        return _unwrap(path.read_bytes(), kind, path)
 
 
 def write_tensors(

@@ -154,10 +154,10 @@ def difference_figure(difference: "Difference", count: int) -> go.Figure:
             "template": "none",
             "title": _heading("The features whose influence changed most", below, _LEAST_WIDTH),
             "width": _LEAST_WIDTH,
-            "height": 170 + 22 * len(names),
-            "margin": {"l": 80, "r": 20, "t": 110, "b": 45},
+            "height": _HEAD + 110 + 22 * len(names),
+            "margin": {"l": 80, "r": 20, "t": _HEAD, "b": 100, "autoexpand": False},
             "xaxis": {"title": "influence, summed over positions"},
             "yaxis": {"autorange": "reversed", "type": "category"},
-            "legend": {"x": 0, "y": 1, "yanchor": "bottom"},
+            "legend": {"x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
         },
     )

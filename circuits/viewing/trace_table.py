@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from circuits.trace import Feature, Step, Trace
-from circuits.viewing.text import code, outcome
+from circuits.viewing.text import code, outcome, token_label
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention
@@ -98,7 +98,12 @@ def intervention_html(result: "Intervention") -> str:
     logits = table(
         ["logit of", "position", "predicted change", "measured change"],
         [
-            [code(one.token), str(one.position), f"{one.predicted:+.2f}", f"{one.measured:+.2f}"]
+            [
+                code(token_label(one.token)),
+                str(one.position),
+                f"{one.predicted:+.2f}",
+                f"{one.measured:+.2f}",
+            ]
             for one in (chief, *others)[:_SHOWN_LOGITS]
         ],
     )

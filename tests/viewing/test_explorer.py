@@ -103,3 +103,12 @@ def test_a_label_set_in_python_is_saved_with_the_view(explorer, tmp_path):
     explorer._reasoner.kit.feature_cards.label(Feature(0, 1), "late")
     explorer.save_view(tmp_path / "view.json")
     assert json.loads((tmp_path / "view.json").read_text())["labels"] == {"L0/1": "late"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_view_that_an_editor_saved_again_loads(explorer, tmp_path, encoding):
+    view = explorer._view | {"labels": {"L0/1": "retenue é"}}
+    text = json.dumps({"format": "view", "format_version": 1} | view, ensure_ascii=False)
+    (tmp_path / "view.json").write_text(text, encoding)
+    explorer.load_view(tmp_path / "view.json")
+    assert explorer._view == view
