@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import torch
 from bench import positive, table
 from meter import Meter, resident_mb
+from plotly.subplots import make_subplots
 from speed import main, parser, worked_examples
 
 import circuits
@@ -56,7 +58,22 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
                 process.submit(measure_case, options, length, torch.get_num_threads()).result()
             )
         print(cases[-1], file=sys.stderr)
+    if options.plot:
+        plot(cases, options.plot)
     return {"cases": cases[::-1]}
+
+
+def plot(cases: list[dict[str, Any]], path: Path) -> None:
+    titles = ["Time, over the shortest's", "GB beyond the model"]
+    figure, tokens = make_subplots(1, 2, subplot_titles=titles), [c["tokens"] for c in cases]
+    least = min(case["seconds"] for case in cases)
+    curves = ([c["seconds"] / least for c in cases], [c["mb_beyond_model"] / 1e3 for c in cases])
+    for column, curve in enumerate(curves, 1):
+        figure.add_scatter(x=tokens, y=curve, line_color="#0072b2", row=1, col=column)
+    figure.update_xaxes(title="tokens", tickvals=tokens, rangemode="tozero")
+    figure.update_yaxes(rangemode="tozero")
+    figure.update_layout(template="simple_white", showlegend=False, margin={"t": 40, "b": 50})
+    figure.write_image(path, width=760, height=280)
 
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
@@ -77,4 +94,5 @@ if __name__ == "__main__":
     options.add_argument("--lengths", nargs="+", type=positive, default=[200, 500, 2000])
     options.add_argument("--nodes", type=positive, default=512)
     options.add_argument("--dtype", default="float32")
+    options.add_argument("--plot", type=Path, help="an image of the curves; needs kaleido")
     main(options, measure, report)

@@ -50,7 +50,7 @@ def _unwrap(text: str | bytes, kind: str, path: Path) -> dict[str, Any]:
         raise CircuitsError(f"{path} is not a {kind} file: it holds a {found}")
     if (version := content.pop("format_version")) not in range(1, _version(kind) + 1):
         raise CircuitsError(
-            f"{path} has format version {version}, and this release reads up to version "
+            f"{path} has format version {version!r}, and this release reads up to version "
             f"{_version(kind)}: upgrade reasoning-circuits"
         )
     return content
