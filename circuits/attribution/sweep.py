@@ -27,7 +27,7 @@ from circuits.model.recording import Recording
 from transcoders import Bank
 
 _BLOCK = 192
-"""Positions that are worked on together. A pattern's blocks above the diagonal are never computed."""
+"""Positions that are worked on together. A pattern's blocks above the diagonal are skipped."""
 
 
 @dataclass(frozen=True)
