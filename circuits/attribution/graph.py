@@ -97,9 +97,10 @@ class Graph:
 
         A pruned graph gives the whole graph's shares, since cutting residues would flatter it.
         """
+        if self.unpruned_sources:
+            return self.unpruned_sources
         kinds = (PROMPT, TOKEN, RESIDUE)
-        own = tuple(float(self.influence[self.kinds == kind].sum()) for kind in kinds)
-        return self.unpruned_sources or own
+        return tuple(float(self.influence[self.kinds == kind].sum()) for kind in kinds)
 
     @property
     def residue_share(self) -> float:

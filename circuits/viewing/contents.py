@@ -112,27 +112,26 @@ def of_graphs(graphs: Sequence[Graph], cards: FeatureCards | None = None) -> Con
 
 def of_traces(
     traces: Sequence[Trace],
-    reasoner: "Reasoner | None",
+    reasoner: "Reasoner",
     nodes: int | None = None,
     which: Which = "every",
 ) -> Contents:
     entries, attempts, builders = [], {}, {}
     for number, trace in enumerate(traces):
-        keys = {at: f"{number}.{at[0]}.{at[1]}" for at in _chosen(trace, which) if reasoner}
-        for (step, attempt), key in keys.items() if reasoner else ():
+        keys = {at: f"{number}.{at[0]}.{at[1]}" for at in _chosen(trace, which)}
+        for (step, attempt), key in keys.items():
             attempts[key] = (trace, step, attempt)
-            builders[key] = partial(reasoner.graph, trace, step, attempt=attempt, nodes=nodes)  # type: ignore[union-attr]
+            builders[key] = partial(reasoner.graph, trace, step, attempt=attempt, nodes=nodes)
         name = f"{trace.id}: {as_typed(' '.join(trace.problem.split()))}"
         first = keys[_opening(trace)] if keys else ""
         entries.append({"title": name[:100], "html": trace_html(trace, keys), "first": first})
-    cards = reasoner.kit.feature_cards if reasoner else None
-    subject = _digest([reasoner and reasoner.kit.bank.fingerprint, *(t.tokens for t in traces)])
-    return Contents(subject, entries, builders, cards, attempts)
+    subject = _digest([reasoner.kit.bank.fingerprint, *(t.tokens for t in traces)])
+    return Contents(subject, entries, builders, reasoner.kit.feature_cards, attempts)
 
 
 def _opening(trace: Trace) -> tuple[int, int]:
     """The first try at the first step that was flagged, or else at the riskiest."""
-    tries = [min(step, *step.rejected, step, key=lambda made: made.attempt) for step in trace.steps]
+    tries = [min((step, *step.rejected), key=lambda made: made.attempt) for step in trace.steps]
     flagged = (number for number, first in enumerate(tries) if first.verdict.flagged)
     return next(flagged, max(range(len(tries)), key=lambda n: tries[n].risk or 0)), 0
 

@@ -65,17 +65,14 @@ def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
 
 
 def _named(features: Sequence[Feature]) -> str:
-    first, rest = (", ".join(map(str, part)) for part in _split(features))
+    first = ", ".join(map(str, features[:_NAMED_FEATURES]))
+    rest = ", ".join(map(str, features[_NAMED_FEATURES:]))
     if not rest:
         return f'<div style="{_QUIET}">suppressed {first}</div>' if first else ""
     return (
         f'<details style="{_QUIET};max-width:32em"><summary style="display:list-item">suppressed '
         f"{first} and {len(features) - _NAMED_FEATURES} more</summary>{rest}</details>"
     )
-
-
-def _split(features: Sequence[Feature]) -> tuple[Sequence[Feature], Sequence[Feature]]:
-    return features[:_NAMED_FEATURES], features[_NAMED_FEATURES:]
 
 
 def intervention_html(result: "Intervention") -> str:
