@@ -1,0 +1,1 @@
+"""Sample completions from every prefix of a solution, to estimate its value and label its steps."""
