@@ -12,6 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.kit.contents import Kit, TaskKit
 from circuits.kit.files import load_kit
 from circuits.model.editing import check_edits
+from circuits.model.engine import rows_for
 from circuits.model.loading import Model, load_model
 from circuits.ordering import in_order
 from circuits.scorers.graph import rank_suspects
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
     from circuits.evaluation.causal import CausalTest
 
-_CACHED_TOKENS = 16_384
-"""The batch shrinks for long problems, to hold about this many positions."""
 _MAKERS: "weakref.WeakValueDictionary[int, Reasoner]" = weakref.WeakValueDictionary()
 """By the `id` of each living trace, which as plain data cannot hold its reasoner."""
 
@@ -148,7 +147,7 @@ class Reasoner:
             program = solving(watcher, self.kit.tasks[task]).program
             programs = [partial(program, blanks[number]) for number in numbers]
             longest = max(len(blanks[number].problem_tokens) for number in numbers)
-            rows = max(min(batch, _CACHED_TOKENS // (2 * longest)), 1)
+            rows = rows_for(batch, 2 * longest)
             for place, trace in watcher.writer.engine.run(programs, rows):
                 yield numbers[place], self._own(graded(trace, problems[numbers[place]].answer))
 

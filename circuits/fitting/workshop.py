@@ -60,6 +60,8 @@ class Workshop:
         problems: Sequence[Problem],
         program: Callable[[Problem, Row], Program[Piece]],
         batch: int = BATCH,
+        *,
+        forking: bool = False,
     ) -> Iterator[Piece]:
         """Run `program` on each problem that has no result yet. Gives all, in the order given."""
         paths = [self.folder / stage / f"{problem.id}.safetensors" for problem in problems]
@@ -67,7 +69,7 @@ class Workshop:
             raise CircuitsError(f"two problems of the stage {stage} have one id")
         missing = [number for number, path in enumerate(paths) if not path.exists()]
         programs = [lambda row, problem=problems[n]: program(problem, row) for n in missing]
-        results: Iterator[tuple[int, Piece]] = engine.run(programs, batch)
+        results: Iterator[tuple[int, Piece]] = engine.run(programs, batch, forking=forking)
         done = len(paths) - len(missing)
         for number, piece in tqdm(results, stage, len(paths), initial=done, mininterval=2):
             write_tensors(paths[missing[number]], "piece", *piece)

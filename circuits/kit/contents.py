@@ -51,6 +51,12 @@ class TaskKit:
     whole_graph_detector: Detector | None = None
     """Reads CRV's signature of a graph with `Kit.graph_nodes` feature nodes."""
     retry_rule: RetryRule = RetryRule()
+    voting_temperature: float | None = None
+
+    @property
+    def sampling_temperature(self) -> float:
+        """For voting and rollouts. A kit that has none for them uses the resampling control's."""
+        return self.voting_temperature or self.temperature
 
     @cached_property
     def strengths(self) -> dict[Feature, float]:

@@ -90,6 +90,7 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
         "prompt": asdict(task.prompt),
         "familiarity": asdict(task.familiarity),
         "temperature": task.temperature,
+        "voting_temperature": task.voting_temperature,
         "thresholds": thresholds,
         "retry_rule": asdict(task.retry_rule),
         "error_features": [asdict(entry) for entry in task.error_features],
@@ -152,4 +153,5 @@ def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> T
         float(stored["temperature"]),
         detectors.get("whole"),
         RetryRule(**stored.get("retry_rule", {})),  # format version 1 has none
+        float(stored.get("voting_temperature") or 0) or None,  # nor has version 2
     )

@@ -1,6 +1,6 @@
 """From logits to the next token of each row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -54,6 +54,12 @@ def choose(
 def impose(logits: Float[Tensor, "row vocabulary"], tokens: Sequence[int]) -> list[Choice]:
     """As if the model had chosen these tokens."""
     return _describe(logits, *_distributions(logits), tokens)
+
+
+def describer(logits: Float[Tensor, " vocabulary"]) -> Callable[[int], Choice]:
+    """`impose` for any number of tokens at one position."""
+    distributions = _distributions(logits[None])
+    return lambda token: _describe(logits[None], *distributions, [token])[0]
 
 
 def _distributions(logits: Tensor) -> tuple[Tensor, list[float]]:

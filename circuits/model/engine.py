@@ -9,92 +9,30 @@ predict its tokens, and an edit added before a step acts on the step's first tok
 """
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache, Chunk, Prefix
-from circuits.model.choosing import Choice, Spread, choose
+from circuits.model.choosing import choose
 from circuits.model.editing import FeatureTap
 from circuits.model.network import Network, real_mlp
-from circuits.model.recording import Activity, Recording
+from circuits.model.requests import Predict, Prediction, Program, Read, Result, Write, Written
 from circuits.model.row import Row
+from circuits.model.scheduling import Job, Scheduler
 from transcoders import Bank
+
+__all__ = ["Engine", "Program", "Read", "Write", "Written"]
 
 _CHUNK = 256
 """The most tokens that a row reads in one pass, which bounds the memory of attention."""
+_CACHED_TOKENS = 16_384
 
 
-@dataclass(frozen=True)
-class Write:
-    """Generate until `ends` accepts the new tokens, or `limit` is reached. Gives `Written`."""
-
-    ends: Callable[[Sequence[int]], bool]
-    limit: int
-    temperature: float = 0.0
-    record: bool = False
-    hidden: bool = False
-    """Whether the recording has the hidden states too."""
-
-
-@dataclass(frozen=True)
-class Read:
-    """Bring the cache up to date. With `record`, gives a `Recording` of what was read."""
-
-    record: bool = False
-    hidden: bool = False
-
-
-@dataclass(frozen=True)
-class Written:
-    """New tokens, with the model's view of each at temperature 1."""
-
-    tokens: tuple[int, ...]
-    logprobs: tuple[float, ...]
-    entropies: tuple[float, ...]
-    rivals: tuple[int, ...]
-    """The likeliest other token."""
-    rival_logprobs: tuple[float, ...]
-    spreads: tuple[Spread, ...]
-    recording: Recording | None
-    """Of the positions that predicted the tokens."""
-
-    @classmethod
-    def of(cls, choices: Sequence[Choice], recording: Recording | None) -> "Written":
-        return cls(*zip(*choices, strict=True), recording)  # type: ignore[call-arg, arg-type]
-
-
-Result = TypeVar("Result")
-Program = Generator[Write | Read, Any, Result]
-
-
-@dataclass
-class _Job:
-    """A running program, and the progress of its request."""
-
-    number: int
-    row: Row
-    program: Program[Any]
-    request: Write | Read = Read()
-    first_recorded: int = 0
-    choices: list[Choice] = field(default_factory=list)
-    parts: list[tuple[Activity, Tensor]] = field(default_factory=list)
-
-    def resume(self, result: object) -> None:
-        """Hand over a result and take the next request that needs the model."""
-        self.request = self.program.send(result)
-        while isinstance(self.request, Read) and not self.unread():
-            self.request = self.program.send(None)
-        writing = isinstance(self.request, Write)
-        self.first_recorded = len(self.row.tokens) - 1 if writing else self.row.cached
-        self.choices, self.parts = [], []
-
-    def unread(self) -> list[int]:
-        return self.row.tokens[self.row.cached : None if isinstance(self.request, Write) else -1]
+def rows_for(batch: int, length: int) -> int:
+    """The batch shrinks for long sequences, to hold a bounded number of positions."""
+    return max(min(batch, _CACHED_TOKENS // length), 1)
 
 
 class Engine:
@@ -111,35 +49,28 @@ class Engine:
         return self.network.context - len(self.prefix)
 
     def run(
-        self, programs: Sequence[Callable[[Row], Program[Result]]], batch: int = 32
+        self,
+        programs: Sequence[Callable[[Row], Program[Result]]],
+        batch: int = 32,
+        *,
+        forking: bool = False,
     ) -> Iterator[tuple[int, Result]]:
-        """Yields each program's number and result, as it finishes."""
-        free = list(reversed(range(min(batch, len(programs)))))
-        cache = Cache(self.network, self.prefix, len(free))
-        waiting = list(enumerate(programs))[::-1]
-        jobs: list[_Job] = []
-        ready: list[tuple[_Job, object]] = []
-        while jobs or waiting:
-            while ready or (free and waiting):
-                if not ready:
-                    (number, start), row = waiting.pop(), Row(cache, free.pop(), self.bank)
-                    jobs.append(_Job(number, row, start(row)))
-                    ready.append((jobs[-1], None))
-                job, result = ready.pop(0)
-                try:
-                    job.resume(result)
-                except StopIteration as finished:
-                    jobs = [other for other in jobs if other is not job]
-                    free.append(job.row.slot)
-                    yield job.number, finished.value
-            if jobs:
-                ready = self._advance(cache, jobs)
+        """Yields each program's number and result, as it finishes.
+
+        With `forking` there are `batch` slots, even for fewer programs.
+        """
+        slots = batch if forking else min(batch, len(programs))
+        cache = Cache(self.network, self.prefix, slots)
+        scheduler = Scheduler(programs, lambda: Row(cache, -1, self.bank), slots)
+        yield from scheduler.hand_over([])
+        while scheduler.running:
+            yield from scheduler.hand_over(self._advance(cache, scheduler.running))
 
     def run_one(self, program: Callable[[Row], Program[Result]]) -> Result:
         return next(self.run([program]))[1]
 
     @torch.no_grad()
-    def _advance(self, cache: Cache, jobs: list[_Job]) -> list[tuple[_Job, object]]:
+    def _advance(self, cache: Cache, jobs: list[Job]) -> list[tuple[Job, object]]:
         """One forward pass. Returns the jobs whose requests it completed, with their results."""
         if (longest := max(len(job.row.tokens) for job in jobs)) > self.room:
             raise CircuitsError(
@@ -152,8 +83,8 @@ class Engine:
         tap = self._tap(jobs, chunks)
         final = cache.forward(chunks, tap or real_mlp)
         activity = tap.activity() if tap and any(job.request.record for job in jobs) else None
-        ready: list[tuple[_Job, object]] = []
-        writers, ends, end = [], [], 0
+        ready: list[tuple[Job, object]] = []
+        predicting, ends, end = [], [], 0
         for job, chunk in zip(jobs, chunks, strict=True):
             kept = slice(end + max(job.first_recorded - chunk.start, 0), end + len(chunk.tokens))
             end += len(chunk.tokens)
@@ -163,29 +94,19 @@ class Engine:
                 job.parts.append((own, final[kept]))
             if job.unread():
                 continue
-            if isinstance(job.request, Write):
-                writers.append((job, job.request))
-                ends.append(end - 1)
+            if isinstance(job.request, Read):
+                ready.append((job, job.row.recording(job.first_recorded, job.parts)))
             else:
-                ready.append((job, self._recording(cache, job)))
-        choices = choose(
-            self.network.logits(final[ends]),
-            [request.temperature for _, request in writers],
-            [job.row.generator for job, _ in writers],
-        )
-        for (job, request), choice in zip(writers, choices, strict=True):
-            job.choices.append(choice)
-            job.row.tokens.append(choice.token)
-            tokens = [made.token for made in job.choices]
-            if len(tokens) >= request.limit or request.ends(tokens):
-                ready.append((job, Written.of(job.choices, self._recording(cache, job))))
+                predicting.append(job)
+                ends.append(end - 1)
+        ready += _answer(predicting, self.network.logits(final[ends]))
         seconds = time.perf_counter() - began
         for job, chunk in zip(jobs, chunks, strict=True):
             job.row.seconds += seconds * len(chunk.tokens) / end
             job.row.feature_seconds += (tap.seconds if tap else 0) * len(chunk.tokens) / end
         return ready
 
-    def _tap(self, jobs: list[_Job], chunks: list[Chunk]) -> FeatureTap | None:
+    def _tap(self, jobs: list[Job], chunks: list[Chunk]) -> FeatureTap | None:
         if self.bank is None:
             return None
         tables = [
@@ -196,15 +117,26 @@ class Engine:
         record, hidden = (any(getattr(j.request, n) for j in jobs) for n in ("record", "hidden"))
         return FeatureTap(self.bank, tables, record=record, hidden=hidden)
 
-    def _recording(self, cache: Cache, job: _Job) -> Recording | None:
-        if not job.parts:
-            return None
-        activities, finals = zip(*job.parts, strict=True)
-        return Recording(
-            job.first_recorded,
-            tuple(job.row.tokens[job.first_recorded : job.row.cached]),
-            Activity.join(activities),
-            torch.cat(finals),
-            self.prefix,
-            *cache.read(job.row.slot, 0, job.row.cached),
-        )
+
+def _answer(jobs: list[Job], logits: torch.Tensor) -> list[tuple[Job, object]]:
+    """Give logits to the jobs that choose for themselves, and a token to those that write."""
+    ready: list[tuple[Job, object]] = [
+        (job, Prediction(own, job.parts))
+        for job, own in zip(jobs, logits, strict=True)
+        if isinstance(job.request, Predict)
+    ]
+    writers = {n: job.request for n, job in enumerate(jobs) if isinstance(job.request, Write)}
+    choices = choose(
+        logits[list(writers)] if ready else logits,
+        [request.temperature for request in writers.values()],
+        [jobs[number].row.generator for number in writers],
+    )
+    for (number, request), choice in zip(writers.items(), choices, strict=True):
+        job = jobs[number]
+        job.choices.append(choice)
+        job.row.tokens.append(choice.token)
+        tokens = [made.token for made in job.choices]
+        if len(tokens) >= request.limit or request.ends(tokens):
+            recording = job.row.recording(job.first_recorded, job.parts)
+            ready.append((job, Written.of(job.choices, recording)))
+    return ready

@@ -39,6 +39,10 @@ class Activity:
         return Activity(*(torch.cat([getattr(part, name) for part in parts], 1) for name in names))
 
 
+Part = tuple[Activity, Tensor]
+"""What one pass recorded of a row, with the residual stream after the last layer."""
+
+
 @dataclass(frozen=True)
 class Recording:
     """The positions from `start` on, with the keys and values of all that they attend to."""

@@ -10,6 +10,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache
 from circuits.model.editing import Schedule, check_edits
+from circuits.model.recording import Activity, Part, Recording
 from circuits.trace import Edit
 from transcoders import Bank
 
@@ -23,6 +24,18 @@ class Snapshot:
     start: int
     keys: Float[Tensor, "layer group position d_head"]
     values: Float[Tensor, "layer group position d_head"]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A state that any row can take up. It holds only the cache that `before` does not."""
+
+    snapshot: Snapshot
+    before: "Saved | None"
+
+    @property
+    def cached(self) -> int:
+        return self.snapshot.start + self.snapshot.keys.shape[2]
 
 
 class Row:
@@ -82,6 +95,41 @@ class Row:
         if self.cached >= snapshot.start:
             self._cache.write(self.slot, snapshot.start, snapshot.keys, snapshot.values)
             self.cached = snapshot.start + snapshot.keys.shape[2]
+
+    def save(self, before: Saved | None) -> Saved:
+        """The present state, which went on from `before`."""
+        return Saved(self.snapshot(before.cached if before else 0), before)
+
+    def load(self, saved: Saved) -> None:
+        """Take up a state, and copy in the part of its cache that this row lacks."""
+        self.rewind(saved.snapshot.tokens, saved.snapshot.edits)
+        lacking, link = [], saved
+        while link.cached > self.cached:
+            lacking.append(link.snapshot)
+            if link.before is None:
+                break
+            link = link.before
+        for part in lacking:
+            self._cache.write(self.slot, part.start, part.keys, part.values)
+        self.cached = max(self.cached, saved.cached)
+
+    def clear(self) -> None:
+        self.tokens, self.cached = [], 0
+        self._set_edits(())
+
+    def recording(self, start: int, parts: Sequence[Part]) -> Recording | None:
+        """Of the positions from `start` to the last that was read."""
+        if not parts:
+            return None
+        activities, finals = zip(*parts, strict=True)
+        return Recording(
+            start,
+            tuple(self.tokens[start : self.cached]),
+            Activity.join(activities),
+            torch.cat(finals),
+            self._cache.prefix,
+            *self._cache.read(self.slot, 0, self.cached),
+        )
 
     def end_edits(self, edits: Sequence[Edit]) -> tuple[Edit, ...]:
         """Stop edits that are in force, after the positions read so far. Returns them so ended."""

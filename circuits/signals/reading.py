@@ -36,7 +36,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class _Tokenised:
+class Tokenised:
     solution: Solution
     task: str
     problem: tuple[int, ...]
@@ -67,10 +67,10 @@ class Reader:
     ) -> Iterator[tuple[int, Reading]]:
         """Yields each solution's number and its reading, as it finishes."""
         check_needs(needs)
-        batches: dict[tuple[str, int], dict[int, _Tokenised]] = {}
+        batches: dict[tuple[str, int], dict[int, Tokenised]] = {}
         for number, solution in enumerate(solutions):
             try:
-                text = self._tokenise(solution)
+                text = self.tokenise(solution)
             except CircuitsError as error:
                 yield number, Reading([], str(error))
                 continue
@@ -85,7 +85,7 @@ class Reader:
 
     def graph(self, solution: Solution) -> Graph:
         """The whole graph of its last step."""
-        text = self._tokenise(solution)
+        text = self.tokenise(solution)
         if text.stopped:
             raise CircuitsError(text.stopped)
 
@@ -98,7 +98,7 @@ class Reader:
             self.model, self.kit.bank, recording, text.steps[-1], self.kit.graph_nodes
         )
 
-    def _tokenise(self, solution: Solution) -> _Tokenised:
+    def tokenise(self, solution: Solution) -> Tokenised:
         task, text = recognise_leniently(solution.problem, solution.task)
         writer = self.writer(task)
         problem, steps = writer.encode(text), list[tuple[int, ...]]()
@@ -107,8 +107,8 @@ class Reader:
             steps.append(self._step_tokens(solution, number, room))
             if (room := room - len(steps[-1])) < 0:
                 stopped = "the step lies beyond the model's context"
-                return _Tokenised(solution, task, problem, steps[:-1], stopped)
-        return _Tokenised(solution, task, problem, steps, "")
+                return Tokenised(solution, task, problem, steps[:-1], stopped)
+        return Tokenised(solution, task, problem, steps, "")
 
     def _step_tokens(self, solution: Solution, number: int, room: int) -> tuple[int, ...]:
         """Those that were generated, unless they are another tokenizer's."""
@@ -119,7 +119,7 @@ class Reader:
             return tuple(given)
         return tuple(self.model.encode(text[: 100 * (room + 1)] + "\n"))
 
-    def _program(self, text: _Tokenised, needs: Collection[str], row: Row) -> Program[Reading]:
+    def _program(self, text: Tokenised, needs: Collection[str], row: Row) -> Program[Reading]:
         writer, bank, fitted = self.writer(text.task), self.kit.bank, self.kit.tasks.get(text.task)
         writer.begin(row, text.problem)
         unfamiliar = f"the kit was not fitted on the {text.task} task"

@@ -67,8 +67,14 @@ class Writer:
         record: bool = False,
         hidden: bool = False,
     ) -> Program[Draft]:
-        limit = min(max(problem_length, _ORDINARY_PROBLEM), self.engine.room - len(row.tokens))
-        written: Written = yield Write(self.ends_line, limit, temperature, record, hidden)
+        limit = self.limit(row, problem_length)
+        return self.draft((yield Write(self.ends_line, limit, temperature, record, hidden)))
+
+    def limit(self, row: Row, problem_length: int) -> int:
+        """The most tokens for the row's next step."""
+        return min(max(problem_length, _ORDINARY_PROBLEM), self.engine.room - len(row.tokens))
+
+    def draft(self, written: Written) -> Draft:
         text = self.model.decode(written.tokens)
         step = Step(text, written.tokens, sum(written.logprobs), sum(written.entropies))
         return Draft(step, written)

@@ -1,0 +1,53 @@
+"""Choose the temperature of voting and rollouts on validation problems."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from circuits.fitting.workshop import Piece, Workshop
+from circuits.model.engine import Program
+from circuits.model.row import Row
+from circuits.rollouts.completing import Completions
+from circuits.signals.reading import Tokenised
+from circuits.solution import Solution
+from circuits.steering.steps import Writer
+from circuits.tasks.answers import same_answer
+from circuits.tasks.problem import Problem
+from circuits.tasks.voting import groups
+
+TEMPERATURES = (0.3, 0.6, 0.9)
+SAMPLES = 16
+
+
+def voting_accuracies(
+    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int = 0
+) -> dict[float, list[float]]:
+    """At each temperature, each problem's chance that a vote of `SAMPLES` is right."""
+    heats = [heat for heat in TEMPERATURES for _ in range(SAMPLES)]
+
+    def program(problem: Problem, row: Row) -> Program[Piece]:
+        text = Tokenised(Solution(problem.text, ()), "", writer.encode(problem.text), (), "")
+        return {}, (yield from Completions(writer, text, heats, seed).program(row))
+
+    pieces = workshop.gather(stage, writer.engine, problems, program, forking=True)
+    answers = [found["answers"][0] for _, found in pieces]
+    return {
+        heat: [
+            _chance_of_winning(own[number * SAMPLES : (number + 1) * SAMPLES], str(problem.answer))
+            for problem, own in zip(problems, answers, strict=True)
+        ]
+        for number, heat in enumerate(TEMPERATURES)
+    }
+
+
+def _chance_of_winning(answers: Sequence[str | None], reference: str) -> float:
+    """Over votes that are drawn again from these answers, which is steadier than the one vote."""
+    found = groups(answers)
+    right = [same_answer(str(answers[group[0]]), reference) for group in found]
+    if not any(right):
+        return 0.0
+    shares = [len(group) / len(answers) for group in found]
+    rng = np.random.default_rng(0)
+    votes = rng.multinomial(len(answers), [*shares, max(1 - sum(shares), 0)], 1000)[:, :-1]
+    won = np.array(right)[(votes + rng.random(votes.shape)).argmax(1)]
+    return float((won & votes.any(1)).mean())

@@ -1,0 +1,89 @@
+"""What a program may ask of the engine, and what it is sent back."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.model.choosing import Choice, Spread
+from circuits.model.recording import Part, Recording
+from circuits.model.row import Row
+
+
+@dataclass(frozen=True)
+class Write:
+    """Generate until `ends` accepts the new tokens, or `limit` is reached. Gives `Written`."""
+
+    ends: Callable[[Sequence[int]], bool]
+    limit: int
+    temperature: float = 0.0
+    record: bool = False
+    hidden: bool = False
+    """Whether the recording has the hidden states too."""
+
+
+@dataclass(frozen=True)
+class Read:
+    """Bring the cache up to date. With `record`, gives a `Recording` of what was read."""
+
+    record: bool = False
+    hidden: bool = False
+
+
+@dataclass(frozen=True)
+class Written:
+    """New tokens, with the model's view of each at temperature 1."""
+
+    tokens: tuple[int, ...]
+    logprobs: tuple[float, ...]
+    entropies: tuple[float, ...]
+    rivals: tuple[int, ...]
+    """The likeliest other token."""
+    rival_logprobs: tuple[float, ...]
+    spreads: tuple[Spread, ...]
+    recording: Recording | None
+    """Of the positions that predicted the tokens."""
+
+    @classmethod
+    def of(cls, choices: Sequence[Choice], recording: Recording | None) -> "Written":
+        return cls(*zip(*choices, strict=True), recording)  # type: ignore[call-arg, arg-type]
+
+
+@dataclass(frozen=True)
+class Predict:
+    """Read every token, and leave the choice of the next to the program. Gives `Prediction`."""
+
+    record: bool = False
+    hidden: bool = False
+
+
+@dataclass(frozen=True)
+class Prediction:
+    logits: Float[Tensor, " vocabulary"]
+    parts: Sequence[Part]
+    """Of the last position, if it was recorded."""
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Run programs side by side, each in an empty row. Gives the list of their results.
+
+    The program that asks gives up its slot, and has an empty row when it goes on.
+    """
+
+    programs: Sequence[Callable[[Row], "Program[Any]"]]
+
+
+Result = TypeVar("Result")
+Program = Generator[Write | Read | Predict | Fork, Any, Result]
+
+
+def together(
+    row: Row, programs: Sequence[Callable[[Row], Program[Result]]]
+) -> Program[list[Result]]:
+    """A `Fork`, unless there is only one program. The row is left in any state."""
+    if len(programs) == 1:
+        return [(yield from programs[0](row))]
+    return (yield Fork(programs)) if programs else []
