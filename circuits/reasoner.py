@@ -5,18 +5,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuits.errors import CircuitsError
-from circuits.kit.contents import Kit, TaskKit
+from circuits.kit.contents import Kit
 from circuits.kit.files import load_kit
 from circuits.model.editing import check_edits
-from circuits.model.engine import rows_for
+from circuits.model.engine import Program, rows_for
 from circuits.model.loading import Model, load_model
+from circuits.model.requests import Result
+from circuits.model.row import Row
 from circuits.ordering import in_order
 from circuits.scorers.graph import rank_suspects
 from circuits.scorers.scorer import StepScorer
+from circuits.searching.found import Found
+from circuits.searching.options import SearchOptions
+from circuits.searching.searcher import search
+from circuits.searching.tree import Tree
 from circuits.steering.attempts import Watcher
 from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
 from circuits.steering.options import RepairOptions
@@ -109,24 +116,50 @@ class Reasoner:
         Every problem is checked before any is solved. `on_trace` is called as each one finishes,
         in any order. A problem with no id gets its position as one.
         """
-        if isinstance(problems, str | Problem):
-            raise CircuitsError("solve_many takes a list of problems: for one, use solve")
-        if batch < 1:
-            raise CircuitsError(f"the batch is {batch}, and must be at least 1")
-        given = [
-            problem if isinstance(problem, Problem) else Problem(problem) for problem in problems
-        ]
-        given = [replace(p, id=str(n)) if p.id == "" else p for n, p in enumerate(given)]
-        blanks = [self._blank(problem, named=len(given) > 1) for problem in given]
+        given, blanks = self._admit(problems, batch)
         scoring = None
         if scorer is not None:
             chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
             scoring = Scoring(chosen, options, self.kit.graph_nodes)
             options = scoring.loop_options()
-        solving = partial(
-            Solving, options=options, edits=self._edits, on_step=on_step, scoring=scoring
-        )
-        return in_order(self._run(given, blanks, solving, batch), on_trace)
+
+        def program(blank: Trace, row: Row) -> Program[Trace]:
+            parts = (self._watcher(blank.task), self.kit.tasks[blank.task])
+            return Solving(*parts, options, edits, on_step, scoring=scoring).program(blank, row)
+
+        edits, traces = self._edits, self._run(blanks, program, batch)
+        return in_order(((n, self._own(graded(t, given[n].answer))) for n, t in traces), on_trace)
+
+    def search(
+        self,
+        problems: Iterable[str | Problem],
+        options: SearchOptions = SearchOptions(),
+        *,
+        scorer: StepScorer | str = "graph",
+        on_found: Callable[[Found], object] | None = None,
+        batch: int = 64,
+    ) -> Iterator[Found]:
+        """Spend more tokens on each problem, guided by `scorer`. Yields in the order given.
+
+        `on_found` is called as each one finishes, in any order. `batch` counts sequences.
+        """
+        given, blanks = self._admit(problems, batch)
+        options, scoring, edits = options.resolved(), None, self._edits
+        if options.scores:
+            chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
+            repairing = RepairOptions(seed=options.seed)
+            scoring = Scoring(chosen, repairing, self.kit.graph_nodes, options.steer)
+
+        def program(blank: Trace, row: Row) -> Program[Found]:
+            parts = (self._watcher(blank.task), self.kit.tasks[blank.task], scoring)
+            tree = yield from Tree.plant(*parts, blank, edits, options.seed, row)
+            return (yield from search(tree, options, row))
+
+        def finish(number: int, found: Found) -> tuple[int, Found]:
+            trace = self._own(graded(found.trace, given[number].answer))
+            return number, replace(found, trace=trace)
+
+        return in_order(starmap(finish, self._run(blanks, program, batch, forking=True)), on_found)
 
     def scorer(self, name: str) -> StepScorer:
         """A scorer by name or from a file, with this kit and model where it needs them."""
@@ -134,22 +167,35 @@ class Reasoner:
 
         return load_scorer(name, self)
 
+    def _admit(
+        self, problems: Iterable[str | Problem], batch: int
+    ) -> tuple[list[Problem], list[Trace]]:
+        """The problems, checked and with ids, and a trace with no steps for each."""
+        if isinstance(problems, str | Problem):
+            raise CircuitsError("expected a list of problems: put one in brackets, or use solve")
+        if batch < 1:
+            raise CircuitsError(f"the batch is {batch}, and must be at least 1")
+        given = [
+            problem if isinstance(problem, Problem) else Problem(problem) for problem in problems
+        ]
+        given = [replace(p, id=str(n)) if p.id == "" else p for n, p in enumerate(given)]
+        return given, [self._blank(problem, named=len(given) > 1) for problem in given]
+
     def _run(
         self,
-        problems: Sequence[Problem],
         blanks: Sequence[Trace],
-        solving: Callable[[Watcher, TaskKit], Solving],
+        program: Callable[[Trace, Row], Program[Result]],
         batch: int,
-    ) -> Iterator[tuple[int, Trace]]:
+        *,
+        forking: bool = False,
+    ) -> Iterator[tuple[int, Result]]:
         for task in dict.fromkeys(blank.task for blank in blanks):
             numbers = [number for number, blank in enumerate(blanks) if blank.task == task]
-            watcher = self._watcher(task)
-            program = solving(watcher, self.kit.tasks[task]).program
             programs = [partial(program, blanks[number]) for number in numbers]
             longest = max(len(blanks[number].problem_tokens) for number in numbers)
-            rows = rows_for(batch, 2 * longest)
-            for place, trace in watcher.writer.engine.run(programs, rows):
-                yield numbers[place], self._own(graded(trace, problems[numbers[place]].answer))
+            engine, rows = self._watcher(task).writer.engine, rows_for(batch, 2 * longest)
+            for place, result in engine.run(programs, rows, forking=forking):
+                yield numbers[place], result
 
     def _own(self, trace: Trace) -> Trace:
         _MAKERS[id(trace)] = self

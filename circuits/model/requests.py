@@ -1,5 +1,6 @@
 """What a program may ask of the engine, and what it is sent back."""
 
+import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -78,6 +79,19 @@ class Fork:
 
 Result = TypeVar("Result")
 Program = Generator[Write | Read | Predict | Fork, Any, Result]
+
+
+def timed(program: Program[Result], row: Row) -> Program[tuple[Result, float]]:
+    """With its own time and its row's share of the forward passes, not the wait for others."""
+    seconds, result = -row.seconds, None
+    while True:
+        began = time.perf_counter()
+        try:
+            request = program.send(result)
+        except StopIteration as done:
+            return done.value, seconds + row.seconds + time.perf_counter() - began
+        seconds += time.perf_counter() - began
+        result = yield request
 
 
 def together(

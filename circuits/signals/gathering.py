@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
-from circuits.model.row import Row
+from circuits.model.requests import timed
 from circuits.scorers.scorer import Signal
 from circuits.signals import passive
 from circuits.signals.moment import Moment
@@ -58,9 +58,10 @@ def gather(
         row, (kind, *setting) = moment.row, name.split(":", 1)
         end = row.snapshot(len(row.tokens) - len(moment.written.tokens) - 1)
         random_state = row.generator.get_state()
-        signals[name] = yield from _timed(
-            _active(kind)(moment, *setting), row, kind in READ_FEATURES
-        )
+        before = row.feature_seconds
+        signal, seconds = yield from timed(_active(kind)(moment, *setting), row)
+        for_others = 0 if kind in READ_FEATURES else row.feature_seconds - before
+        signals[name] = {**signal, "seconds": seconds - for_others}
         row.restore(end)
         row.generator.set_state(random_state)
     return signals
@@ -70,20 +71,3 @@ def _active(kind: str) -> Callable[..., Program[Signal]]:
     from circuits.signals import active  # it brings in graph building, which solving does not need
 
     return getattr(active, kind.replace("-", "_"))
-
-
-def _timed(program: Program[Signal], row: Row, reads_features: bool) -> Program[Signal]:
-    """Its own time and its share of the forward passes, not the time spent waiting for others."""
-
-    def share() -> float:
-        return row.seconds - (0 if reads_features else row.feature_seconds)
-
-    seconds, result = -share(), None
-    while True:
-        began = time.perf_counter()
-        try:
-            request = program.send(result)
-        except StopIteration as done:
-            return {**done.value, "seconds": seconds + share() + time.perf_counter() - began}
-        seconds += time.perf_counter() - began
-        result = yield request

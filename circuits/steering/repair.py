@@ -25,8 +25,18 @@ class RepairLoop:
         """Leaves the row after the attempt that was kept. `reserved` features are not edited."""
         row = self._attempts.row
         before = (tuple(row.tokens), row.edits)
-        made = [(yield from self._attempts.make())]
-        kept = 0
+        first = yield from self._attempts.make()
+        return (yield from self.improve(first, before, line_before, reserved))
+
+    def improve(
+        self,
+        first: Attempt,
+        before: tuple[tuple[int, ...], tuple[Edit, ...]],
+        line_before: str,
+        reserved: Collection[Feature] = (),
+    ) -> Program[Step]:
+        """`before` is the row's tokens and edits ahead of the first attempt."""
+        row, made, kept = self._attempts.row, [first], 0
         while self._may_retry(made[kept].step, len(made)):
             edits = [edit for edit in self._edits(made) if edit.feature not in reserved]
             resampling = self._options.steering == "resample"
