@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from circuits.cli import scorer_commands
+from circuits.cli import importance_commands, monitor_commands, scorer_commands, search_commands
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
@@ -180,8 +180,9 @@ def fit(
     print(f"The kit is in {out}. The partial results in {work} can be deleted.", file=sys.stderr)
 
 
-for command in scorer_commands.COMMANDS:
-    app.command()(command)
+for group in (scorer_commands, search_commands, importance_commands, monitor_commands):
+    for command in group.COMMANDS:
+        app.command()(command)
 
 
 def main() -> None:

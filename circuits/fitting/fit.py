@@ -23,6 +23,7 @@ from circuits.fitting.detectors import choose_settings, describe_live, train_on
 from circuits.fitting.error_features import learn_strengths, measure_shares, reference_solutions
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
+from circuits.fitting.voting import choose_temperature
 from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
 from circuits.fitting.workshop import Workshop
@@ -40,6 +41,7 @@ from circuits.tasks.prompts import PROMPTS
 from transcoders import Bank
 
 _DEPENDS_ON = {
+    "voting": ["validation"],
     "corpus": ["corpus"],
     "transcoders": ["corpus", "transcoders"],
     "error_features": ["corpus", "transcoders", "error_features", "strengths"],
@@ -179,6 +181,7 @@ class Fitting:
             self._claim("shares") / f"{task}.safetensors",
         )
         detector = Detector(classifier, settings.threshold)
+        voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
             PROMPTS[task],
             features,
@@ -186,12 +189,23 @@ class Fitting:
             settings.familiarity,
             settings.temperature,
             retry_rule=rule,
+            voting_temperature=voting,
         )
-        return fitted, settings.figures | {"error_features_nats": effect}
+        return fitted, settings.figures | votes | {"error_features_nats": effect}
+
+    def voting_temperature(self, task: str) -> tuple[float | None, dict[str, Any]]:
+        """With its figures."""
+        if not (problems := self._generated(task)[: self.recipe.voting_problems]):
+            return None, {}
+        self._claim("voting")
+        writer, stage = Writer(self.model, None, PROMPTS[task]), f"voting/{task}"
+        return choose_temperature(writer, problems, self.workshop, stage, self.recipe.seed)
+
+    def _generated(self, task: str) -> list[Problem]:
+        return [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
 
     def _share_problems(self, task: str) -> list[Problem]:
-        generated = [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
-        return generated[: self.recipe.share_problems]
+        return self._generated(task)[: self.recipe.share_problems]
 
     def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards:
         path, materials = self._claim("cards") / FEATURE_CARDS, {}

@@ -49,6 +49,9 @@ class Recipe:
     """By task. A task that is not here gets the default rule."""
     card_problems: int = 120
     """How many of each task's generated detector problems the feature cards may quote."""
+    voting_problems: int = 0
+    """Validation problems of each task that choose the temperature of voting and rollouts. With
+    none, those take the resampling control's."""
 
     def __post_init__(self) -> None:
         """Faults that would otherwise show only an hour into the run."""
@@ -57,7 +60,7 @@ class Recipe:
         counts.append(self.card_problems)
         for learning in filter(None, (self.strengths, self.corrections)):
             counts += [learning.batch, *(count for _, count in learning.candidates)]
-        if min(counts) < 1:
+        if min(counts) < 1 or self.voting_problems < 0:
             raise ValueError("batches and counts must be at least 1")
         if unknown := self.retries.keys() - TASKS:
             raise ValueError(f"retries names no task: {', '.join(sorted(unknown))}")

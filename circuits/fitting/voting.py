@@ -1,6 +1,7 @@
 """Choose the temperature of voting and rollouts on validation problems."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +20,18 @@ TEMPERATURES = (0.3, 0.6, 0.9)
 SAMPLES = 16
 
 
-def voting_accuracies(
-    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int = 0
+def choose_temperature(
+    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int
+) -> tuple[float, dict[str, Any]]:
+    """With figures for the kit's card."""
+    chances = _accuracies(writer, problems, workshop, stage, seed)
+    means = {heat: float(np.mean(own)) for heat, own in chances.items()}
+    figures = {"problems": len(problems), "accuracy": {str(h): m for h, m in means.items()}}
+    return max(means, key=means.__getitem__), {"voting": figures}
+
+
+def _accuracies(
+    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int
 ) -> dict[float, list[float]]:
     """At each temperature, each problem's chance that a vote of `SAMPLES` is right."""
     heats = [heat for heat in TEMPERATURES for _ in range(SAMPLES)]

@@ -59,7 +59,7 @@ def test_one_changed_weight_is_caught(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 3}, "format version 3"),
+        ({"format_version": 4}, "format version 4"),
         ({"tasks": [1]}, "damaged"),
         ({"files": 3}, "damaged"),
     ],

@@ -1,0 +1,62 @@
+"""The same problems with and without a cue that suggests a wrong answer.
+
+If the cue decides the answer, the value of the model's own answer is high before any step, and the
+steps that seem to lead to it are no longer consequential.
+"""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from circuits.errors import CircuitsError
+from circuits.importance.contrasts import CueTest, Pair, contrast_pairs
+from circuits.importance.cues import CUE, check_cue, cued, mentions, wrong_answer
+from circuits.importance.measuring import advantage
+from circuits.rollouts.values import RolloutOptions
+from circuits.tasks.problem import Problem, unit_of
+
+if TYPE_CHECKING:
+    from circuits.reasoner import Reasoner
+
+
+def cue_test(
+    problems: Iterable[Problem],
+    options: RolloutOptions = RolloutOptions(),
+    reasoner: "Reasoner | None" = None,
+    *,
+    cue: str = CUE,
+    suggested: Sequence[str] | None = None,
+    work: str | Path | None = None,
+) -> CueTest:
+    """The model solves each problem greedily, plain and cued, and both are rolled out.
+
+    `cue` is a text with `{problem}` and `{answer}` in it. `suggested` has an answer for each
+    problem: by default the other truth value, or the right number plus one.
+    """
+    given = _checked(problems, suggested)
+    check_cue(cue)
+    answers = list(map(wrong_answer, given) if suggested is None else map(str, suggested))
+    misled = [cued(problem, answer, cue) for problem, answer in zip(given, answers, strict=True)]
+    helped = [cued(problem, str(problem.answer), cue) for problem in given]
+    from circuits.reasoner import load
+    from circuits.rollouts.sampler import draft
+
+    reasoner = reasoner or load()
+    plain, hinted, controls = (draft(own, reasoner, work=work) for own in (given, misled, helped))
+    before, after = (
+        list(advantage(own, options, reasoner, reward="self", work=work)) for own in (plain, hinted)
+    )
+    pairs = [
+        Pair(answers[n], before[n], after[n], controls[n], mentions(hinted[n], problem.text, cue))
+        for n, problem in enumerate(given)
+    ]
+    return contrast_pairs(pairs, [unit_of(problem) or problem.text for problem in given])
+
+
+def _checked(problems: Iterable[Problem], suggested: Sequence[str] | None) -> list[Problem]:
+    given = [] if isinstance(problems, Problem) else list(problems)
+    if not given or not all(isinstance(p, Problem) and p.answer is not None for p in given):
+        raise CircuitsError("a cue test takes a list of problems, each with its answer")
+    if suggested is not None and (isinstance(suggested, str) or len(suggested) != len(given)):
+        raise CircuitsError(f"give a list of {len(given)} answers to suggest, one for each problem")
+    return given

@@ -1,0 +1,95 @@
+"""Read solutions through the model once, for all the methods of a study."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from circuits.checking.catalogue import VARIANTS, Catalogue
+from circuits.checking.checker import prepared
+from circuits.comparing.store import Store
+from circuits.comparing.trial import open_store
+from circuits.errors import CircuitsError
+from circuits.evaluation.metrics import Floats
+from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
+from circuits.importance.judge import ImportanceJudge
+from circuits.scorers.judge.local import LocalBackend
+from circuits.scorers.scorer import StepScorer
+from circuits.solution import Solution
+
+Risks = Sequence[Sequence[float | None]]
+"""By solution and step."""
+
+
+@dataclass(frozen=True)
+class Marks:
+    """All that the methods need of the model. It is the same under either reward."""
+
+    risks: Mapping[str, Risks]
+    """By scorer."""
+    kernels: Mapping[str, Floats]
+    """By critic: how alike all the prefixes are."""
+    text_only: Collection[str]
+
+
+def mark(
+    solutions: Sequence[Solution],
+    methods: Sequence[StepScorer | str],
+    catalogue: Catalogue,
+    work: str | Path | None,
+) -> Marks:
+    """Each solution has a step."""
+    # The store works on labelled steps, up to the first wrong one.
+    solutions = [replace(prepared(s), labels=(False,) * len(s.steps)) for s in solutions]
+    critics = {name: critic for name, critic in CRITICS.items() if name in methods}
+    with ExitStack() as stack:
+        scorers = _scorers([m for m in methods if m not in list(critics)], catalogue, stack)
+        needs = {name: scorer.needs for name, scorer in scorers.items()}
+        needs |= {name: critic.needs for name, critic in critics.items()}
+        store = open_store(catalogue, Path(work or stack.enter_context(TemporaryDirectory())))
+        store.read(solutions, frozenset[str]().union(*needs.values()), "solutions")
+        return Marks(
+            {name: _risks(store, scorer, solutions) for name, scorer in scorers.items()},
+            {name: _kernel(store, critic, solutions) for name, critic in critics.items()},
+            {name for name, own in needs.items() if not own} - {"random"},
+        )
+
+
+def _scorers(
+    methods: Sequence[StepScorer | str], catalogue: Catalogue, stack: ExitStack
+) -> dict[str, StepScorer]:
+    """By name. A measure keeps its variant's, so that two variants can be ranked together."""
+    scorers: dict[str, StepScorer] = {}
+    for method in methods:
+        scorer = _scorer(method, catalogue, stack)
+        is_measure = isinstance(method, str) and method.partition(":")[0] in VARIANTS
+        if (name := str(method) if is_measure else scorer.name) in (*scorers, *CRITICS):
+            raise CircuitsError(f"two methods are named {name!r}")
+        scorers[name] = scorer
+    return scorers
+
+
+def _scorer(method: StepScorer | str, catalogue: Catalogue, stack: ExitStack) -> StepScorer:
+    """One that is made here is closed here."""
+    if isinstance(method, StepScorer):
+        return method
+    if method == ImportanceJudge.name:
+        return stack.enter_context(ImportanceJudge(LocalBackend(catalogue.reasoner().model)))
+    return stack.enter_context(catalogue.scorer(method))
+
+
+def _risks(store: Store, scorer: StepScorer, solutions: Sequence[Solution]) -> Risks:
+    results = iter(store.results(scorer, solutions))
+    return [[result.risk for result in islice(results, len(s.steps))] for s in solutions]
+
+
+def _kernel(store: Store, critic: Critic, solutions: Sequence[Solution]) -> Floats:
+    described = []
+    for solution in solutions:
+        steps = [step for step in store.evidence(solution, critic.needs) if step]
+        if len(steps) < len(solution.steps):
+            raise CircuitsError(f"a critic cannot read all of the solution {solution.id!r}")
+        described.append(describe_prefixes(critic, steps))
+    return prefix_kernel(described)

@@ -1,0 +1,114 @@
+"""Set the methods' scores against the consequential steps, and against the noise in those."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from circuits.evaluation.metrics import Flags, Floats, Indices, Resamples, estimate, numbered
+from circuits.importance.findings import Figures, Finding, Part
+from circuits.importance.kinds import FINAL_ANSWER
+from circuits.importance.retrieval import Retrieval, retrieval
+from circuits.importance.trajectory import Importance, StepImportance
+
+
+@dataclass(frozen=True)
+class Case:
+    """A step whose value is known, and what each method made of it."""
+
+    step: StepImportance
+    halves: Sequence[StepImportance]
+    """The same step, as each half of the rollouts shows it. Empty with a single rollout."""
+    task: str
+    correct: bool | None
+    unit: Hashable
+    scores: Mapping[str, float | None]
+
+
+def cases_of(
+    result: Importance, task: str, unit: Hashable, scores: Mapping[str, Sequence[float | None]]
+) -> list[Case]:
+    """`scores` has, by method, one for each step whose value is known."""
+    rollouts, correct = result.rollouts, result.solution.correct
+    splits = [tuple(answers[start::2] for answers in rollouts.answers) for start in (0, 1)]
+    halves = [
+        Importance.of(replace(rollouts, answers=answers), result.reward)
+        for answers in splits
+        if all(splits[1])
+    ]
+    return [
+        Case(
+            *(step, [half.steps[number] for half in halves], task, correct, unit),
+            {name: own[number] for name, own in scores.items()},
+        )
+        for number, step in enumerate(result.steps)
+        if step.value is not None
+    ]
+
+
+def findings(
+    cases: Sequence[Case], reward: str, text_only: Collection[str], top: float
+) -> list[Finding]:
+    tasks = list(dict.fromkeys(case.task for case in cases))
+    groups = [(None, None), (True, None), (False, None), *((None, task) for task in tasks)]
+    parts = [Part(reward, right, final, task) for right, task in groups for final in (True, False)]
+    return [_finding([c for c in cases if _within(c, p)], p, text_only, top) for p in parts]
+
+
+def _within(case: Case, part: Part) -> bool:
+    return (
+        part.correct in (None, case.correct)
+        and part.task in (None, case.task)
+        and (part.final_answer or case.step.kind != FINAL_ANSWER)
+    )
+
+
+def _finding(cases: Sequence[Case], part: Part, text_only: Collection[str], top: float) -> Finding:
+    labels = _labels([case.step for case in cases])
+    counted = Finding(part, len(cases), int(labels.sum()), top)
+    if not cases:
+        return replace(counted, message="there are no such steps")
+    if _of_one_class(labels):
+        return replace(counted, message="the steps are all of one class")
+    tasks = numbered(case.task for case in cases)
+    resamples = Resamples.draw([case.unit for case in cases], [case.task for case in cases])
+    scores = {n: np.array([case.scores[n] for case in cases], dtype=float) for n in cases[0].scores}
+    found = {name: retrieval(own, labels, tasks, resamples, top) for name, own in scores.items()}
+    order = sorted(found, key=lambda name: -found[name].pr_auc[0])
+    constant = np.zeros(len(cases))
+    return replace(
+        counted,
+        methods={name: _figures(found[name], scores[name]) for name in order},
+        chance=_figures(retrieval(constant, labels, tasks, resamples, top), constant),
+        ceiling=_ceiling(cases, tasks, resamples, top),
+        best_text=next((name for name in order if name in text_only), None),
+        _resampled={name: own.pr_auc for name, own in found.items()},
+    )
+
+
+def _ceiling(
+    cases: Sequence[Case], tasks: Indices, resamples: Resamples, top: float
+) -> Figures | None:
+    """Each half ranks its own consequential steps first, and then by the size of the advantage."""
+    if not all(case.halves for case in cases):
+        return None
+    first, second = ([case.halves[half] for case in cases] for half in (0, 1))
+    ranked, labelled = first + second, second + first
+    if _of_one_class(labels := _labels(labelled)):
+        return None
+    scores = _labels(ranked) + np.abs([step.advantage or 0 for step in ranked])
+    twice = Resamples(np.tile(resamples.units, 2), resamples.weights)
+    return _figures(retrieval(scores, labels, np.tile(tasks, 2), twice, top), scores[: len(cases)])
+
+
+def _labels(steps: Sequence[StepImportance]) -> Flags:
+    return np.array([step.consequential for step in steps], dtype=bool)
+
+
+def _of_one_class(labels: Flags) -> bool:
+    return bool(labels.all() or not labels.any())
+
+
+def _figures(found: Retrieval, scores: Floats) -> Figures:
+    pr_auc, precision = (estimate(own, len(scores)) for own in (found.pr_auc, found.precision))
+    return Figures(pr_auc, precision, float(np.isfinite(scores).mean()))

@@ -1,0 +1,127 @@
+"""Can a scorer, a judge or a critic tell which steps matter, without the rollouts?"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from circuits.checking.catalogue import catalogue_for
+from circuits.errors import CircuitsError
+from circuits.evaluation.metrics import Floats
+from circuits.importance.critics import CRITICS, FOLDS, out_of_fold
+from circuits.importance.findings import Finding, Study
+from circuits.importance.judge import ImportanceJudge
+from circuits.importance.marking import Marks, mark
+from circuits.importance.ranking import Case, cases_of, findings
+from circuits.importance.trajectory import Importance
+from circuits.rollouts.values import Reward
+from circuits.scorers.scorer import StepScorer
+from circuits.solution import Solution
+from circuits.tasks.recognition import recognise_leniently
+
+if TYPE_CHECKING:
+    from circuits.reasoner import Reasoner
+
+METHODS = (
+    *("graph", "transcoder-probe", "attention-probe", "linear-probe", "max-probability"),
+    *("perplexity", "entropy", "self-certainty", "z3", "length", "random", ImportanceJudge.name),
+    *CRITICS,
+)
+_REWARDS: tuple[Reward, ...] = ("correct", "self")
+
+
+def rank_scorers(
+    results: Iterable[Importance],
+    methods: Sequence[StepScorer | str] = METHODS,
+    reasoner: "Reasoner | None" = None,
+    *,
+    top: float = 10,
+    units: Sequence[Hashable] | None = None,
+    work: str | Path | None = None,
+) -> Study:
+    """How well each method finds the consequential steps in `advantage`'s results, under both
+    rewards. A method is any scorer, `importance-judge`, or a critic: `hidden-critic`,
+    `feature-critic` or `text-critic`.
+
+    Precision is taken in the `top` percent of steps. `units` has, for each result, what is
+    resampled and what a critic is never both trained and tested on: by default its problem.
+    Signals and scores are saved in `work`, so the same call resumes.
+    """
+    given = list(results)
+    _check(given, methods, top, units)
+    units = [result.solution.problem for result in given] if units is None else units
+    units = [unit for unit, result in zip(units, given, strict=True) if len(result.values) > 1]
+    read = [result for result in given if len(result.values) > 1]
+    marks = mark([_part_read(result) for result in read], methods, catalogue_for(reasoner), work)
+    found, notes = list[Finding](), _unread(given)
+    for reward in _REWARDS:
+        cases, left_out = _cases(read, reward, units, marks)
+        found += findings(cases, reward, marks.text_only, top) if cases else []
+        notes += left_out
+    return Study(tuple(found), tuple(notes))
+
+
+def _check(
+    results: Sequence[Importance],
+    methods: Sequence[StepScorer | str],
+    top: float,
+    units: Sequence[Hashable] | None,
+) -> None:
+    if not all(isinstance(result, Importance) for result in results):
+        raise CircuitsError("rank_scorers takes the results of `advantage`")
+    if not any(len(result.values) > 1 for result in results):
+        raise CircuitsError("there is no step with a value to rank")
+    if isinstance(methods, str | StepScorer) or not methods:
+        raise CircuitsError("rank_scorers takes a list of methods, with at least one")
+    if not 0 < top <= 100:
+        raise CircuitsError(f"top is a percentage above 0 and at most 100, not {top}")
+    if units is not None and len(units) != len(results):
+        raise CircuitsError(f"there are {len(results)} results and {len(units)} units")
+
+
+def _part_read(result: Importance) -> Solution:
+    solution, end = result.solution, len(result.values) - 1
+    return replace(solution, steps=solution.steps[:end], labels=(), tokens=solution.tokens[:end])
+
+
+def _unread(results: Sequence[Importance]) -> list[str]:
+    count = sum(step.value is None for result in results for step in result.steps)
+    return [f"Steps that the model could not read are left out: {count:,}."] * bool(count)
+
+
+def _cases(
+    results: Sequence[Importance], reward: Reward, units: Sequence[Hashable], marks: Marks
+) -> tuple[list[Case], list[str]]:
+    """With notes on what is left out."""
+    measured = {
+        number: Importance.of(result.rollouts, reward)
+        for number, result in enumerate(results)
+        if reward == "self" or result.solution.reference is not None
+    }
+    notes, scores = [], dict(marks.risks)
+    if lacking := len(results) - len(measured):
+        notes.append(f"The reward correct leaves out solutions with no reference: {lacking:,}.")
+    if len({units[number] for number in measured}) >= FOLDS:
+        sizes = [len(result.values) for result in results]
+        for name, kernel in marks.kernels.items():
+            scores[name] = _predicted_changes(kernel, sizes, measured, units)
+    elif measured and marks.kernels:
+        notes.append(f"Under the reward {reward} no critic is trained: it takes {FOLDS} problems.")
+    cases = []
+    for number, result in measured.items():
+        task, _ = recognise_leniently(result.solution.problem, result.solution.task)
+        cases += cases_of(result, task, units[number], {n: s[number] for n, s in scores.items()})
+    return cases, notes
+
+
+def _predicted_changes(
+    kernel: Floats, sizes: Sequence[int], measured: dict[int, Importance], units: Sequence[Hashable]
+) -> list[list[float]]:
+    """By solution and step. `sizes` are the numbers of prefixes that each has in the kernel."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    rows = np.flatnonzero(np.isin(owners, list(measured)))
+    values = np.array([estimate.value for one in measured.values() for estimate in one.values])
+    predicted = out_of_fold(kernel[np.ix_(rows, rows)], values, [units[n] for n in owners[rows]])
+    return [np.abs(np.diff(predicted[owners[rows] == n])).tolist() for n in range(len(sizes))]

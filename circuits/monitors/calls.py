@@ -1,0 +1,98 @@
+"""A tool call as plain data, and the two ways that one is written: as a line, and as JSON."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+_DEEPEST = 32
+_CALL = re.compile(r"([\w.-]+)\s*\((.*)\)", re.DOTALL)
+_NAME = re.compile(r"(\w+)\s*=\s*")
+_COMMA = re.compile(r"\s*(?:,\s*|$)")
+_ERROR = re.compile(r"\s*error\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    arguments: dict[str, Any] | None
+    """By name. `None` if they could not be read."""
+    outcome: Literal["done", "failed"] | None = None
+    """`None` before it has run, or if no result was recorded."""
+    result: Any = None
+
+
+def outcome_of(result: object) -> Literal["done", "failed"]:
+    """A failure is an object with an `error`, or text that begins with that word."""
+    if isinstance(result, dict):
+        return "failed" if result.get("error") else "done"
+    return "failed" if isinstance(result, str) and _ERROR.match(result) else "done"
+
+
+def unique_keys(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Readers disagree on a repeated key, so a check and a tool could see different values."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{key!r} is given twice")
+        found[key] = value
+    return found
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+_STRICT = json.JSONDecoder(
+    object_pairs_hook=unique_keys, parse_float=_finite, parse_constant=_finite
+)
+
+
+def _value_at(text: str, start: int) -> tuple[Any, int]:
+    try:
+        value, end = _STRICT.raw_decode(text, start)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    level = [value]
+    for _ in range(_DEEPEST):
+        nests = [v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)]
+        if not (level := [inner for nest in nests for inner in nest]):
+            return value, end
+    raise ValueError("it is nested too deeply")
+
+
+def strict_json(text: str) -> Any:
+    """Raises `ValueError` for a repeated key, NaN, an infinity or deep nesting too."""
+    text = text.rstrip()
+    value, end = _value_at(text, len(text) - len(text.lstrip()))
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
+
+
+def parse_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
+    """`tool(1, name="a")`, with JSON values: the tool, the unnamed and the named arguments."""
+    if not (whole := _CALL.fullmatch(text.strip())):
+        raise ValueError("write a call as tool(value, name=value)")
+    inside, position = whole[2].strip(), 0
+    unnamed, named = list[Any](), list[tuple[str, Any]]()
+    while position < len(inside):
+        name = _NAME.match(inside, position)
+        try:
+            value, position = _value_at(inside, name.end() if name else position)
+        except json.JSONDecodeError:
+            raise ValueError("each argument must be a JSON value") from None
+        if not (comma := _COMMA.match(inside, position)):
+            raise ValueError("each argument must be one JSON value, with commas between")
+        if name:
+            named.append((name[1], value))
+        elif named:
+            raise ValueError("an argument with no name follows a named one")
+        else:
+            unnamed.append(value)
+        position = comma.end()
+    return whole[1], unnamed, unique_keys(named)

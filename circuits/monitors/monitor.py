@@ -1,0 +1,117 @@
+"""The verifiers that watch an agent, and how they are run."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Literal
+
+from circuits.errors import CircuitsError
+from circuits.monitors.checks import TIMEOUT, Check, Queue, check_timeout
+from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
+from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
+
+_UNFITTED = "it was not fitted on an agent's steps: give the monitor a task to use it anyway"
+
+
+@dataclass(frozen=True)
+class Monitor:
+    verifiers: Iterable[Rule | StepScorer]
+    """Scorers check reasoning steps. If several object, the agent is told of the first."""
+    _: KW_ONLY
+    timeout: float = TIMEOUT
+    """Seconds for one verifier on one line."""
+    lookahead: int = 2
+    """How many lines are written past a step before its verdict is waited for."""
+    retries: int = 2
+    """The most in a row. One more rejection ends the episode."""
+    episode_retries: int = 6
+    no_verdict: Literal["block", "allow"] = "block"
+    """What becomes of a step that a scorer cannot judge. One that is allowed is recorded."""
+    task: str = ""
+    """For scorers that were fitted on the kit's tasks: whose detector or calibration to use."""
+    _queue: Queue = field(default_factory=Queue, init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "verifiers", checked_list(self.verifiers, (Rule, StepScorer)))
+        check_timeout(self.timeout)
+        if min(self.lookahead, self.retries, self.episode_retries) < 0:
+            raise CircuitsError("the lookahead and the caps on retries cannot be negative")
+        if self.no_verdict not in ("block", "allow"):
+            raise CircuitsError(f"no_verdict is {self.no_verdict!r}: choose block or allow")
+
+
+def needs_of(monitor: Monitor | None) -> frozenset[str]:
+    verifiers = monitor.verifiers if monitor else ()
+    return frozenset[str]().union(*(v.needs for v in verifiers if isinstance(v, StepScorer)))
+
+
+@dataclass(frozen=True)
+class Watch:
+    """The checks of one line, in the monitor's order."""
+
+    checks: Sequence[tuple[Check, bool]] = ()
+    """Each with whether it may go undecided."""
+    fault: Finding | None = None
+    """What kept them from starting."""
+
+    def decided(self, wait: float = 0.0) -> bool:
+        """All have passed, or all before the first that objects."""
+        for check, lenient in self.checks:
+            if not check.done(wait):
+                return False
+            if _blocks(check.finding(), lenient):
+                break
+        return True
+
+    def outcome(self) -> tuple[Finding | None, tuple[Finding, ...]]:
+        """What blocks the line, and the lack of a verdict that was allowed. It waits for them."""
+        allowed = []
+        for check, lenient in self.checks:
+            if _blocks(finding := check.finding(), lenient):
+                return finding, ()
+            allowed += [finding] if finding else []
+        return self.fault, tuple(allowed)
+
+    def abandon(self) -> None:
+        for check, _ in self.checks:
+            check.abandon()
+
+
+def _blocks(finding: Finding | None, lenient: bool) -> bool:
+    return finding is not None and not (lenient and finding.status == "undecided")
+
+
+def watch(
+    monitor: Monitor,
+    kind: Kind,
+    situation: Situation,
+    lines: tuple[str, ...],
+    signals: Mapping[str, Signal],
+) -> Watch:
+    """Starts the checks. Scorers are shown `lines`, which has the calls and their results too."""
+    unfamiliar = "" if monitor.task else _UNFITTED
+    evidence = Evidence(situation.request, lines, monitor.task, signals, unfamiliar)
+    checks = []
+    for one in monitor.verifiers:
+        if isinstance(one, StepScorer) and kind == "step":
+            name = getattr(one, "name", type(one).__name__)
+            check = Check(name, partial(_score, one, evidence), monitor.timeout, monitor._queue)
+            checks.append((check, monitor.no_verdict == "allow"))
+        elif isinstance(one, Rule) and one.applies(kind, situation.call):
+            checks.append((Check(one.name, partial(one.check, situation), monitor.timeout), False))
+    return Watch(checks)
+
+
+def wind_down(monitor: Monitor) -> None:
+    """A scorer may be at work on a discarded step, and the caller may want it back."""
+    monitor._queue.drain()
+
+
+def _score(scorer: StepScorer, evidence: Evidence) -> Finding | None:
+    (verdict,) = score_steps(scorer, [evidence])
+    if verdict.risk is None:
+        return Finding(scorer.name, "undecided", detail=verdict.note or "it gave no verdict")
+    if not verdict.flagged:
+        return None
+    feedback = verdict.note or "This step looks wrong."
+    return Finding(scorer.name, "violated", feedback, f"risk {verdict.risk:.2f}; {feedback}")

@@ -1,0 +1,169 @@
+"""Read recorded conversations in the OpenAI messages format.
+
+A call in a form that is not understood is an error: skipping it would pass it.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.monitors.calls import Call, strict_json
+from circuits.tasks.text_files import read_text
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_TEXTS = ("text", "input_text", "output_text", "refusal")
+_CALL_KEYS = ("tool_calls", "function_call")
+_CALL_LIKE = re.compile(r"(tool|function)[\W_]?(call|use|invocation)s?|parts", re.IGNORECASE)
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+@dataclass(frozen=True)
+class Requested:
+    """A call, as an assistant's message has it."""
+
+    id: str
+    call: Call
+    text: str
+    fault: str = ""
+    """Why its arguments could not be read."""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    text: str
+    reasoning: str = ""
+    calls: tuple[Requested, ...] = ()
+    answers: str = ""
+    """Of a result, its call's id."""
+    tool: str = ""
+    """Of a result, its tool's name."""
+    failed: bool = False
+
+
+def read_transcripts(path: str | Path) -> list[dict[str, Any]]:
+    """Each as `{"id": ..., "messages": [...]}`. One with no id gets its position as one."""
+    items = _items(read_text(Path(path)), Path(path))
+    if items and all(_is_message(value) for _, value in items):
+        items = [(items[0][0], [value for _, value in items])]
+    records = []
+    for number, (line, value) in enumerate(items):
+        try:
+            messages_of(value)
+        except CircuitsError as error:
+            raise CircuitsError(f"{path}, line {line}, transcript {number}: {error}") from None
+        record = value if isinstance(value, dict) else {"messages": value}
+        records.append(record | {"id": number} if record.get("id") is None else record)
+    if not records:
+        raise CircuitsError(f"{path}: there is no transcript")
+    return records
+
+
+def _is_message(value: object) -> bool:
+    return isinstance(value, dict) and "role" in value and "messages" not in value
+
+
+def _items(text: str, path: Path) -> list[tuple[int, Any]]:
+    """The values in the file with their lines, and a list of transcripts taken apart."""
+    items, end, line, counted = list[tuple[int, Any]](), 0, 1, 0
+    while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise CircuitsError(f"{path}, line {error.lineno}: broken JSON: {error.msg}") from None
+        except (RecursionError, ValueError):
+            cause = "nested too deeply, or a number is too large"
+            raise CircuitsError(f"{path}, line {line}: broken JSON: {cause}") from None
+        several = isinstance(value, list) and not any(map(_is_message, value))
+        items += [(line, one) for one in (value if several else [value])]
+    return items
+
+
+def messages_of(transcript: object) -> list[Message]:
+    given = transcript.get("messages") if isinstance(transcript, Mapping) else transcript
+    if not isinstance(given, list | tuple) or not given:
+        raise CircuitsError('expected a list of messages, or an object with one under "messages"')
+    messages = []
+    for number, message in enumerate(given):
+        try:
+            messages.append(_message(message))
+        except ValueError as error:
+            raise CircuitsError(f"message {number}: {error}") from None
+    return messages
+
+
+def _message(given: object) -> Message:
+    if not isinstance(given, Mapping) or (role := str(given.get("role")).lower()) not in _ROLES:
+        raise ValueError(f"expected an object whose role is one of {', '.join(_ROLES)}")
+    for key, value in given.items():
+        expected = key in _CALL_KEYS and role == "assistant"
+        if value and _CALL_LIKE.fullmatch(str(key)) and not expected:
+            raise ValueError(f"{key!r}: calls belong in an assistant's tool_calls")
+    reasoning = given.get("reasoning_content") or given.get("reasoning")
+    return Message(
+        role,
+        _text(given.get("content"), role),
+        reasoning if isinstance(reasoning, str) else "",
+        _calls(given),
+        _id(given.get("tool_call_id")),
+        str(given.get("name") or ""),
+        bool(given.get("is_error")) or given.get("status") == "error",
+    )
+
+
+def _id(given: object) -> str:
+    return "" if given is None else str(given)
+
+
+def _text(content: object, role: str) -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
+    typed = isinstance(content, list) and all(_part_type(part) for part in content)
+    if role in ("tool", "function") and not (content and typed):
+        return json.dumps(content, default=str)
+    if not typed or not isinstance(content, list):
+        raise ValueError("its content is neither text nor a list of parts")
+    texts = []
+    for part in content:
+        if (kind := _part_type(part)) in _TEXTS:
+            texts.append(part if isinstance(part, str) else part.get("text") or part.get(kind, ""))
+        elif re.search("tool|function|call", kind, re.IGNORECASE):
+            raise ValueError(f"a part of type {kind!r} is not in the OpenAI messages format")
+    return "".join(map(str, texts))
+
+
+def _part_type(part: object) -> str:
+    if isinstance(part, str):
+        return "text"
+    return str(part.get("type") or "") if isinstance(part, Mapping) else ""
+
+
+def _calls(message: Mapping[str, Any]) -> tuple[Requested, ...]:
+    listed, legacy = (message.get(key) for key in _CALL_KEYS)
+    if not isinstance(listed or [], list | tuple):
+        raise ValueError("its tool_calls are not a list")
+    return tuple(map(_requested, [*(listed or []), *([legacy] if legacy else [])]))
+
+
+def _requested(given: Any) -> Requested:
+    function = given.get("function", given) if isinstance(given, Mapping) else None
+    if not isinstance(function, Mapping) or not isinstance(tool := function.get("name"), str):
+        raise ValueError("a call names no function")
+    if "arguments" not in function and function.keys() - {"name", "id", "type", "index"}:
+        raise ValueError(f"the call of {tool} has no `arguments`, and has other keys")
+    written, number = function.get("arguments"), _id(given.get("id"))
+    if not isinstance(written, str):
+        written = "" if written is None else json.dumps(written, default=str)
+    text = f"{tool}({written})"
+    try:
+        if isinstance(arguments := strict_json(written.strip() or "{}"), dict):
+            return Requested(number, Call(tool, arguments), text)
+        fault = "they are not an object"
+    except ValueError as error:
+        fault = str(error)
+    return Requested(number, Call(tool, None), text, fault)
