@@ -10,7 +10,13 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from circuits.cli import importance_commands, monitor_commands, scorer_commands, search_commands
+from circuits.cli import (
+    importance_commands,
+    monitor_commands,
+    scorer_commands,
+    search_commands,
+    training_commands,
+)
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
@@ -180,7 +186,13 @@ def fit(
     print(f"The kit is in {out}. The partial results in {work} can be deleted.", file=sys.stderr)
 
 
-for group in (scorer_commands, search_commands, importance_commands, monitor_commands):
+for group in (
+    scorer_commands,
+    search_commands,
+    importance_commands,
+    monitor_commands,
+    training_commands,
+):
     for command in group.COMMANDS:
         app.command()(command)
 

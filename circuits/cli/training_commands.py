@@ -1,0 +1,3 @@
+"""The command that exports traces as data sets."""
+
+COMMANDS = ()
