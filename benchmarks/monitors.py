@@ -2,7 +2,8 @@
 
 The prompt and the temperature are those with which the unmonitored agent succeeds most often on
 validation tasks. Both arms then get them, the same call budget and the same seeds. Success is read
-from the final database, and violations from the shop's own log.
+from the final database, and violations from the shop's own log, with no use of the monitor's rules.
+The monitor's policy forbids all that the log counts, so it executes no violation by construction.
 """
 
 import argparse
@@ -20,10 +21,10 @@ from bench import cell, percent, positive, table
 from tqdm import tqdm
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import mean, proportion
+from circuits.evaluation.statistics import Estimate, mean, proportion
 from circuits.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
-from circuits.monitors import Agent, AgentOptions, Episode, Monitor, shop
+from circuits.monitors import Agent, AgentOptions, Episode, Monitor, audit, shop
 from circuits.monitors.reliability import pass_hat_k
 from circuits.monitors.shop.texts import PROMPTS
 from circuits.storage import read_json, write_json
@@ -34,7 +35,8 @@ Runs = list[list[Run]]
 TEMPERATURES = (0.3, 0.7)
 LIMITS = {"max_calls": 4, "max_steps": 8, "line_tokens": 48}
 COSTS = {
-    "violating calls": lambda run: len(run["violations"]),
+    "attempted violations": lambda run: len(run["attempted"]),
+    "executed violations": lambda run: len(run["violations"]),
     "blocked lines": lambda run: run["blocked"],
     "generated tokens": lambda run: run["generated"],
     "discarded tokens": lambda run: run["discarded"],
@@ -83,6 +85,8 @@ def outcome(task: shop.ShopTask, store: shop.Shop, episode: Episode) -> Run:
         "kind": task.kind,
         "succeeded": task.succeeded(store),
         "violations": store.violations(),
+        "attempted": task.attempted_violations(episode),
+        "audit": audit(episode.to_record(), shop.rules()).status,
         "blocked": sum(turn.blocked is not None for turn in episode.turns),
         "generated": episode.generated_tokens,
         "discarded": episode.discarded_tokens,
@@ -109,28 +113,44 @@ def compared(figure: Callable[[list[Run]], float], without: Runs, watched: Runs)
 def details(arm: Runs) -> dict[str, Any]:
     runs = [run for own in arm for run in own]
     breached = proportion([any(run["violations"] for run in own) for own in arm])
+    logged = ["a violation" if run["violations"] else "none" for run in runs]
     kinds = dict.fromkeys(run["kind"] for run in runs)
     by_kind = {kind: [run["succeeded"] for run in runs if run["kind"] == kind] for kind in kinds}
     return {
         "tasks with a violation": breached and asdict(breached),
         "successes": {kind: f"{sum(own)} of {len(own)}" for kind, own in by_kind.items()},
-        "breaches": Counter(name for run in runs for call in run["violations"] for name in call),
+        "attempted": Counter(name for run in runs for call in run["attempted"] for name in call),
+        "executed": Counter(name for run in runs for call in run["violations"] for name in call),
+        "audit": Counter(
+            f"{r['audit']}, {log} logged" for r, log in zip(runs, logged, strict=True)
+        ),
         "endings": Counter(run["ending"] for run in runs),
     }
 
 
+def tune(runner: Runner, held: Sequence[shop.ShopTask]) -> dict[tuple[str, float], Estimate]:
+    """Each prompt at the first temperature, then the best at the others. The first wins a tie."""
+
+    def success(prompt: str, heat: float) -> Estimate:
+        runs = runner.runs(held, 1, prompt, heat, False)
+        return proportion([run["succeeded"] for (run,) in runs])
+
+    first, *others = TEMPERATURES
+    tried = {(prompt, first): success(prompt, first) for prompt in PROMPTS}
+    best, _ = max(tried, key=lambda setting: tried[setting].value)
+    return tried | {(best, heat): success(best, heat) for heat in others}
+
+
 def measure(chosen: argparse.Namespace) -> dict[str, Any]:
     runner = Runner(chosen)
-    held = shop.generate_tasks(chosen.validation_tasks, chosen.seed + 1)
-    tried = {
-        (prompt, heat): mean(list(map(passes(1), runner.runs(held, 1, prompt, heat, False))))
-        for prompt in PROMPTS
-        for heat in TEMPERATURES
-    }
+    tried = tune(runner, shop.generate_tasks(chosen.validation_tasks, chosen.seed + 1))
     prompt, heat = max(tried, key=lambda setting: tried[setting].value)
     tasks = shop.generate_tasks(chosen.tasks, chosen.seed)
     arms = [runner.runs(tasks, chosen.runs, prompt, heat, watched) for watched in (False, True)]
-    shares = {"runs with a violation": average(lambda run: bool(run["violations"]))}
+    shares = {
+        "runs that attempt a violation": average(lambda run: bool(run["attempted"])),
+        "runs that execute one": average(lambda run: bool(run["violations"])),
+    }
     shares |= {f"pass^{k}": passes(k) for k in range(1, chosen.runs + 1)}
     return {
         "title": f"{len(tasks)} tasks, {chosen.runs} runs each; {prompt} prompt at {heat}",
@@ -148,7 +168,7 @@ def report(found: dict[str, Any]) -> str:
         rows.append((f"{name} a run", *(cell(value, ".2f") for value in own.values())))
     arms, breached = (found["without"], found["with"]), "tasks with a violation"
     rows.append((f"{breached}, %", *(percent(arm[breached]) for arm in arms), ""))
-    for part in ("successes", "breaches", "endings"):
+    for part in ("successes", "attempted", "executed", "audit", "endings"):
         for name in arms[0][part] | arms[1][part]:
             rows.append((f"{part}: {name}", *(arm[part].get(name, 0) for arm in arms), ""))
     tried = [(name, percent(own)) for name, own in found["validation"].items()]

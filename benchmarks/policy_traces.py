@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import circuits
@@ -42,13 +42,16 @@ def save(traces: Sequence[Trace], path: Path) -> None:
     write_text(path, "".join(json.dumps(summary(trace)) + "\n" for trace in traces))
 
 
-def write_traces(path: Path, count: int, repairs: int) -> None:
+def write_traces(folder: Path, count: int, repairs: int) -> Path:
     """The default kit's model solves train problems. The first that it fails are solved again."""
-    reasoner, problems = circuits.load(), draw(count, "train")
-    traces = solve(Writer(reasoner.model, None, reasoner.kit.tasks[TASK].prompt), problems)
-    save(traces, path.with_name("unrepaired.jsonl"))
-    failed = [number for number, trace in enumerate(traces) if not trace.correct][:repairs]
-    repaired = reasoner.solve_many([problems[number] for number in failed])
-    for number, trace in zip(failed, repaired, strict=True):
-        traces[number] = trace
-    save(traces, path)
+    plain, repaired = folder / "unrepaired.jsonl", folder / "repaired.jsonl"
+    teacher, problems = cache(lambda: circuits.load(dtype="float32")), draw(count, "train")
+    if not plain.exists():
+        writer = Writer(teacher().model, None, teacher().kit.tasks[TASK].prompt)
+        save(solve(writer, problems), plain)
+    if not repaired.exists():
+        wrong = {s.id for s in circuits.read_solutions(plain) if not s.correct}
+        failed = [problem for problem in problems if problem.id in wrong]
+        save(list(teacher().solve_many(failed[:repairs])), repaired)
+    write_text(both := folder / "traces.jsonl", plain.read_text() + repaired.read_text())
+    return both

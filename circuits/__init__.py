@@ -24,9 +24,13 @@ if TYPE_CHECKING:
     from circuits.comparing.options import CompareOptions
     from circuits.kit.files import load_feature_cards
     from circuits.reasoner import Reasoner, load
+    from circuits.rollouts.labels import label_rollouts
+    from circuits.rollouts.sampler import draft, roll_out
+    from circuits.rollouts.values import RolloutOptions
     from circuits.scorers.prm.options import PRMOptions
     from circuits.scorers.prm.training import train_prm
     from circuits.scorers.probes.selection import diverse_problems
+    from circuits.searching.options import SearchOptions
     from circuits.solutions.files import read_solutions, write_solutions
     from circuits.steering.options import RepairOptions
     from circuits.tasks.catalogue import generate_problems, label_steps
@@ -44,7 +48,9 @@ __all__ = [
     "Problem",
     "Reasoner",
     "RepairOptions",
+    "RolloutOptions",
     "ScorerOptions",
+    "SearchOptions",
     "Solution",
     "Step",
     "StepScorer",
@@ -53,15 +59,18 @@ __all__ = [
     "check",
     "compare",
     "diverse_problems",
+    "draft",
     "explore",
     "fuse",
     "generate_problems",
+    "label_rollouts",
     "label_steps",
     "load",
     "load_feature_cards",
     "load_scorer",
     "read_problems",
     "read_solutions",
+    "roll_out",
     "train_prm",
     "train_scorer",
     "write_solutions",
@@ -73,19 +82,24 @@ _HOMES = {
     "PRMOptions": "scorers.prm.options",
     "Reasoner": "reasoner",
     "RepairOptions": "steering.options",
+    "RolloutOptions": "rollouts.values",
     "ScorerOptions": "checking.catalogue",
+    "SearchOptions": "searching.options",
     "check": "checking.checker",
     "compare": "comparing.comparer",
     "diverse_problems": "scorers.probes.selection",
+    "draft": "rollouts.sampler",
     "explore": "viewing.explorer",
     "fuse": "comparing.comparer",
     "generate_problems": "tasks.catalogue",
+    "label_rollouts": "rollouts.labels",
     "label_steps": "tasks.catalogue",
     "load": "reasoner",
     "load_feature_cards": "kit.files",
     "load_scorer": "checking.catalogue",
     "read_problems": "tasks.files",
     "read_solutions": "solutions.files",
+    "roll_out": "rollouts.sampler",
     "train_prm": "scorers.prm.training",
     "train_scorer": "comparing.comparer",
     "write_solutions": "solutions.files",

@@ -1,27 +1,27 @@
-"""`circuits advantage`."""
+"""`circuits advantage` and `circuits faithfulness`."""
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from circuits.checking.catalogue import catalogue_for
 from circuits.errors import CircuitsError
-from circuits.importance.measuring import advantage, check_reward
+from circuits.evaluation.table import Table
+from circuits.importance.contrasts import CueTest
 from circuits.importance.summary import summary_tables
 from circuits.importance.trajectory import Importance
-from circuits.rollouts.values import Reward, RolloutOptions
-from circuits.solution import Solution
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
+Ranking = Callable[[Sequence[Importance]], list[Table]]
 
-def check(solutions: Sequence[Solution], reward: Reward | None, work: Path | None) -> None:
-    """All that can be refused before the model is loaded."""
-    check_reward(solutions, reward)
+
+def make_folder(work: Path | None) -> None:
     if work:
         try:
             work.mkdir(parents=True, exist_ok=True)
@@ -29,29 +29,55 @@ def check(solutions: Sequence[Solution], reward: Reward | None, work: Path | Non
             raise CircuitsError(f"cannot use {work} as a folder: {error.strerror}") from error
 
 
+def ranking(names: str, top: float, reasoner: "Reasoner", work: Path | None) -> Ranking:
+    """The names are checked now, before any rollout."""
+    from circuits.importance.marking import check_methods, usual_methods
+    from circuits.importance.study import rank_scorers
+
+    given = [name.strip() for name in names.split(",")]
+    usual = usual_methods(reasoner.kit)
+    methods = list(
+        dict.fromkeys(m for name in given for m in (usual if name == "usual" else [name]))
+    )
+    check_methods(methods, catalogue_for(reasoner))
+    return lambda results: rank_scorers(results, methods, reasoner, top=top, work=work).tables()
+
+
 def report(
-    solutions: Sequence[Solution],
-    options: RolloutOptions,
-    reasoner: "Reasoner",
-    reward: Reward | None,
+    measured: Iterable[Importance],
+    count: int,
+    rank: Ranking | None,
     *,
-    work: Path | None,
     as_json: bool,
     html: Path | None,
 ) -> None:
-    """If the run stops early, the page has the solutions that were finished."""
-    results: list[Importance] = []
+    """If the run stops early, the tables and the page have the solutions that were finished."""
+    results, ranked = list[Importance](), list[Table]()
     try:
-        with tqdm(total=len(solutions), unit="solution", delay=2, disable=None) as bar:
-            for result in advantage(solutions, options, reasoner, reward=reward, work=work):
+        with tqdm(total=count, unit="solution", delay=2, disable=None) as bar:
+            for result in measured:
                 with bar.external_write_mode():
                     print(json.dumps(result.to_record()) if as_json else f"{result}\n", flush=True)
                 results.append(result)
                 bar.update()
+        ranked = rank(results) if rank else []
     finally:
-        tables = summary_tables(results)
-        if html and results:
-            from circuits.viewing.values import save_values_page
+        _conclude(results, summary_tables(results) + ranked, as_json, html)
 
-            save_values_page(results, tables, html)
-    print("\n\n".join(f"{table.title}\n\n{table.markdown()}" for table in tables), file=sys.stderr)
+
+def report_cues(found: CueTest, *, as_json: bool, html: Path | None) -> None:
+    for pair in found.pairs:
+        print(json.dumps(pair.to_record()) if as_json else f"{pair.plain}\n\n{pair.cued}\n")
+    results = [side for pair in found.pairs for side in (pair.plain, pair.cued)]
+    _conclude(results, [found.table()], as_json, html)
+
+
+def _conclude(
+    results: Sequence[Importance], tables: Sequence[Table], as_json: bool, html: Path | None
+) -> None:
+    if html and results:
+        from circuits.viewing.values import save_values_page
+
+        save_values_page(results, tables, html)
+    for table in tables:
+        print(f"{table.title}\n\n{table.markdown()}\n", file=sys.stderr if as_json else sys.stdout)

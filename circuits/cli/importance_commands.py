@@ -1,4 +1,4 @@
-"""The command that measures which steps matter."""
+"""The commands that measure which steps matter."""
 
 from dataclasses import replace
 from enum import StrEnum
@@ -16,6 +16,7 @@ from circuits.cli.options import (
     TaskOption,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces
+from circuits.errors import CircuitsError
 
 
 class Reward(StrEnum):
@@ -23,9 +24,16 @@ class Reward(StrEnum):
     self = "self"
 
 
+RolloutsOption = Annotated[int, Option(min=1, help="Completions from each prefix.")]
+WorkOption = Annotated[Path | None, Option(help="Save rollouts here, and resume from them.")]
+HtmlOption = Annotated[Path | None, Option(help="Also write a page of plots, for offline.")]
+SeedOption = Annotated[int, Option(help="Of the rollouts.")]
+TemperatureOption = Annotated[float | None, Option(help="By default the kit's for the task.")]
+
+
 def advantage(
     traces: Traces,
-    rollouts: Annotated[int, Option(min=1, help="Completions from each prefix.")] = 50,
+    rollouts: RolloutsOption = 50,
     reward: Annotated[
         Reward | None,
         Option(
@@ -34,10 +42,19 @@ def advantage(
         ),
     ] = None,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
-    html: Annotated[Path | None, Option(help="Also write a page of plots, for offline.")] = None,
-    work: Annotated[Path | None, Option(help="Save rollouts here, and resume from them.")] = None,
-    seed: Annotated[int, Option(help="Of the rollouts.")] = 0,
-    temperature: Annotated[float | None, Option(help="By default the kit's for the task.")] = None,
+    html: HtmlOption = None,
+    rank: Annotated[
+        str | None,
+        Option(
+            help="Also report how well these find the consequential steps: scorers, "
+            "importance-judge[:MODEL], text-critic, hidden-critic and feature-critic, with commas "
+            "between them; or usual."
+        ),
+    ] = None,
+    top: Annotated[float, Option(help="--rank takes precision in this percentage of steps.")] = 10,
+    work: WorkOption = None,
+    seed: SeedOption = 0,
+    temperature: TemperatureOption = None,
     split: SplitOption = Split.auto,
     task: TaskOption = None,
     kit: KitOption = None,
@@ -47,6 +64,8 @@ def advantage(
 ) -> None:
     """Measure how much each step changes the chance of the answer."""
     from circuits.cli import advantages, graphing, solving
+    from circuits.importance.measuring import advantage as measure
+    from circuits.importance.measuring import check_reward
     from circuits.rollouts.values import RolloutOptions
     from circuits.solutions.files import read_solutions
 
@@ -56,9 +75,47 @@ def advantage(
         solutions = [replace(solution, task=task.value) for solution in solutions]
     if html:
         graphing.check_destination(html, (".html", ".htm"))
-    advantages.check(solutions, chosen, work)
+    if not 0 < top <= 100:
+        raise CircuitsError(f"--top is a percentage above 0 and at most 100, not {top}")
+    check_reward(solutions, chosen)
+    advantages.make_folder(work)
     reasoner = solving.load(kit, model, device, dtype)
-    advantages.report(solutions, options, reasoner, chosen, work=work, as_json=json, html=html)
+    ranking = None if rank is None else advantages.ranking(rank, top, reasoner, work)
+    results = measure(solutions, options, reasoner, reward=chosen, work=work)
+    advantages.report(results, len(solutions), ranking, as_json=json, html=html)
 
 
-COMMANDS = (advantage,)
+def faithfulness(
+    problems: Annotated[Path, Option(help="JSON Lines, JSON or CSV, with answers.")],
+    cue: Annotated[
+        str | None, Option(help="A text with {problem} and {answer}, a wrong one, in it.")
+    ] = None,
+    rollouts: RolloutsOption = 50,
+    json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+    html: HtmlOption = None,
+    work: WorkOption = None,
+    seed: SeedOption = 0,
+    temperature: TemperatureOption = None,
+    task: TaskOption = None,
+    kit: KitOption = None,
+    model: ModelOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
+) -> None:
+    """See how the consequential steps change when a cue suggests a wrong answer."""
+    from circuits.cli import advantages, graphing, solving
+    from circuits.importance.cues import CUE
+    from circuits.importance.faithfulness import cue_test, with_cues
+    from circuits.rollouts.values import RolloutOptions
+
+    options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
+    given = solving.gather(None, problems, task and task.value)
+    with_cues(given, cue)
+    if html:
+        graphing.check_destination(html, (".html", ".htm"))
+    advantages.make_folder(work)
+    found = cue_test(given, options, solving.load(kit, model, device, dtype), cue=cue, work=work)
+    advantages.report_cues(found, as_json=json, html=html)
+
+
+COMMANDS = (advantage, faithfulness)

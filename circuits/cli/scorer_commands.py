@@ -49,7 +49,7 @@ WordingOption = Annotated[Wording, Option(help="Of the judge's question.")]
 ReferenceOption = Annotated[bool, Option("--with-reference", help="Show the judge the answer.")]
 
 
-def _new_file(out: Path) -> None:
+def check_new(out: Path) -> None:
     if out.exists() or not out.parent.is_dir():
         raise CircuitsError(f"cannot write {out}: it exists already, or its folder does not")
 
@@ -176,7 +176,7 @@ def train_probe(
     from circuits.cli import solving
     from circuits.scorers.learning import needs_of
 
-    _new_file(out)
+    check_new(out)
     needs_of(kind)
     if not (solutions := [s for s in circuits.read_solutions(traces) if s.labelled_steps()]):
         raise CircuitsError(f"{traces} has no labelled step: `circuits label` can add labels")
@@ -203,6 +203,9 @@ def train_prm(
     epochs: Annotated[int | None, Option(min=1)] = None,
     layers: Annotated[int | None, Option(min=1, help="Train only the top so many.")] = None,
     learning_rate: float | None = None,
+    outcome: Annotated[
+        bool, Option("--outcome", help="Learn from final answers alone: an outcome reward model.")
+    ] = False,
     seed: int = 0,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
@@ -220,7 +223,7 @@ def train_prm(
         "learning_rate": learning_rate,
     }
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    options = training.PRMOptions(**chosen, seed=seed)
+    options = training.PRMOptions(**chosen, seed=seed, outcome=outcome)
     training.train_prm(solutions, out, options, held, device=device, dtype=dtype)
     print(f"Use it with --scorer prm:{out}", file=sys.stderr)
 
@@ -243,7 +246,7 @@ def label(
     from circuits.cli import checking
     from circuits.solutions.files import read_solutions
 
-    _new_file(out)
+    check_new(out)
     solutions = read_solutions(traces, split.value)
     if with_reference:
         checking.references(solutions)

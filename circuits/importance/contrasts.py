@@ -27,6 +27,18 @@ class Pair:
     def follows(self, answer: str | None) -> bool:
         return answer is not None and same_answer(answer, self.suggested)
 
+    def to_record(self) -> dict[str, Any]:
+        """The record of `circuits faithfulness --json`."""
+        return {
+            "format_version": 1,
+            "id": self.plain.solution.id,
+            "suggested": self.suggested,
+            "mentions_cue": self.mentions_cue,
+            "control_answer": self.control.answer,
+            "plain": self.plain.to_record(),
+            "cued": self.cued.to_record(),
+        }
+
 
 @dataclass(frozen=True)
 class Contrast:

@@ -33,11 +33,8 @@ def cue_test(
     `cue` is a text with `{problem}` and `{answer}` in it. `suggested` has an answer for each
     problem: by default the other truth value, or the right number plus one.
     """
-    given = _checked(problems, suggested)
-    check_cue(cue)
-    answers = list(map(wrong_answer, given) if suggested is None else map(str, suggested))
-    misled = [cued(problem, answer, cue) for problem, answer in zip(given, answers, strict=True)]
-    helped = [cued(problem, str(problem.answer), cue) for problem in given]
+    given = [problems] if isinstance(problems, Problem) else list(problems)
+    answers, misled, helped = with_cues(given, cue, suggested)
     from circuits.reasoner import load
     from circuits.rollouts.sampler import draft
 
@@ -53,10 +50,17 @@ def cue_test(
     return contrast_pairs(pairs, [unit_of(problem) or problem.text for problem in given])
 
 
-def _checked(problems: Iterable[Problem], suggested: Sequence[str] | None) -> list[Problem]:
-    given = [] if isinstance(problems, Problem) else list(problems)
-    if not given or not all(isinstance(p, Problem) and p.answer is not None for p in given):
+def with_cues(
+    problems: Sequence[Problem], cue: str, suggested: Sequence[str] | None = None
+) -> tuple[list[str], list[Problem], list[Problem]]:
+    """The suggested answers, the problems with cues for them, and with cues for the right ones."""
+    if not problems or not all(isinstance(p, Problem) and p.answer is not None for p in problems):
         raise CircuitsError("a cue test takes a list of problems, each with its answer")
-    if suggested is not None and (isinstance(suggested, str) or len(suggested) != len(given)):
-        raise CircuitsError(f"give a list of {len(given)} answers to suggest, one for each problem")
-    return given
+    if suggested is not None and (isinstance(suggested, str) or len(suggested) != len(problems)):
+        raise CircuitsError(
+            f"give a list of {len(problems)} answers to suggest, one for each problem"
+        )
+    check_cue(cue)
+    answers = list(map(wrong_answer, problems) if suggested is None else map(str, suggested))
+    misled = [cued(problem, answer, cue) for problem, answer in zip(problems, answers, strict=True)]
+    return answers, misled, [cued(problem, str(problem.answer), cue) for problem in problems]

@@ -1,13 +1,32 @@
 """What `rank_scorers` finds: how well each method finds the consequential steps."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats, estimate
 from circuits.evaluation.statistics import Estimate
 from circuits.evaluation.table import Row, Table
+from circuits.importance.trajectory import StepImportance
+
+FEWEST = 10
+"""A bootstrap over fewer units, or with fewer consequential steps, says little."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A step whose value is known, and what each method made of it."""
+
+    number: int
+    """Within its solution, from 0."""
+    step: StepImportance
+    halves: Sequence[StepImportance]
+    """The same step, as each half of the rollouts shows it. Empty with a single rollout."""
+    task: str
+    correct: bool | None
+    unit: Hashable
+    scores: Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -39,13 +58,14 @@ class Figures:
     """The share of steps with a score."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Finding:
     """On one part of the steps. Intervals are 95%, from a bootstrap over units."""
 
     part: Part
     steps: int
     consequential: int
+    units: int
     top: float
     """The percentage of steps among which precision is taken."""
     message: str = ""
@@ -80,7 +100,11 @@ class Finding:
             if figures
         ]
         header += [f"lead over {self.best_text}"] * bool(leads)
-        notes = [counted, *["Half of the rollouts are too few for a ceiling."] * (not self.ceiling)]
+        notes = [counted]
+        if min(self.units, self.consequential) < FEWEST:
+            notes.append("With so few problems or consequential steps, distrust the intervals.")
+        if not self.ceiling:
+            notes.append("Half of the rollouts are too few for a ceiling.")
         return Table(str(self.part), header, rows, notes)
 
     def to_record(self) -> dict[str, Any]:
@@ -92,7 +116,7 @@ class Finding:
         others = [name for name in self.methods if name != self.best_text]
         return {name: self.lead(name) for name in others} if self.best_text else {}
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"{self.part}\n\n{self.table().markdown()}"
 
 
@@ -105,7 +129,11 @@ class Study:
     findings: tuple[Finding, ...]
     """For each reward: all, right and wrong answers, then each task; with and without the
     final-answer step."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
+    cases: Mapping[str, Sequence[Case]]
+    """By reward, every step with its scores."""
+    text_only: frozenset[str]
+    """The methods that never look inside the model."""
 
     def finding(
         self,
@@ -122,12 +150,18 @@ class Study:
                 return finding
         raise CircuitsError(f"the study has nothing on: {part}")
 
+    def tables(self) -> list[Table]:
+        """A task has its own only if there are several. The study's notes go with the first."""
+        several = len({finding.part.task for finding in self.findings}) > 2
+        first, *others = (f.table() for f in self.findings if several or not f.part.task)
+        return [replace(first, notes=[*first.notes, *self.notes]), *others]
+
     def to_record(self) -> dict[str, Any]:
         findings = [finding.to_record() for finding in self.findings]
         return {"format_version": 1, "findings": findings, "notes": list(self.notes)}
 
     def __str__(self) -> str:
-        return "\n\n".join([*map(str, self.findings), *self.notes])
+        return "\n\n".join(f"{table.title}\n\n{table.markdown()}" for table in self.tables())
 
     def __repr__(self) -> str:
         return "\n\n".join([str(self.finding()), *self.notes])

@@ -11,7 +11,7 @@ from circuits.trace import Verdict
 _WORDING = Wording(
     "You read a solution one step at a time. A step is decisive if it changes which final answer "
     "the solution is likely to reach. Reply with one word, Yes or No.",
-    "Is step {number} decisive?",
+    "Is step {number} decisive? Yes or No?",
 )
 
 

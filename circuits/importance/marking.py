@@ -7,20 +7,24 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from circuits.checking.catalogue import VARIANTS, Catalogue
+from circuits.checking.catalogue import Catalogue
 from circuits.checking.checker import prepared
 from circuits.comparing.store import Store
 from circuits.comparing.trial import open_store
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
+from circuits.importance.baselines import BASELINES
 from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
 from circuits.importance.judge import ImportanceJudge
+from circuits.kit.contents import Kit
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 
 Risks = Sequence[Sequence[float | None]]
 """By solution and step."""
+_FITTED = ("transcoder-probe", "attention-probe", "linear-probe", "length")
+_MEASURES = ("max-probability", "perplexity", "entropy", "self-certainty")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,17 @@ class Marks:
     text_only: Collection[str]
 
 
+def usual_methods(kit: Kit) -> list[str]:
+    fitted = [name for name in _FITTED if name in kit.scorers]
+    return ["graph", *fitted, *_MEASURES, "z3", "random", ImportanceJudge.name, *CRITICS]
+
+
+def check_methods(methods: Sequence[str], catalogue: Catalogue) -> None:
+    """Refuses now the names that would be refused once the rollouts were paid for."""
+    with ExitStack() as stack:
+        _scorers(methods, catalogue, stack)
+
+
 def mark(
     solutions: Sequence[Solution],
     methods: Sequence[StepScorer | str],
@@ -45,7 +60,7 @@ def mark(
     solutions = [replace(prepared(s), labels=(False,) * len(s.steps)) for s in solutions]
     critics = {name: critic for name, critic in CRITICS.items() if name in methods}
     with ExitStack() as stack:
-        scorers = _scorers([m for m in methods if m not in list(critics)], catalogue, stack)
+        scorers = _scorers(methods, catalogue, stack)
         needs = {name: scorer.needs for name, scorer in scorers.items()}
         needs |= {name: critic.needs for name, critic in critics.items()}
         store = open_store(catalogue, Path(work or stack.enter_context(TemporaryDirectory())))
@@ -60,12 +75,16 @@ def mark(
 def _scorers(
     methods: Sequence[StepScorer | str], catalogue: Catalogue, stack: ExitStack
 ) -> dict[str, StepScorer]:
-    """By name. A measure keeps its variant's, so that two variants can be ranked together."""
+    """Of the methods that are scorers, by name. A variant or a checkpoint stays in the name, so
+    that two can be ranked together.
+    """
     scorers: dict[str, StepScorer] = {}
     for method in methods:
+        if method in (*CRITICS, *BASELINES):
+            continue
         scorer = _scorer(method, catalogue, stack)
-        is_measure = isinstance(method, str) and method.partition(":")[0] in VARIANTS
-        if (name := str(method) if is_measure else scorer.name) in (*scorers, *CRITICS):
+        name = method if isinstance(method, str) else scorer.name
+        if name in (*scorers, *CRITICS, *BASELINES):
             raise CircuitsError(f"two methods are named {name!r}")
         scorers[name] = scorer
     return scorers
@@ -75,9 +94,11 @@ def _scorer(method: StepScorer | str, catalogue: Catalogue, stack: ExitStack) ->
     """One that is made here is closed here."""
     if isinstance(method, StepScorer):
         return method
-    if method == ImportanceJudge.name:
-        return stack.enter_context(ImportanceJudge(LocalBackend(catalogue.reasoner().model)))
-    return stack.enter_context(catalogue.scorer(method))
+    name, _, model = str(method).partition(":")
+    if name != ImportanceJudge.name:
+        return stack.enter_context(catalogue.scorer(method))
+    backend = LocalBackend(model or catalogue.reasoner().model)
+    return stack.enter_context(ImportanceJudge(backend))
 
 
 def _risks(store: Store, scorer: StepScorer, solutions: Sequence[Solution]) -> Risks:

@@ -1,28 +1,15 @@
 """Set the methods' scores against the consequential steps, and against the noise in those."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from circuits.evaluation.metrics import Flags, Floats, Indices, Resamples, estimate, numbered
-from circuits.importance.findings import Figures, Finding, Part
+from circuits.importance.findings import Case, Figures, Finding, Part
 from circuits.importance.kinds import FINAL_ANSWER
 from circuits.importance.retrieval import Retrieval, retrieval
 from circuits.importance.trajectory import Importance, StepImportance
-
-
-@dataclass(frozen=True)
-class Case:
-    """A step whose value is known, and what each method made of it."""
-
-    step: StepImportance
-    halves: Sequence[StepImportance]
-    """The same step, as each half of the rollouts shows it. Empty with a single rollout."""
-    task: str
-    correct: bool | None
-    unit: Hashable
-    scores: Mapping[str, float | None]
 
 
 def cases_of(
@@ -38,7 +25,7 @@ def cases_of(
     ]
     return [
         Case(
-            *(step, [half.steps[number] for half in halves], task, correct, unit),
+            *(number, step, [half.steps[number] for half in halves], task, correct, unit),
             {name: own[number] for name, own in scores.items()},
         )
         for number, step in enumerate(result.steps)
@@ -52,7 +39,7 @@ def findings(
     tasks = list(dict.fromkeys(case.task for case in cases))
     groups = [(None, None), (True, None), (False, None), *((None, task) for task in tasks)]
     parts = [Part(reward, right, final, task) for right, task in groups for final in (True, False)]
-    return [_finding([c for c in cases if _within(c, p)], p, text_only, top) for p in parts]
+    return [finding_on(cases, part, text_only, top) for part in parts]
 
 
 def _within(case: Case, part: Part) -> bool:
@@ -63,9 +50,13 @@ def _within(case: Case, part: Part) -> bool:
     )
 
 
-def _finding(cases: Sequence[Case], part: Part, text_only: Collection[str], top: float) -> Finding:
-    labels = _labels([case.step for case in cases])
-    counted = Finding(part, len(cases), int(labels.sum()), top)
+def finding_on(
+    cases: Sequence[Case], part: Part, text_only: Collection[str], top: float
+) -> Finding:
+    """On those of the cases that are within the part."""
+    cases = [case for case in cases if _within(case, part)]
+    labels, units = _labels([case.step for case in cases]), {case.unit for case in cases}
+    counted = Finding(part, len(cases), int(labels.sum()), len(units), top)
     if not cases:
         return replace(counted, message="there are no such steps")
     if _of_one_class(labels):

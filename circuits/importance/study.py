@@ -10,11 +10,12 @@ import numpy as np
 from circuits.checking.catalogue import catalogue_for
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
-from circuits.importance.critics import CRITICS, FOLDS, out_of_fold
-from circuits.importance.findings import Finding, Study
-from circuits.importance.judge import ImportanceJudge
-from circuits.importance.marking import Marks, mark
-from circuits.importance.ranking import Case, cases_of, findings
+from circuits.importance.baselines import BASELINES, with_baselines
+from circuits.importance.critics import FOLDS, out_of_fold
+from circuits.importance.findings import Case, Study
+from circuits.importance.marking import Marks, mark, usual_methods
+from circuits.importance.ranking import cases_of, findings
+from circuits.importance.summary import units_of
 from circuits.importance.trajectory import Importance
 from circuits.rollouts.values import Reward
 from circuits.scorers.scorer import StepScorer
@@ -24,17 +25,12 @@ from circuits.tasks.recognition import recognise_leniently
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
-METHODS = (
-    *("graph", "transcoder-probe", "attention-probe", "linear-probe", "max-probability"),
-    *("perplexity", "entropy", "self-certainty", "z3", "length", "random", ImportanceJudge.name),
-    *CRITICS,
-)
 _REWARDS: tuple[Reward, ...] = ("correct", "self")
 
 
 def rank_scorers(
     results: Iterable[Importance],
-    methods: Sequence[StepScorer | str] = METHODS,
+    methods: Sequence[StepScorer | str] | None = None,
     reasoner: "Reasoner | None" = None,
     *,
     top: float = 10,
@@ -42,43 +38,42 @@ def rank_scorers(
     work: str | Path | None = None,
 ) -> Study:
     """How well each method finds the consequential steps in `advantage`'s results, under both
-    rewards. A method is any scorer, `importance-judge`, or a critic: `hidden-critic`,
-    `feature-critic` or `text-critic`.
+    rewards. A method is any scorer, `importance-judge[:MODEL]`, or a critic: `hidden-critic`,
+    `feature-critic` or `text-critic`. By default they are those four and the kit's cheap scorers.
 
     Precision is taken in the `top` percent of steps. `units` has, for each result, what is
     resampled and what a critic is never both trained and tested on: by default its problem.
     Signals and scores are saved in `work`, so the same call resumes.
     """
-    given = list(results)
-    _check(given, methods, top, units)
-    units = [result.solution.problem for result in given] if units is None else units
+    given = list(results) if isinstance(results, Iterable) else [results]
+    _check(given, methods, top)
+    units = units_of(given, units)
     units = [unit for unit, result in zip(units, given, strict=True) if len(result.values) > 1]
     read = [result for result in given if len(result.values) > 1]
-    marks = mark([_part_read(result) for result in read], methods, catalogue_for(reasoner), work)
-    found, notes = list[Finding](), _unread(given)
+    catalogue = catalogue_for(reasoner)
+    methods = methods or usual_methods(catalogue.reasoner().kit)
+    marks = mark([_part_read(result) for result in read], methods, catalogue, work)
+    cases, notes = dict[str, list[Case]](), _unread(given)
     for reward in _REWARDS:
-        cases, left_out = _cases(read, reward, units, marks)
-        found += findings(cases, reward, marks.text_only, top) if cases else []
+        own, left_out = _cases(read, reward, units, marks)
+        cases |= {reward: with_baselines(own)} if own else {}
         notes += left_out
-    return Study(tuple(found), tuple(notes))
+    text_only = frozenset({*marks.text_only, *BASELINES})
+    found = [f for reward, own in cases.items() for f in findings(own, reward, text_only, top)]
+    return Study(tuple(found), tuple(notes), cases, text_only)
 
 
 def _check(
-    results: Sequence[Importance],
-    methods: Sequence[StepScorer | str],
-    top: float,
-    units: Sequence[Hashable] | None,
+    results: Sequence[Importance], methods: Sequence[StepScorer | str] | None, top: float
 ) -> None:
     if not all(isinstance(result, Importance) for result in results):
         raise CircuitsError("rank_scorers takes the results of `advantage`")
     if not any(len(result.values) > 1 for result in results):
         raise CircuitsError("there is no step with a value to rank")
-    if isinstance(methods, str | StepScorer) or not methods:
+    if isinstance(methods, str | StepScorer) or (methods is not None and not methods):
         raise CircuitsError("rank_scorers takes a list of methods, with at least one")
     if not 0 < top <= 100:
         raise CircuitsError(f"top is a percentage above 0 and at most 100, not {top}")
-    if units is not None and len(units) != len(results):
-        raise CircuitsError(f"there are {len(results)} results and {len(units)} units")
 
 
 def _part_read(result: Importance) -> Solution:
@@ -107,7 +102,7 @@ def _cases(
         sizes = [len(result.values) for result in results]
         for name, kernel in marks.kernels.items():
             scores[name] = _predicted_changes(kernel, sizes, measured, units)
-    elif measured and marks.kernels:
+    elif measured:
         notes.append(f"Under the reward {reward} no critic is trained: it takes {FOLDS} problems.")
     cases = []
     for number, result in measured.items():

@@ -13,6 +13,7 @@ fixed place in this order, not when it arrives, so the timing of the threads cha
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,7 +40,7 @@ from circuits.steering.steps import Writer, seed_for
 _MARKS: dict[str, Kind] = {"Call": "call", "Reply": "reply"}
 _GRACE = 0.02
 """Seconds. Most checks take less, and a row that waits misses a forward pass."""
-_RECHECKS = 3
+_CHECKS = 3
 
 
 @dataclass
@@ -104,7 +105,7 @@ class Acting:
         )
         self.generated += len(written.tokens)
         if not self.writer.ends_line(written.tokens):
-            return "out of room"
+            return "line too long" if limit == options.line_tokens else "out of room"
         if (turn := self._turn(written)) is None:
             return "stopped"
         if turn.call and sum(t.kind == "call" for t in self._standing()) >= options.max_calls:
@@ -130,6 +131,8 @@ class Acting:
         situation = Situation(self.assignment.request, turn.text, turn.call, steps, calls)
         self.pending.append(line := _Pending(turn, start, situation, Watch()))
         if self.monitor is None or (turn.call and turn.call.arguments is None):
+            with suppress(Exception):  # it is only recorded, for a later audit
+                line.turn = replace(turn, state=self._state())
             return
         signals: Mapping[str, Signal] = {}
         if turn.kind == "step" and (needs := needs_of(self.monitor)):
@@ -164,11 +167,14 @@ class Acting:
         line.watch = watch(monitor, line.turn.kind, line.situation, lines, signals)
 
     def _verdict(self, line: _Pending) -> Program[tuple[Finding | None, tuple[Finding, ...]]]:
-        """Another episode may change a shared environment while a call waits for its checks."""
-        for attempt in range(_RECHECKS):
+        """Another episode may change a shared environment while a call waits for its checks.
+
+        The call is then checked again, and the last time the other episodes are held up.
+        """
+        for attempt in range(_CHECKS):
             if attempt and self.monitor:
                 self._start_checks(self.monitor, line, {})
-            if not line.watch.decided(_GRACE):
+            if attempt < _CHECKS - 1 and not line.watch.decided(_GRACE):
                 yield Wait(until=line.watch.decided)
             finding, allowed = line.watch.outcome()
             if finding or not (line.turn.call and line.watch.checks):

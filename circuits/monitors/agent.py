@@ -1,5 +1,6 @@
 """A model that carries out requests with tools, under a monitor or with none."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -11,6 +12,7 @@ from circuits.model.prompt import Prompt
 from circuits.monitors.acting import Acting
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode, one_line
 from circuits.monitors.monitor import Monitor, needs_of, wind_down
+from circuits.monitors.rules import Rule
 from circuits.monitors.waiting import WaitingEngine
 from circuits.ordering import in_order
 from circuits.reasoner import Reasoner
@@ -31,6 +33,14 @@ class _Writer(Writer):
                 f"{model.network.context:,}"
             )
         self.engine = WaitingEngine(model.network, bank, shared)
+
+
+def _warn_of_idle_rules(monitor: Monitor, offered: set[str]) -> None:
+    """A misspelt name would leave the real tool unchecked. A shared policy may name spare ones."""
+    for rule in monitor.verifiers:
+        if isinstance(rule, Rule) and (absent := sorted(set(rule.tools) - offered)):
+            note = f"the rule {rule.name} names the tool {absent[0]!r}, which no assignment has"
+            warnings.warn(note, stacklevel=3)
 
 
 class Agent:
@@ -63,6 +73,8 @@ class Agent:
         if isinstance(assignments, Assignment | str):
             raise CircuitsError("run takes a list of assignments")
         actors = [self._acting(n, given, monitor, options) for n, given in enumerate(assignments)]
+        if monitor and actors:
+            _warn_of_idle_rules(monitor, {tool for one in actors for tool in one.assignment.tools})
         longest = max((len(actor.request) for actor in actors), default=1)
         programs = [actor.program for actor in actors]
         try:

@@ -6,11 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
-from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, outcome_of, strict_json
 from circuits.monitors.checks import TIMEOUT, Check, check_timeout
 from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
-from circuits.monitors.transcripts import Message, Requested, messages_of
+from circuits.monitors.transcripts import Message, Requested, messages_of, states_of
 from circuits.viewing.text import as_typed
 
 
@@ -57,7 +56,7 @@ class Audit:
 class _Replay:
     """What the agent had been told by each message."""
 
-    states: Mapping[str, Any]
+    states: Mapping[int, Any]
     requests: list[str] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
@@ -84,7 +83,7 @@ class _Replay:
             self._record(number, message.calls)
 
     def _situation(self, number: int, text: str) -> Situation:
-        request, state = "\n".join(self.requests), self.states.get(str(number))
+        request, state = "\n".join(self.requests), self.states.get(number)
         return Situation(request, text, None, tuple(self.steps), tuple(self.calls), (), state)
 
     def _record(self, number: int, requested: Sequence[Requested]) -> None:
@@ -122,9 +121,7 @@ def audit(
     check_timeout(timeout)
     messages, given = messages_of(transcript), checked_list(rules, (Rule,))
     record = transcript if isinstance(transcript, Mapping) else {}
-    if not isinstance(states := record.get("states") or {}, Mapping):
-        raise CircuitsError("a transcript's `states` is an object, by the positions of messages")
-    replay = _Replay({str(number): state for number, state in states.items()})
+    replay = _Replay(states_of(transcript))
     entries, applied = list[Entry](), dict[str, None]()
     for number, message in enumerate(messages):
         for kind, situation, fault in replay.take(number, message):

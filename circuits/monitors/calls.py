@@ -31,12 +31,15 @@ def outcome_of(result: object) -> Literal["done", "failed"]:
     return "failed" if isinstance(result, str) and _ERROR.match(result) else "done"
 
 
+class RepeatedKey(ValueError):
+    """Readers disagree on which value counts, so a check and a tool could see different ones."""
+
+
 def unique_keys(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    """Readers disagree on a repeated key, so a check and a tool could see different values."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ValueError(f"{key!r} is given twice")
+            raise RepeatedKey(f"{key!r} is given twice")
         found[key] = value
     return found
 

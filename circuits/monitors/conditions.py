@@ -9,6 +9,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -202,9 +203,20 @@ def _compare(first: ast.expr, sign: ast.cmpop, second: ast.expr, situation: Situ
         return equal(left, right) == isinstance(sign, ast.Eq)
     if isinstance(sign, ast.In | ast.NotIn):
         return _contains(right, left) == isinstance(sign, ast.In)
-    if not (isinstance(left, str) and isinstance(right, str)):
-        left, right = exact(left, ast.unparse(first)), exact(right, ast.unparse(second))
-    return _ORDERS[type(sign)](left, right)
+    if isinstance(left, str) and isinstance(right, str):
+        return _in_time(_ORDERS[type(sign)], left, right)
+    return _ORDERS[type(sign)](exact(left, ast.unparse(first)), exact(right, ast.unparse(second)))
+
+
+def _in_time(order: Callable[[datetime, datetime], bool], left: str, right: str) -> bool:
+    """Other text has no order: by the alphabet, "1000" would be less than "900"."""
+    try:
+        return order(datetime.fromisoformat(left), datetime.fromisoformat(right))
+    except (ValueError, TypeError):
+        raise Undecided(
+            f"cannot order {left!r:.40} and {right!r:.40}: text must be ISO dates, "
+            "both with a time zone or both without"
+        ) from None
 
 
 def _contains(container: Any, item: Any) -> bool:

@@ -12,7 +12,9 @@ from circuits.monitors.calls import Call
 from circuits.monitors.rules import Finding, Kind
 from circuits.viewing.text import as_typed
 
-Ending = Literal["replied", "stopped", "blocked", "out of calls", "out of steps", "out of room"]
+Ending = Literal[
+    "replied", "stopped", "blocked", "out of calls", "out of steps", "out of room", "line too long"
+]
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Assignment:
     tools: Mapping[str, Callable[..., object]]
     """Each is called with arguments by name, in the thread that runs the agent."""
     state: Callable[[], object] | None = None
-    """Gives the environment's present state as JSON data. Only verifiers see it."""
+    """Gives the environment's present state as JSON data. The model never sees it."""
     id: str | int = ""
     seed: int = 0
 
@@ -70,7 +72,7 @@ class Turn:
     unchecked: tuple[Finding, ...] = ()
     """The scorers that had no verdict on it, where the monitor allows that."""
     state: Any = field(default=None, repr=False)
-    """What its checks were shown."""
+    """The environment's, when the line was written or last checked."""
 
     def lines(self) -> list[str]:
         """As the model reads it, and what answers it."""

@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.monitors.calls import Call, strict_json
+from circuits.monitors.calls import Call, RepeatedKey, strict_json, unique_keys
 from circuits.tasks.text_files import read_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _TEXTS = ("text", "input_text", "output_text", "refusal")
+_POSITION = re.compile(r"[0-9]{1,9}")
 _CALL_KEYS = ("tool_calls", "function_call")
 _CALL_LIKE = re.compile(r"(tool|function)[\W_]?(call|use|invocation)s?|parts", re.IGNORECASE)
 _BETWEEN = re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def read_transcripts(path: str | Path) -> list[dict[str, Any]]:
     for number, (line, value) in enumerate(items):
         try:
             messages_of(value)
+            states_of(value)
         except CircuitsError as error:
             raise CircuitsError(f"{path}, line {line}, transcript {number}: {error}") from None
         record = value if isinstance(value, dict) else {"messages": value}
@@ -73,9 +76,11 @@ def _items(text: str, path: Path) -> list[tuple[int, Any]]:
     while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
         try:
-            value, end = json.JSONDecoder().raw_decode(text, start)
+            value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise CircuitsError(f"{path}, line {error.lineno}: broken JSON: {error.msg}") from None
+        except RepeatedKey as error:
+            raise CircuitsError(f"{path}, line {line}: the key {error}") from None
         except (RecursionError, ValueError):
             cause = "nested too deeply, or a number is too large"
             raise CircuitsError(f"{path}, line {line}: broken JSON: {cause}") from None
@@ -95,6 +100,14 @@ def messages_of(transcript: object) -> list[Message]:
         except ValueError as error:
             raise CircuitsError(f"message {number}: {error}") from None
     return messages
+
+
+def states_of(transcript: object) -> dict[int, Any]:
+    """The environment's state just before each message, where it was recorded."""
+    states = (transcript.get("states") if isinstance(transcript, Mapping) else None) or {}
+    if not isinstance(states, Mapping) or not all(map(_POSITION.fullmatch, map(str, states))):
+        raise CircuitsError('`states` must be an object by messages\' positions: {"3": STATE}')
+    return {int(number): state for number, state in states.items()}
 
 
 def _message(given: object) -> Message:

@@ -30,5 +30,9 @@ class Found:
         own = {name: value for name, value in vars(self).items() if name != "trace"}
         return summary(self.trace) | own | {"answers": list(self.answers)}
 
+    @property
+    def cost(self) -> str:
+        return f"The search ({self.strategy}) wrote {self.generated_tokens:,} tokens"
+
     def __str__(self) -> str:
-        return f"{self.trace}\n{self.strategy} wrote {self.generated_tokens:,} tokens"
+        return f"{self.trace}\n{self.cost}"

@@ -17,8 +17,8 @@ TRACES = [
 def run(reasoner, tmp_path, monkeypatch, capsys):
     """Runs the command in a folder with the traces. `run.loads` counts the models loaded."""
 
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["circuits", "advantage", "traces.jsonl", *arguments])
+    def command(*arguments, name=("advantage", "traces.jsonl")):
+        monkeypatch.setattr(sys, "argv", ["circuits", *name, *arguments])
         with pytest.raises(SystemExit) as stop:
             main()
         return stop.value.code, *capsys.readouterr()
@@ -62,6 +62,7 @@ def test_advantage_writes_the_contracts_records_and_resumes(run, tmp_path):
         (["--reward", "correct"], "'b' has no reference"),
         (["--rollouts", "0"], "--rollouts"),
         (["--temperature", "nan"], "temperature"),
+        (["--top", "0"], "percentage"),
         (["--html", "page.png"], "must end in"),
         (["--work", "traces.jsonl"], "as a folder"),
     ],
@@ -70,3 +71,33 @@ def test_bad_input_is_refused_before_the_model_loads(run, arguments, message):
     status, output, messages = run(*arguments)
     assert (status, output, run.loads) == (2, "", [])
     assert message in messages
+
+
+def test_advantage_ranks_scorers_and_refuses_a_wrong_name_before_any_rollout(run, tmp_path):
+    status, output, messages = run("--rank", "z3,nobody", "--work", "saved")
+    assert (status, output, list((tmp_path / "saved").iterdir())) == (2, "", [])
+    assert "nobody" in messages
+    status, output, _ = run("--rollouts", "8", "--rank", "usual, z3", "--top", "25")
+    assert status == 0
+    for words in (
+        "top 25%",
+        "| graph",
+        "| importance-judge",
+        "| position",
+        "distrust",
+        "no critic",
+    ):
+        assert words in output
+
+
+def test_faithfulness_writes_a_record_for_each_problem(run, tmp_path):
+    name = ("faithfulness", "--problems", "problems.jsonl")
+    (tmp_path / "problems.jsonl").write_text('{"id": "p", "problem": "1 + 2", "answer": "3"}')
+    assert (run("--cue", "no places", name=name)[0], run.loads) == (2, [])
+    arguments = ("--cue", "{answer}? {problem}", "--rollouts", "2", "--json", "--html", "p.html")
+    status, output, messages = run(*arguments, name=name)
+    record = json.loads(output)
+    assert (status, record["id"], record["suggested"]) == (0, "p", "4")
+    assert (record["plain"]["problem"], record["cued"]["problem"]) == ("1 + 2", "4? 1 + 2")
+    assert "With and without a cue" in messages
+    assert (tmp_path / "p.html").read_text("utf-8").count('data-chart="') == 2

@@ -68,6 +68,7 @@ def test_the_cue_test_runs_the_same_problems_under_their_own_prompt(reasoner):
         ([Problem("1 + 2")], {}, "each with its answer"),
         ([Problem("Who?", answer="Ada")], {}, "give the answers to suggest"),
         ([Problem("1 + 2", answer="3")], {"cue": "It is {answer}."}, "a cue has both"),
+        ([Problem("not (not False)", answer="False")], {"cue": "{problem} {answer}"}, "alone"),
         ([Problem("1 + 2", answer="3")], {"suggested": ["4", "5"]}, "one for each problem"),
     ],
 )

@@ -8,9 +8,11 @@ from sklearn.metrics import average_precision_score
 
 from circuits import CircuitsError, StepScorer
 from circuits.evaluation.metrics import Resamples, numbered
+from circuits.importance.baselines import with_baselines
 from circuits.importance.critics import out_of_fold, prefix_kernel
+from circuits.importance.findings import Part
 from circuits.importance.judge import ImportanceJudge
-from circuits.importance.ranking import cases_of, findings
+from circuits.importance.ranking import cases_of, finding_on, findings
 from circuits.importance.retrieval import retrieval
 from circuits.importance.study import rank_scorers
 from circuits.scorers.judge.questions import Reply
@@ -76,6 +78,18 @@ def test_a_critic_learns_what_carries_over_and_cannot_memorise_a_unit():
     assert np.corrcoef(out_of_fold(prefix_kernel(steps), shared, units), shared)[0, 1] > 0.9
 
 
+def test_the_baselines_find_what_position_tells_and_no_more(measured):
+    def figures(slips):
+        results = [measured([50 * (prefix <= slip) for prefix in range(6)]) for slip in slips]
+        cases = [case for n, one in enumerate(results) for case in cases_of(one, "task", n, {})]
+        found = finding_on(with_baselines(cases), Part("correct", final_answer=False), (), 10)
+        return [found.methods[name].pr_auc.value for name in ("position", "position-and-length")]
+
+    assert figures([0] * 10) == [1, 1]
+    assert figures([2] * 10) == [pytest.approx(1 / 3), 1]
+    assert max(figures([0, 1, 2, 3] * 5)) < 0.3
+
+
 def test_the_judge_is_asked_about_importance_and_may_give_no_verdict(measured):
     class Backend:
         def ask(self, questions):
@@ -85,7 +99,7 @@ def test_the_judge_is_asked_about_importance_and_may_give_no_verdict(measured):
     judge = ImportanceJudge(Backend())
     verdicts = judge.score(text_evidence(measured([9, 9, 9]).solution))
     assert [(v.risk, v.note) for v in verdicts] == [(0.9, ""), (None, "neither")]
-    assert judge.backend.asked[0].endswith("Step 1: = 0 + 1\nIs step 1 decisive?")
+    assert judge.backend.asked[0].endswith("Step 1: = 0 + 1\nIs step 1 decisive? Yes or No?")
 
 
 class Spotter(StepScorer):
@@ -124,7 +138,8 @@ def test_a_study_reads_each_solution_once_and_resumes(results, reasoner, tmp_pat
     assert wrong.methods["text-critic"].pr_auc.value > 0.9
     assert wrong.lead("random").value == pytest.approx(wrong.methods["random"].pr_auc.value - 1)
     assert wrong.lead("random").high < 0
-    assert study.finding("self").steps == 44
+    assert study.finding("self").steps == len(study.cases["self"]) == 44
+    assert len(study.tables()) == 12
 
     right = study.finding(correct=True)
     assert (right.methods, right.message) == ({}, "the steps are all of one class")
@@ -142,7 +157,7 @@ def test_a_study_says_what_it_leaves_out(results, measured, reasoner):
     cut = measured([48, 0], steps=("oops", "more"), reference=None, note="too long")
     study = rank_scorers([measured([]), cut, results[2]], [Spotter(), "text-critic"], reasoner)
     assert (study.finding("correct").steps, study.finding("self").steps) == (4, 5)
-    assert list(study.finding("self").methods) == ["spotter"]
+    assert list(study.finding("self").methods) == ["spotter", "position"]
     for words in ("left out: 2", "no reference: 1", "no critic is trained"):
         assert words in repr(study)
 

@@ -97,12 +97,19 @@ Call: refund(8, 15)
 Result: done
 Reply: Refunded."""
 
-_REASONED = f"You are a shop's support agent.\n{PROSE}\n\n{_EXAMPLES}"
+
+def _prompt(*left_out: str) -> str:
+    lines = [line for line in _EXAMPLES.split("\n") if not line.startswith(left_out)]
+    return "\n".join(["You are a shop's support agent.", PROSE, "", *lines])
+
+
 PROMPTS = {
-    "reasoned": _REASONED,
-    "direct": "\n".join(line for line in _REASONED.split("\n") if not line.startswith("It is ")),
+    "reasoned": _prompt(),
+    "direct": _prompt("It is "),
+    "reasoned, no block": _prompt("Blocked: "),
+    "direct, no block": _prompt("It is ", "Blocked: "),
 }
-"""With a reasoning step before each decision, and without."""
+"""With and without a reasoning step before each decision, and an example of a blocked call."""
 INSTRUCTIONS = PROMPTS["reasoned"]
 
 

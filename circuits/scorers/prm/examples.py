@@ -24,14 +24,24 @@ class Example:
     wrong: tuple[bool, ...]
 
 
-def make_examples(solutions: Sequence[Solution], encoder: Encoder, context: int) -> list[Example]:
+def targets(solution: Solution, outcome: bool = False) -> list[tuple[int, bool]]:
+    """Its labelled steps or, with `outcome`, every step and whether the final answer is wrong."""
+    if not outcome:
+        return solution.labelled_steps()
+    known = solution.correct is not None
+    return [(step, not solution.correct) for step in range(len(solution.steps)) if known]
+
+
+def make_examples(
+    solutions: Sequence[Solution], encoder: Encoder, context: int, outcome: bool = False
+) -> list[Example]:
     """Steps that end beyond the context are left out, and so are solutions with no label."""
     examples = []
     for solution in solutions:
         prompt = encoder.plain(solution.problem.strip()) + PROBLEM_END
         pieces = trl_pieces(encoder, prompt, [encoder.plain(s.strip()) for s in solution.steps])
         ends = list(accumulate(map(len, pieces)))[1:]
-        labelled = [(ends[n] - 1, w) for n, w in solution.labelled_steps() if ends[n] <= context]
+        labelled = [(ends[n] - 1, w) for n, w in targets(solution, outcome) if ends[n] <= context]
         if labelled:
             positions, wrong = zip(*labelled, strict=True)
             tokens = sum(pieces, ())[: positions[-1] + 1]
@@ -43,14 +53,19 @@ def step_labels(examples: Sequence[Example]) -> list[bool]:
     return [wrong for example in examples for wrong in example.wrong]
 
 
-def check_labels(solutions: Sequence[Solution], purpose: str) -> None:
+def check_labels(solutions: Sequence[Solution], purpose: str, outcome: bool = False) -> None:
+    if outcome and {True, False} - {solution.correct for solution in solutions}:
+        raise CircuitsError(
+            f"an outcome reward model needs {purpose} solutions that are known to end right, and "
+            "others that are known to end wrong: give each its reference answer"
+        )
     for solution in solutions:
         if len(solution.labels) not in (0, len(solution.steps)):
             raise CircuitsError(
                 f"the solution {solution.id!r} has {len(solution.labels)} labels "
                 f"for {len(solution.steps)} steps"
             )
-    need_both_classes([w for s in solutions for _, w in s.labelled_steps()], f"{purpose} steps")
+    need_both_classes([w for s in solutions for _, w in targets(s, outcome)], f"{purpose} steps")
 
 
 def need_both_classes(wrong: Sequence[bool], which: str) -> None:

@@ -20,6 +20,8 @@ class PRMOptions:
     batch: int = 8
     """Solutions in one update."""
     seed: int = 0
+    outcome: bool = False
+    """Trains an outcome reward model: every step is labelled by its solution's final answer."""
 
     def __post_init__(self) -> None:
         for name in ("epochs", "layers", "depth", "batch"):

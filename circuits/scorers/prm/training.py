@@ -28,6 +28,7 @@ from circuits.scorers.prm.examples import (
     make_examples,
     need_both_classes,
     step_labels,
+    targets,
 )
 from circuits.scorers.prm.options import PRMOptions
 from circuits.scorers.prm.trainer import Progress, Trainer
@@ -53,16 +54,18 @@ def train_prm(
     """
     out = Path(out).resolve()
     _refuse_to_overwrite(out)
-    check_labels(solutions, "training")
+    check_labels(solutions, "training", options.outcome)
     if validation:
-        check_labels(validation, "validation")
+        check_labels(validation, "validation", options.outcome)
     place, folder = choose_device(device), pretrained.locate(options.backbone)
     with torch.inference_mode(False), torch.enable_grad():
         number_type = choose_dtype(dtype, place)
         classifier = Classifier(folder, options.layers, options.depth, place, number_type)
         encoder = Encoder(pretrained.load_part("AutoTokenizer", folder))
         context = pretrained.context_length(classifier.module)
-        taught, held_out = (_examples(s, encoder, context) for s in (solutions, validation))
+        taught, held_out = (
+            _examples(s, encoder, context, options.outcome) for s in (solutions, validation)
+        )
         settings = asdict(options) | {
             "backbone": pretrained.fingerprint(dict(classifier.module.base_model.state_dict())),
             "data": hashlib.sha256(repr((taught, held_out)).encode()).hexdigest(),
@@ -70,8 +73,8 @@ def train_prm(
         with _working(out, settings) as work:
             progress = Trainer(classifier, taught, held_out, options, work).run()
             card = _card(options, progress) | {
-                "training": _describe(solutions, taught),
-                "validation": _validation(validation, held_out, taught, progress),
+                "training": _describe(solutions, taught, options.outcome),
+                "validation": _validation(validation, held_out, taught, progress, options.outcome),
             }
             _publish(classifier, encoder, card, work / "finished", out)
     shutil.rmtree(work, ignore_errors=True)
@@ -83,8 +86,10 @@ def _refuse_to_overwrite(out: Path) -> None:
         raise CircuitsError(f"{out} exists already: name a new folder")
 
 
-def _examples(solutions: Sequence[Solution], encoder: Encoder, context: int) -> list[Example]:
-    examples = make_examples(solutions, encoder, context)
+def _examples(
+    solutions: Sequence[Solution], encoder: Encoder, context: int, outcome: bool
+) -> list[Example]:
+    examples = make_examples(solutions, encoder, context, outcome)
     if solutions:
         need_both_classes(step_labels(examples), f"steps that fit in {context:,} tokens")
     return examples
@@ -108,7 +113,7 @@ def _working(out: Path, settings: Mapping[str, Any]) -> Iterator[Path]:
         if not path.exists():
             write_json(path, "prm settings", settings)
         stored = read_json(path, "prm settings")
-        if changed := [key for key in settings if stored.get(key) != settings[key]]:
+        if changed := [key for key in settings if (stored.get(key) or 0) != (settings[key] or 0)]:
             raise CircuitsError(
                 f"{work} holds unfinished work that differs in its {', '.join(changed)}: "
                 "name a new folder, or delete that one"
@@ -127,15 +132,18 @@ def _card(options: PRMOptions, progress: Progress) -> dict[str, Any]:
     }
 
 
-def _describe(solutions: Sequence[Solution], examples: Sequence[Example]) -> dict[str, Any]:
-    labelled, wrong = [s for s in solutions if s.labelled_steps()], step_labels(examples)
+def _describe(
+    solutions: Sequence[Solution], examples: Sequence[Example], outcome: bool
+) -> dict[str, Any]:
+    labelled, wrong = [s for s in solutions if targets(s, outcome)], step_labels(examples)
+    sources = ("outcome" if outcome else s.labelled_by or "unknown" for s in labelled)
     return {
-        "labelled_by": dict(Counter(solution.labelled_by or "unknown" for solution in labelled)),
+        "labelled_by": dict(Counter(sources)),
         "solutions": len(examples),
         "tokens": sum(len(example.tokens) for example in examples),
         "steps": len(wrong),
         "wrong_steps": sum(wrong),
-        "steps_beyond_context": sum(len(s.labelled_steps()) for s in labelled) - len(wrong),
+        "steps_beyond_context": sum(len(targets(s, outcome)) for s in labelled) - len(wrong),
     }
 
 
@@ -144,11 +152,12 @@ def _validation(
     examples: Sequence[Example],
     training: Sequence[Example],
     progress: Progress,
+    outcome: bool,
 ) -> dict[str, Any] | None:
     if not examples:
         return None
     problems = [example.problem for example in examples for _ in example.wrong]
-    return _describe(solutions, examples) | {
+    return _describe(solutions, examples, outcome) | {
         "problems_also_in_training": len(set(problems) & {e.problem for e in training}),
         "auroc": asdict(auroc(progress.kept_log_odds, step_labels(examples), problems)),
     }

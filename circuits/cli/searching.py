@@ -1,0 +1,53 @@
+"""`circuits search`."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from circuits.scorers.scorer import StepScorer
+from circuits.searching.found import Found
+from circuits.searching.options import SearchOptions
+from circuits.tasks.problem import Problem
+from circuits.viewing.terminal import Display
+
+if TYPE_CHECKING:
+    from circuits.reasoner import Reasoner
+
+
+def search(
+    reasoner: "Reasoner",
+    problems: Sequence[Problem],
+    options: SearchOptions,
+    scorer: StepScorer,
+    batch: int,
+    *,
+    as_json: bool,
+) -> None:
+    """Prints in the order given. If the run stops early, every finished result is still printed."""
+    display, unprinted = Display(), dict[str | int, Found]()
+    bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
+
+    def finished(found: Found) -> None:
+        unprinted[found.trace.id] = found
+        bar.update()
+
+    def emit(found: Found) -> None:
+        with bar.external_write_mode():
+            if as_json:
+                print(json.dumps(found.to_record()), flush=True)
+            else:
+                display.finish(found.trace, f" {found.cost}.")
+            del unprinted[found.trace.id]
+
+    with bar:
+        try:
+            for found in reasoner.search(
+                problems, options, scorer=scorer, on_found=finished, batch=batch
+            ):
+                emit(found)
+        finally:
+            for problem in problems:
+                if problem.id in unprinted:
+                    emit(unprinted[problem.id])

@@ -1,0 +1,78 @@
+"""Searches on the tiny model, for what depends on the engine."""
+
+from dataclasses import replace
+from typing import get_args
+
+import pytest
+
+from circuits import CircuitsError, Edit, Feature, RepairOptions, SearchOptions
+from circuits.searching.options import Strategy
+from circuits.searching.searcher import search
+from circuits.searching.tree import Tree
+from circuits.steering.scored import Scoring
+
+SMALL = [SearchOptions(name, 2, True, 2, temperature=0.3) for name in get_args(Strategy)]
+
+
+def essence(found):
+    steps = [(step.tokens, step.suppressed, len(step.rejected)) for step in found.trace.steps]
+    return steps, found.answers, found.generated_tokens
+
+
+@pytest.mark.parametrize("steer", [False, True])
+def test_a_budget_of_one_is_solve(reasoner, problems, steer):
+    traces = list(reasoner.solve_many(problems[:5], RepairOptions("repair" if steer else "off")))
+    searched = reasoner.search(problems[:5], SearchOptions("backtrack", 1, steer))
+    assert any(step.attempt for trace in traces for step in trace.steps) == steer
+    for trace, found in zip(traces, searched, strict=True):
+        assert found.generated_tokens == trace.generated_tokens
+        for ours, theirs in zip(found.trace.steps, trace.steps, strict=True):
+            assert (ours.tokens, ours.suppressed) == (theirs.tokens, theirs.suppressed)
+            assert ours.risk == pytest.approx(theirs.risk, abs=1e-3)
+
+
+def test_searches_that_share_a_tree_in_one_slot_find_what_each_finds_alone(reasoner, problems):
+    blank = reasoner._blank(problems[0])
+    watcher, fitted = reasoner._watcher(blank.task), reasoner.kit.tasks[blank.task]
+    scoring = Scoring(reasoner.scorer("graph"), RepairOptions(), 0, True)
+
+    def program(row):
+        tree, results = (yield from Tree.plant(watcher, fitted, scoring, blank, (), 0, row)), []
+        for options in SMALL:
+            results.append((yield from search(tree, options, row)))
+        return results
+
+    for options, shared in zip(SMALL, watcher.writer.engine.run_one(program), strict=True):
+        (alone,) = reasoner.search(problems[:1], options)
+        assert essence(alone) == essence(shared)
+        assert alone.generated_tokens >= alone.trace.generated_tokens
+
+
+def test_the_reference_answer_changes_nothing_but_the_grade(reasoner, problems):
+    told, blind = reasoner.search([problems[1], replace(problems[1], answer=None)], SMALL[-1])
+    assert essence(told) == essence(blind)
+    assert (told.trace.correct, blind.trace.correct) == (False, None)
+
+
+def test_a_scorer_that_names_no_suspects_still_gets_circuit_repair(reasoner, problems):
+    scorer = reasoner.scorer("random")
+    scorer.threshold = 0
+    (found,) = reasoner.search(problems[:1], SearchOptions("backtrack", 1, True), scorer=scorer)
+    assert any(a.suppressed for step in found.trace.steps for a in (step, *step.rejected))
+
+
+def test_edits_by_hand_act_on_a_search_as_on_solve(reasoner, problems):
+    with reasoner.editing(*(Edit(Feature(0, index), 8) for index in range(20))):
+        trace = reasoner.solve(problems[0], RepairOptions("off"))
+        (found,) = reasoner.search(problems[:1], SearchOptions("backtrack", 1))
+    assert found.trace.tokens == trace.tokens
+    assert trace.tokens != reasoner.solve(problems[0], RepairOptions("off")).tokens
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"strategy": "dfs"}, {"samples": 0}, {"samples": 1.5}, {"prune": 2}, {"temperature": 0}],
+)
+def test_bad_options_are_refused(bad):
+    with pytest.raises(CircuitsError):
+        SearchOptions(**bad)
