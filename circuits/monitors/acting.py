@@ -28,7 +28,7 @@ from circuits.monitors.episodes import (
     Turn,
     one_line,
 )
-from circuits.monitors.monitor import Monitor, Watch, needs_of, watch
+from circuits.monitors.monitor import Monitor, Watch, has_rule, needs_of, watch
 from circuits.monitors.rules import Finding, Kind, Situation
 from circuits.monitors.tools import read_call, run_call
 from circuits.monitors.waiting import Wait
@@ -159,8 +159,10 @@ class Acting:
         try:
             state = self._state()
         except Exception as error:
-            line.watch = Watch(fault=failure("state", error))
-            return
+            state = None
+            if has_rule(monitor, line.turn.kind, line.turn.call):
+                line.watch = Watch(fault=failure("state", error))
+                return
         line.turn = replace(line.turn, state=state)
         line.situation = replace(line.situation, state=state)
         lines = tuple(text for turn in self._standing() for text in turn.lines())

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from circuits.errors import CircuitsError
+from circuits.monitors.calls import Call
 from circuits.monitors.checks import TIMEOUT, Check, Queue, check_timeout
 from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
 from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
@@ -43,6 +44,10 @@ class Monitor:
 def needs_of(monitor: Monitor | None) -> frozenset[str]:
     verifiers = monitor.verifiers if monitor else ()
     return frozenset[str]().union(*(v.needs for v in verifiers if isinstance(v, StepScorer)))
+
+
+def has_rule(monitor: Monitor, kind: Kind, call: Call | None) -> bool:
+    return any(isinstance(one, Rule) and one.applies(kind, call) for one in monitor.verifiers)
 
 
 @dataclass(frozen=True)
