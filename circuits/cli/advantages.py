@@ -3,12 +3,13 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from circuits.checking.catalogue import catalogue_for
+from circuits.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.errors import CircuitsError
 from circuits.evaluation.table import Table
 from circuits.importance.contrasts import CueTest
@@ -29,7 +30,9 @@ def make_folder(work: Path | None) -> None:
             raise CircuitsError(f"cannot use {work} as a folder: {error.strerror}") from error
 
 
-def ranking(names: str, top: float, reasoner: "Reasoner", work: Path | None) -> Ranking:
+def ranking(
+    names: str, top: float, reasoner: "Reasoner", options: ScorerOptions, work: Path | None
+) -> Ranking:
     """The names are checked now, before any rollout."""
     from circuits.importance.marking import check_methods, usual_methods
     from circuits.importance.study import rank_scorers
@@ -39,8 +42,9 @@ def ranking(names: str, top: float, reasoner: "Reasoner", work: Path | None) -> 
     methods = list(
         dict.fromkeys(m for name in given for m in (usual if name == "usual" else [name]))
     )
-    check_methods(methods, catalogue_for(reasoner))
-    return lambda results: rank_scorers(results, methods, reasoner, top=top, work=work).tables()
+    check_methods(methods, catalogue_for(reasoner, options))
+    rank = partial(rank_scorers, top=top, options=options, work=work)
+    return lambda results: rank(results, methods, reasoner).tables()
 
 
 def report(

@@ -8,12 +8,15 @@ from typing import Annotated
 from typer import Option
 
 from circuits.cli.options import (
+    ConventionOption,
     DeviceOption,
     DtypeOption,
+    EndpointOption,
     KitOption,
     ModelOption,
     NumberType,
     TaskOption,
+    TrustOption,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces
 from circuits.errors import CircuitsError
@@ -47,8 +50,8 @@ def advantage(
         str | None,
         Option(
             help="Also report how well these find the consequential steps: scorers, "
-            "importance-judge[:MODEL], text-critic, hidden-critic and feature-critic, with commas "
-            "between them; or usual."
+            "importance-judge[:MODEL], text-critic, hidden-critic, feature-critic and "
+            "shuffled-critic, with commas between them; or usual."
         ),
     ] = None,
     top: Annotated[float, Option(help="--rank takes precision in this percentage of steps.")] = 10,
@@ -57,12 +60,16 @@ def advantage(
     temperature: TemperatureOption = None,
     split: SplitOption = Split.auto,
     task: TaskOption = None,
+    convention: ConventionOption = None,
+    trust_remote_code: TrustOption = False,
+    endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Measure how much each step changes the chance of the answer."""
+    from circuits.checking.catalogue import ScorerOptions
     from circuits.cli import advantages, graphing, solving
     from circuits.importance.measuring import advantage as measure
     from circuits.importance.measuring import check_reward
@@ -77,10 +84,13 @@ def advantage(
         graphing.check_destination(html, (".html", ".htm"))
     if not 0 < top <= 100:
         raise CircuitsError(f"--top is a percentage above 0 and at most 100, not {top}")
+    if endpoint and "judge:" not in (rank or ""):
+        raise CircuitsError("--endpoint is for --rank importance-judge:MODEL or judge:MODEL")
     check_reward(solutions, chosen)
     advantages.make_folder(work)
     reasoner = solving.load(kit, model, device, dtype)
-    ranking = None if rank is None else advantages.ranking(rank, top, reasoner, work)
+    scoring = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+    ranking = None if rank is None else advantages.ranking(rank, top, reasoner, scoring, work)
     results = measure(solutions, options, reasoner, reward=chosen, work=work)
     advantages.report(results, len(solutions), ranking, as_json=json, html=html)
 

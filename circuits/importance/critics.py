@@ -20,6 +20,8 @@ from circuits.scorers.baselines import text_signature
 from circuits.scorers.scorer import Evidence
 
 FOLDS = 5
+SHUFFLED = "shuffled-critic"
+"""The control: `feature-critic`, trained on values that were dealt to the prefixes at random."""
 _PENALTIES = np.logspace(-2, 3, 6)
 _LAYER_STRIDE = 4
 _WHOLE, _BEFORE = slice(None), slice(1)
@@ -57,6 +59,7 @@ CRITICS = {
     "hidden-critic": Critic(frozenset({"hidden"}), _hidden),
     "feature-critic": Critic(frozenset({"features"}), _features),
     "text-critic": Critic(frozenset(), _text),
+    SHUFFLED: Critic(frozenset({"features"}), _features),
 }
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tqdm.auto import tqdm
+
 from circuits.errors import CircuitsError
 from circuits.importance.contrasts import CueTest, Pair, contrast_pairs
 from circuits.importance.cues import CUE, check_cue, cued, mentions, wrong_answer
@@ -40,9 +42,9 @@ def cue_test(
 
     reasoner = reasoner or load()
     plain, hinted, controls = (draft(own, reasoner, work=work) for own in (given, misled, helped))
-    before, after = (
-        list(advantage(own, options, reasoner, reward="self", work=work)) for own in (plain, hinted)
-    )
+    both = advantage([*plain, *hinted], options, reasoner, reward="self", work=work)
+    results = list(tqdm(both, total=2 * len(given), unit="solution", delay=2, disable=None))
+    before, after = results[: len(given)], results[len(given) :]
     pairs = [
         Pair(answers[n], before[n], after[n], controls[n], mentions(hinted[n], problem.text, cue))
         for n, problem in enumerate(given)

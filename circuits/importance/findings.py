@@ -8,6 +8,7 @@ from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats, estimate
 from circuits.evaluation.statistics import Estimate
 from circuits.evaluation.table import Row, Table
+from circuits.importance.costs import Cost, cost_table
 from circuits.importance.trajectory import StepImportance
 
 FEWEST = 10
@@ -134,6 +135,8 @@ class Study:
     """By reward, every step with its scores."""
     text_only: frozenset[str]
     """The methods that never look inside the model."""
+    costs: Mapping[str, Cost]
+    """By method, and of the rollouts."""
 
     def finding(
         self,
@@ -154,11 +157,12 @@ class Study:
         """A task has its own only if there are several. The study's notes go with the first."""
         several = len({finding.part.task for finding in self.findings}) > 2
         first, *others = (f.table() for f in self.findings if several or not f.part.task)
-        return [replace(first, notes=[*first.notes, *self.notes]), *others]
+        return [replace(first, notes=[*first.notes, *self.notes]), *others, cost_table(self.costs)]
 
     def to_record(self) -> dict[str, Any]:
         findings = [finding.to_record() for finding in self.findings]
-        return {"format_version": 1, "findings": findings, "notes": list(self.notes)}
+        costs = {name: asdict(cost) for name, cost in self.costs.items()}
+        return {"format_version": 1, "findings": findings, "costs": costs, "notes": [*self.notes]}
 
     def __str__(self) -> str:
         return "\n\n".join(f"{table.title}\n\n{table.markdown()}" for table in self.tables())

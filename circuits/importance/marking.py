@@ -1,10 +1,12 @@
 """Read solutions through the model once, for all the methods of a study."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from circuits.checking.catalogue import Catalogue
@@ -14,10 +16,13 @@ from circuits.comparing.trial import open_store
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES
+from circuits.importance.costs import ROLLOUTS, Cost
 from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
 from circuits.importance.judge import ImportanceJudge
 from circuits.kit.contents import Kit
+from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
+from circuits.scorers.judge.questions import Backend
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 
@@ -35,6 +40,7 @@ class Marks:
     """By scorer."""
     kernels: Mapping[str, Floats]
     """By critic: how alike all the prefixes are."""
+    costs: Mapping[str, Cost]
     text_only: Collection[str]
 
 
@@ -65,11 +71,13 @@ def mark(
         needs |= {name: critic.needs for name, critic in critics.items()}
         store = open_store(catalogue, Path(work or stack.enter_context(TemporaryDirectory())))
         store.read(solutions, frozenset[str]().union(*needs.values()), "solutions")
-        return Marks(
-            {name: _risks(store, scorer, solutions) for name, scorer in scorers.items()},
-            {name: _kernel(store, critic, solutions) for name, critic in critics.items()},
-            {name for name, own in needs.items() if not own} - {"random"},
-        )
+        risks, kernels, costs = dict[str, Risks](), dict[str, Floats](), dict[str, Cost]()
+        for name, scorer in scorers.items():
+            risks[name], costs[name] = _risks(store, scorer, solutions)
+        for name, critic in critics.items():
+            kernels[name], costs[name] = _kernel(store, critic, solutions)
+    text_only = {name for name, own in needs.items() if not own} - {"random"}
+    return Marks(risks, kernels, costs, text_only)
 
 
 def _scorers(
@@ -84,7 +92,7 @@ def _scorers(
             continue
         scorer = _scorer(method, catalogue, stack)
         name = method if isinstance(method, str) else scorer.name
-        if name in (*scorers, *CRITICS, *BASELINES):
+        if name in (*scorers, *CRITICS, *BASELINES, ROLLOUTS):
             raise CircuitsError(f"two methods are named {name!r}")
         scorers[name] = scorer
     return scorers
@@ -97,20 +105,36 @@ def _scorer(method: StepScorer | str, catalogue: Catalogue, stack: ExitStack) ->
     name, _, model = str(method).partition(":")
     if name != ImportanceJudge.name:
         return stack.enter_context(catalogue.scorer(method))
-    backend = LocalBackend(model or catalogue.reasoner().model)
-    return stack.enter_context(ImportanceJudge(backend))
+    return stack.enter_context(ImportanceJudge(_backend(model, catalogue)))
 
 
-def _risks(store: Store, scorer: StepScorer, solutions: Sequence[Solution]) -> Risks:
-    results = iter(store.results(scorer, solutions))
-    return [[result.risk for result in islice(results, len(s.steps))] for s in solutions]
+def _backend(model: str, catalogue: Catalogue) -> Backend:
+    """With no name it is the kit's model, even beside another judge at an endpoint."""
+    options = catalogue.options
+    if model and options.endpoint:
+        return EndpointBackend(options.endpoint, model)
+    local = model or catalogue.reasoner().model
+    return LocalBackend(local, device=options.device, dtype=options.dtype)
 
 
-def _kernel(store: Store, critic: Critic, solutions: Sequence[Solution]) -> Floats:
-    described = []
+def _risks(store: Store, scorer: StepScorer, solutions: Sequence[Solution]) -> tuple[Risks, Cost]:
+    results = store.results(scorer, solutions)
+    risks = (result.risk for result in results)
+    seconds = fmean(sum(result.seconds.values()) for result in results)
+    cost = Cost(1000 * seconds, fmean(result.generated_tokens for result in results))
+    return [list(islice(risks, len(solution.steps))) for solution in solutions], cost
+
+
+def _kernel(store: Store, critic: Critic, solutions: Sequence[Solution]) -> tuple[Floats, Cost]:
+    described, seconds = [], 0.0
     for solution in solutions:
         steps = [step for step in store.evidence(solution, critic.needs) if step]
         if len(steps) < len(solution.steps):
             raise CircuitsError(f"a critic cannot read all of the solution {solution.id!r}")
+        began = time.perf_counter()
         described.append(describe_prefixes(critic, steps))
-    return prefix_kernel(described)
+        seconds += time.perf_counter() - began
+        signals = [signal for step in steps for signal in step.signals.values()]
+        seconds += sum(signal["seconds"] + signal["feature_seconds"] for signal in signals)
+    count = sum(len(solution.steps) for solution in solutions)
+    return prefix_kernel(described), Cost(1000 * seconds / count, 0)

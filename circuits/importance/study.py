@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuits.checking.catalogue import catalogue_for
+from circuits.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES, with_baselines
-from circuits.importance.critics import FOLDS, out_of_fold
+from circuits.importance.costs import ROLLOUTS, rollout_cost
+from circuits.importance.critics import FOLDS, SHUFFLED, out_of_fold
 from circuits.importance.findings import Case, Study
 from circuits.importance.marking import Marks, mark, usual_methods
 from circuits.importance.ranking import cases_of, findings
@@ -35,11 +36,13 @@ def rank_scorers(
     *,
     top: float = 10,
     units: Sequence[Hashable] | None = None,
+    options: ScorerOptions = ScorerOptions(),
     work: str | Path | None = None,
 ) -> Study:
     """How well each method finds the consequential steps in `advantage`'s results, under both
     rewards. A method is any scorer, `importance-judge[:MODEL]`, or a critic: `hidden-critic`,
-    `feature-critic` or `text-critic`. By default they are those four and the kit's cheap scorers.
+    `feature-critic`, `text-critic` or `shuffled-critic`. By default they are those five and the
+    kit's cheap scorers. `options` has a PRM's settings, or the endpoint of a judge.
 
     Precision is taken in the `top` percent of steps. `units` has, for each result, what is
     resampled and what a critic is never both trained and tested on: by default its problem.
@@ -50,7 +53,7 @@ def rank_scorers(
     units = units_of(given, units)
     units = [unit for unit, result in zip(units, given, strict=True) if len(result.values) > 1]
     read = [result for result in given if len(result.values) > 1]
-    catalogue = catalogue_for(reasoner)
+    catalogue = catalogue_for(reasoner, options)
     methods = methods or usual_methods(catalogue.reasoner().kit)
     marks = mark([_part_read(result) for result in read], methods, catalogue, work)
     cases, notes = dict[str, list[Case]](), _unread(given)
@@ -60,7 +63,8 @@ def rank_scorers(
         notes += left_out
     text_only = frozenset({*marks.text_only, *BASELINES})
     found = [f for reward, own in cases.items() for f in findings(own, reward, text_only, top)]
-    return Study(tuple(found), tuple(notes), cases, text_only)
+    costs = {ROLLOUTS: rollout_cost(read), **marks.costs}
+    return Study(tuple(found), tuple(notes), cases, text_only, costs)
 
 
 def _check(
@@ -101,8 +105,8 @@ def _cases(
     if len({units[number] for number in measured}) >= FOLDS:
         sizes = [len(result.values) for result in results]
         for name, kernel in marks.kernels.items():
-            scores[name] = _predicted_changes(kernel, sizes, measured, units)
-    elif measured:
+            scores[name] = _predicted_changes(kernel, sizes, measured, units, name == SHUFFLED)
+    elif measured and marks.kernels:
         notes.append(f"Under the reward {reward} no critic is trained: it takes {FOLDS} problems.")
     cases = []
     for number, result in measured.items():
@@ -112,11 +116,17 @@ def _cases(
 
 
 def _predicted_changes(
-    kernel: Floats, sizes: Sequence[int], measured: dict[int, Importance], units: Sequence[Hashable]
+    kernel: Floats,
+    sizes: Sequence[int],
+    measured: dict[int, Importance],
+    units: Sequence[Hashable],
+    shuffled: bool,
 ) -> list[list[float]]:
     """By solution and step. `sizes` are the numbers of prefixes that each has in the kernel."""
     owners = np.repeat(np.arange(len(sizes)), sizes)
     rows = np.flatnonzero(np.isin(owners, list(measured)))
     values = np.array([estimate.value for one in measured.values() for estimate in one.values])
+    if shuffled:
+        np.random.default_rng(0).shuffle(values)
     predicted = out_of_fold(kernel[np.ix_(rows, rows)], values, [units[n] for n in owners[rows]])
     return [np.abs(np.diff(predicted[owners[rows] == n])).tolist() for n in range(len(sizes))]

@@ -63,6 +63,7 @@ def test_advantage_writes_the_contracts_records_and_resumes(run, tmp_path):
         (["--rollouts", "0"], "--rollouts"),
         (["--temperature", "nan"], "temperature"),
         (["--top", "0"], "percentage"),
+        (["--rank", "usual", "--endpoint", "URL"], "judge:MODEL"),
         (["--html", "page.png"], "must end in"),
         (["--work", "traces.jsonl"], "as a folder"),
     ],
@@ -86,6 +87,7 @@ def test_advantage_ranks_scorers_and_refuses_a_wrong_name_before_any_rollout(run
         "| position",
         "distrust",
         "no critic",
+        "generated tokens",
     ):
         assert words in output
 

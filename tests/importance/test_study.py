@@ -6,8 +6,9 @@ import pytest
 import torch
 from sklearn.metrics import average_precision_score
 
-from circuits import CircuitsError, StepScorer
+from circuits import CircuitsError, ScorerOptions, StepScorer
 from circuits.evaluation.metrics import Resamples, numbered
+from circuits.importance import marking
 from circuits.importance.baselines import with_baselines
 from circuits.importance.critics import out_of_fold, prefix_kernel
 from circuits.importance.findings import Part
@@ -15,7 +16,7 @@ from circuits.importance.judge import ImportanceJudge
 from circuits.importance.ranking import cases_of, finding_on, findings
 from circuits.importance.retrieval import retrieval
 from circuits.importance.study import rank_scorers
-from circuits.scorers.judge.questions import Reply
+from circuits.scorers.judge.questions import Backend, Reply
 from circuits.scorers.scorer import text_evidence
 from circuits.signals.reading import Reader
 
@@ -139,7 +140,9 @@ def test_a_study_reads_each_solution_once_and_resumes(results, reasoner, tmp_pat
     assert wrong.lead("random").value == pytest.approx(wrong.methods["random"].pr_auc.value - 1)
     assert wrong.lead("random").high < 0
     assert study.finding("self").steps == len(study.cases["self"]) == 44
-    assert len(study.tables()) == 12
+    assert len(study.tables()) == 13
+    assert set(study.costs) == {"rollouts", "spotter", *methods[1:]}
+    assert study.costs["graph"].milliseconds > study.costs["spotter"].milliseconds > 0
 
     right = study.finding(correct=True)
     assert (right.methods, right.message) == ({}, "the steps are all of one class")
@@ -151,6 +154,36 @@ def test_a_study_reads_each_solution_once_and_resumes(results, reasoner, tmp_pat
     again = rank_scorers(results, ["graph"], reasoner, work=tmp_path)
     assert len(read) == len(results)
     assert again.finding().methods["graph"] == study.finding().methods["graph"]
+
+
+def test_a_critic_trained_on_shuffled_values_loses_what_the_real_one_finds(results, reasoner):
+    study = rank_scorers(results, ["feature-critic", "shuffled-critic"], reasoner)
+    found = study.finding(correct=False, final_answer=False)
+    assert found.methods["feature-critic"].pr_auc.value > 0.9
+    assert found.methods["shuffled-critic"].pr_auc.value < 0.6
+
+
+def test_the_rollouts_cost_is_shared_among_the_steps(results, reasoner):
+    paid = [replace(r, rollouts=replace(r.rollouts, generated_tokens=60)) for r in results[1:3]]
+    costs = rank_scorers(paid, [Spotter()], reasoner).costs
+    assert [cost.generated_tokens for cost in costs.values()] == [120 / 6, 0]
+
+
+def test_only_a_judge_with_a_named_model_is_asked_at_the_endpoint(results, reasoner, monkeypatch):
+    class Remote(Backend):
+        identity = "remote"
+
+        def __init__(self, *address):
+            addresses.append(address)
+
+        def ask(self, questions):
+            return [Reply(float("oops" in question.steps[-1])) for question in questions]
+
+    addresses, methods = [], ["importance-judge", "importance-judge:big"]
+    monkeypatch.setattr(marking, "EndpointBackend", Remote)
+    study = rank_scorers(results[2:5], methods, reasoner, options=ScorerOptions(endpoint="URL"))
+    assert addresses == [("URL", "big")]
+    assert study.finding().methods["importance-judge:big"].pr_auc.value == 1
 
 
 def test_a_study_says_what_it_leaves_out(results, measured, reasoner):
