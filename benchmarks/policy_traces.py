@@ -42,16 +42,16 @@ def save(traces: Sequence[Trace], path: Path) -> None:
     write_text(path, "".join(json.dumps(summary(trace)) + "\n" for trace in traces))
 
 
-def write_traces(folder: Path, count: int, repairs: int) -> Path:
+def write_traces(folder: Path, problems: int, repairs: int) -> Path:
     """The default kit's model solves train problems. The first that it fails are solved again."""
     plain, repaired = folder / "unrepaired.jsonl", folder / "repaired.jsonl"
-    teacher, problems = cache(lambda: circuits.load(dtype="float32")), draw(count, "train")
+    teacher, drawn = cache(lambda: circuits.load(dtype="float32")), draw(problems, "train")
     if not plain.exists():
         writer = Writer(teacher().model, None, teacher().kit.tasks[TASK].prompt)
-        save(solve(writer, problems), plain)
+        save(solve(writer, drawn), plain)
     if not repaired.exists():
         wrong = {s.id for s in circuits.read_solutions(plain) if not s.correct}
-        failed = [problem for problem in problems if problem.id in wrong]
+        failed = [problem for problem in drawn if problem.id in wrong]
         save(list(teacher().solve_many(failed[:repairs])), repaired)
     write_text(both := folder / "traces.jsonl", plain.read_text() + repaired.read_text())
     return both

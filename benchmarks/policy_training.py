@@ -17,9 +17,10 @@ import torch
 from datasets import Dataset, load_dataset
 from peft import LoraConfig, PeftModel, get_peft_model
 from policy_traces import TASK, draw, save, solve, write_traces
+from policy_trainer import SparingTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from transformers.trainer_utils import get_last_checkpoint
-from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl import GRPOConfig, SFTConfig, SFTTrainer
 
 from circuits.fitting.workshop import Workshop
 from circuits.kit.files import load_kit
@@ -30,7 +31,7 @@ from circuits.storage import write_json
 from circuits.training import OutcomeReward, StepReward, export
 from transcoders.linear import Linear
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = Prompt("Expression:")
 TEMPLATE = PROMPT.shared + PROMPT.lead + "{problem}" + PROMPT.close
 STAGES = ("base", "sft", "steps", "outcome")
@@ -38,30 +39,32 @@ STAGES = ("base", "sft", "steps", "outcome")
 
 @dataclass(frozen=True)
 class Data:
-    problems: int = 600
-    repairs: int = 96
+    problems: int = 360
+    repairs: int = 48
     """Of the problems that the teacher gets wrong, so many are solved again with repair."""
 
 
 @dataclass(frozen=True)
 class Supervised:
-    updates: int = 120
+    updates: int = 100
     batch: int = 8
     learning_rate: float = 1e-3
     rank: int = 16
+    layers: int = 15
+    """The top ones get adapters, and the backward pass stops below them."""
     seed: int = 0
 
 
 @dataclass(frozen=True)
 class Policy:
     updates: int = 100
-    problems: int = 2
+    problems: int = 3
     """In an update."""
-    group: int = 8
+    group: int = 4
     """Completions of a problem."""
     learning_rate: float = 1e-4
     temperature: float = 1.0
-    longest: int = 40
+    longest: int = 36
     seed: int = 0
 
 
@@ -85,8 +88,8 @@ def shared_settings(folder: Path, settings: Supervised | Policy) -> dict[str, An
         "bf16": False,
         "gradient_checkpointing": False,
         "pad_to_multiple_of": None,
-        "logging_steps": 5,
-        "save_steps": 20,
+        "logging_steps": 10,
+        "save_steps": 10,
         "save_total_limit": 1,
         "report_to": "none",
         "disable_tqdm": True,
@@ -102,20 +105,25 @@ def train(trainer: Any, folder: Path) -> None:
 
 
 def fine_tune(work: Path, folder: Path, settings: Supervised) -> None:
-    if not (traces := work / "traces.jsonl").exists():
-        write_traces(traces, Data.problems, Data.repairs)
+    traces = write_traces(Workshop(work).claim("teacher", asdict(Data())), **asdict(Data()))
     exported = export(traces, folder / "verified.jsonl", "sft", "z3", template=TEMPLATE)
     write_json(folder / "exported.json", "export", asdict(exported))
     set_seed(settings.seed)
+    model = frozen_base()
     lora = LoraConfig(
         r=settings.rank,
         lora_alpha=2 * settings.rank,
-        target_modules="all-linear",
+        target_modules=[f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")],
+        layers_to_transform=list(range(model.config.num_hidden_layers))[-settings.layers :],
         task_type="CAUSAL_LM",
     )
     trainer = SFTTrainer(
-        get_peft_model(frozen_base(), lora),
-        SFTConfig(per_device_train_batch_size=settings.batch, **shared_settings(folder, settings)),
+        get_peft_model(model, lora),
+        SFTConfig(
+            per_device_train_batch_size=settings.batch,
+            train_sampling_strategy="group_by_length",
+            **shared_settings(folder, settings),
+        ),
         train_dataset=load_dataset(
             "json",
             data_files=str(folder / "verified.jsonl"),
@@ -130,9 +138,12 @@ def fine_tune(work: Path, folder: Path, settings: Supervised) -> None:
 def optimise(work: Path, folder: Path, settings: Policy, reward: Callable[..., Any]) -> None:
     """Goes on training the fine-tuned adapter."""
     problems = draw(settings.updates * settings.problems, "train", seed=1)
+    # Problems of like length share an update, which saves padding.
+    window = 5 * settings.problems
+    order = sorted(range(len(problems)), key=lambda n: (n // window, len(problems[n].text)))
     rows = [
         {"prompt": TEMPLATE.format(problem=p.text), "problem": p.text, "answer": p.answer}
-        for p in problems
+        for p in map(problems.__getitem__, order)
     ]
     config = GRPOConfig(
         per_device_train_batch_size=settings.problems * settings.group,
@@ -140,9 +151,11 @@ def optimise(work: Path, folder: Path, settings: Policy, reward: Callable[..., A
         max_completion_length=settings.longest,
         temperature=settings.temperature,
         beta=0.0,
+        loss_type="dapo",
+        shuffle_dataset=False,
         **shared_settings(folder, settings),
     )
-    trainer = GRPOTrainer(
+    trainer = SparingTrainer(
         PeftModel.from_pretrained(frozen_base(), work / "sft" / "adapter", is_trainable=True),
         reward_funcs=reward,
         args=config,
@@ -165,8 +178,8 @@ def writer_of(stage: str, folder: Path) -> Writer:
 
 
 def run(work: Path, stage: str, split: Any, count: int) -> None:
-    settings = {"base": Data(), "sft": Supervised()}.get(stage, Policy())
-    folder = Workshop(work).claim(stage, asdict(settings))
+    settings = {"base": None, "sft": Supervised()}.get(stage, Policy())
+    folder = Workshop(work).claim(stage, asdict(settings) if settings else {})
     if not (folder / "log.json").exists():
         if isinstance(settings, Supervised):
             fine_tune(work, folder, settings)

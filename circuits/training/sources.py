@@ -7,10 +7,11 @@ from pathlib import Path
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
-from circuits.solutions.fields import as_fields, as_list, as_steps
+from circuits.solutions.fields import Fields, as_fields, as_list, as_steps
 from circuits.solutions.files import _records
 from circuits.solutions.formats import record_solutions
 from circuits.solutions.splitting import check_split
+from circuits.solutions.stored import FORMAT
 from circuits.tasks.answers import same_answer
 from circuits.tasks.text_files import read_text
 from circuits.trace import Trace
@@ -64,14 +65,17 @@ def _read(path: Path, split: str) -> list[Source]:
     for position, (line, record) in enumerate(_records(read_text(path), path)):
         try:
             solutions = record_solutions(record, position, split)
-            sources += [Source(solution, _rejected(record)) for solution in solutions]
+            fields = as_fields(record, "a record")
+            if fields.get("format") == FORMAT:
+                solutions = [_graded(solution) for solution in solutions]
+            sources += [Source(solution, _rejected(fields)) for solution in solutions]
         except CircuitsError as error:
             raise CircuitsError(f"{path}, line {line}: {error}") from None
     return sources
 
 
-def _rejected(record: object) -> tuple[tuple[int, str], ...]:
-    steps = as_fields(record, "a record").get("steps")
+def _rejected(fields: Fields) -> tuple[tuple[int, str], ...]:
+    steps = fields.get("steps")
     return tuple(
         (number, text)
         for number, step in enumerate(steps if isinstance(steps, list) else ())
