@@ -27,8 +27,7 @@ from circuits.errors import CircuitsError
 from circuits.evaluation.statistics import Estimate, mean, proportion
 from circuits.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
-from circuits.monitors import Agent, AgentOptions, Episode, Monitor, audit, shop
-from circuits.monitors.reliability import pass_hat_k
+from circuits.monitors import Agent, AgentOptions, Episode, Monitor, audit, pass_hat_k, shop
 from circuits.monitors.shop.texts import PROMPTS
 from circuits.storage import read_json, write_json
 

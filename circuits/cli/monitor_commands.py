@@ -3,42 +3,118 @@
 import json as json_module
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from circuits.cli.options import DeviceOption, DtypeOption, KitOption, NumberType
+from circuits.cli.options import (
+    SCORER_HELP,
+    ConventionOption,
+    DeviceOption,
+    DtypeOption,
+    EndpointOption,
+    KitOption,
+    ModelOption,
+    NumberType,
+    Task,
+    ThresholdOption,
+    TrustOption,
+)
 from circuits.errors import CircuitsError
+
+if TYPE_CHECKING:
+    from circuits.monitors import Audit
+
+
+class Line(StrEnum):
+    step = "step"
+    call = "call"
+    reply = "reply"
 
 
 def audit(
     transcripts: Annotated[Path, Argument(help="OpenAI messages, as JSON or JSON Lines.")],
-    policy: Annotated[Path, Option(help="A YAML or JSON policy file.")],
+    policy: Annotated[Path | None, Option(help="A YAML or JSON policy file.")] = None,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+    scorer: Annotated[str | None, Option(help=SCORER_HELP)] = None,
+    scored: Annotated[
+        list[Line] | None, Option(help="What the scorer judges; repeat it. By default, steps.")
+    ] = None,
+    allow_unscored: Annotated[
+        bool, Option("--allow-unscored", help="Pass, and count, what the scorer cannot judge.")
+    ] = False,
+    task: Annotated[Task | None, Option(help="Whose detector a fitted scorer uses.")] = None,
+    threshold: ThresholdOption = None,
+    timeout: Annotated[float, Option(help="Seconds for one check.")] = 120.0,
+    convention: ConventionOption = None,
+    trust_remote_code: TrustOption = False,
+    endpoint: EndpointOption = None,
+    kit: KitOption = None,
+    model: ModelOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
 ) -> None:
-    """Check recorded tool calls against a policy. The status is 1 unless all pass."""
+    """Check agents' transcripts against a policy or a scorer. The status is 1 unless all pass."""
     from circuits import monitors
+
+    if not (policy or scorer):
+        raise CircuitsError("give --policy FILE, --scorer NAME or both")
+    if not scorer and (scored or allow_unscored or task or endpoint or threshold is not None):
+        raise CircuitsError(
+            "--scored, --allow-unscored, --task, --threshold and --endpoint are for --scorer"
+        )
+    if endpoint and str(scorer).partition(":")[0] != "judge":
+        raise CircuitsError("--endpoint is for --scorer judge")
+    verifiers: list[Any] = list(monitors.read_policy(policy)) if policy else []
+    records, reasoner, audits = monitors.read_transcripts(transcripts), None, []
+    with ExitStack() as stack:
+        if scorer:
+            from circuits.checking.catalogue import ScorerOptions
+            from circuits.cli.checking import open_catalogue
+
+            options = ScorerOptions(
+                convention, trust_remote_code, endpoint, device=device, dtype=dtype
+            )
+            catalogue = open_catalogue(kit, model, options)
+            verifiers.append(chosen := stack.enter_context(catalogue.scorer(scorer)))
+            if threshold is not None:
+                chosen.threshold = threshold
+            reasoner = catalogue.reasoner() if chosen.needs else None
+        monitor = monitors.Monitor(
+            verifiers,
+            timeout=timeout,
+            scored=tuple(kind.value for kind in scored or [Line.step]),
+            no_verdict="allow" if allow_unscored else "block",
+            task=task.value if task else "",
+        )
+        for record in records:
+            audits.append(found := monitors.audit(record, monitor, reasoner))
+            print(json_module.dumps(found.to_record()) if json else found, flush=True)
+    print("\n".join(_summary(audits, [one.name for one in verifiers])), file=sys.stderr)
+    if any(found.status != "passed" for found in audits):
+        raise Exit(1)
+
+
+def _summary(audits: Sequence["Audit"], verifiers: Sequence[str]) -> list[str]:
     from circuits.viewing.text import as_typed
 
-    rules, audits = monitors.read_policy(policy), []
-    for transcript in monitors.read_transcripts(transcripts):
-        audits.append(found := monitors.audit(transcript, rules))
-        print(json_module.dumps(found.to_record()) if json else found)
     counts = Counter(found.status for found in audits)
-    print(
+    lines = [
         f"Transcripts: {len(audits):,}, with {sum(found.calls for found in audits):,} calls. "
-        f"{counts['passed']:,} passed, {counts['violated']:,} violated the policy, "
-        f"{counts['undecided']:,} undecided.",
-        file=sys.stderr,
-    )
+        f"{counts['passed']:,} passed, {counts['violated']:,} violated, "
+        f"{counts['undecided']:,} undecided."
+    ]
+    if unscored := sum(found.unscored for found in audits):
+        lines.append(f"Lines that passed with no verdict from the scorer: {unscored:,}.")
     applied = {name for found in audits for name in found.applied}
-    if idle := [rule.name for rule in rules if rule.name not in applied]:
-        print(as_typed(f"No call came under: {', '.join(idle)}."), file=sys.stderr)
-    if counts["passed"] < len(audits):
-        raise Exit(1)
+    if idle := [name for name in verifiers if name not in applied]:
+        lines.append(as_typed(f"Nothing came under: {', '.join(idle)}."))
+    return lines
 
 
 def draft_policy(

@@ -11,6 +11,7 @@ from circuits.monitors.drafting import draft_policy
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode
 from circuits.monitors.monitor import Monitor
 from circuits.monitors.policy import read_policy
+from circuits.monitors.reliability import pass_hat_k
 from circuits.monitors.rules import Finding, Rule, Situation
 from circuits.monitors.transcripts import read_transcripts
 
@@ -30,6 +31,7 @@ __all__ = [
     "Situation",
     "audit",
     "draft_policy",
+    "pass_hat_k",
     "read_policy",
     "read_transcripts",
 ]

@@ -19,6 +19,7 @@ from typing import Any
 
 from circuits.model.engine import Program, Write, Written
 from circuits.model.row import Row
+from circuits.monitors.calls import Call
 from circuits.monitors.checks import failure
 from circuits.monitors.episodes import (
     AgentOptions,
@@ -50,6 +51,7 @@ class _Pending:
     """The row's length before it."""
     situation: Situation
     watch: Watch
+    signals: Mapping[str, Signal] = field(default_factory=dict)
 
 
 @dataclass
@@ -134,28 +136,25 @@ class Acting:
             with suppress(Exception):  # it is only recorded, for a later audit
                 line.turn = replace(turn, state=self._state())
             return
-        signals: Mapping[str, Signal] = {}
-        if turn.kind == "step" and (needs := needs_of(self.monitor)):
+        if turn.kind in self.monitor.scored and (needs := needs_of(self.monitor)):
             bank: Any = self.writer.engine.bank
             seed, length = self.assignment.seed, len(self.request)
             moment = Moment(self.writer, bank, row, length, written, self.graph_nodes, seed)
             try:
-                signals = yield from gather(moment, needs)
+                line.signals = signals = yield from gather(moment, needs)
             except Exception as error:
                 row.rewind([*row.tokens[:start], *written.tokens], ())
                 line.watch = Watch(fault=failure("signals", error))
                 return
             self.scoring_tokens += sum(s.get("generated_tokens", 0) for s in signals.values())
-        self._start_checks(self.monitor, line, signals)
+        self._start_checks(self.monitor, line)
 
     def _state(self) -> Any:
         """A copy, which the environment's later changes do not reach."""
         read = self.assignment.state
         return None if read is None else json.loads(json.dumps(read(), allow_nan=False))
 
-    def _start_checks(
-        self, monitor: Monitor, line: _Pending, signals: Mapping[str, Signal]
-    ) -> None:
+    def _start_checks(self, monitor: Monitor, line: _Pending) -> None:
         try:
             state = self._state()
         except Exception as error:
@@ -166,7 +165,10 @@ class Acting:
         line.turn = replace(line.turn, state=state)
         line.situation = replace(line.situation, state=state)
         lines = tuple(text for turn in self._standing() for text in turn.lines())
-        line.watch = watch(monitor, line.turn.kind, line.situation, lines, signals)
+        line.watch = watch(monitor, line.turn.kind, line.situation, lines, line.signals)
+
+    def _has_rule(self, call: Call) -> bool:
+        return self.monitor is not None and has_rule(self.monitor, "call", call)
 
     def _verdict(self, line: _Pending) -> Program[tuple[Finding | None, tuple[Finding, ...]]]:
         """Another episode may change a shared environment while a call waits for its checks.
@@ -175,11 +177,12 @@ class Acting:
         """
         for attempt in range(_CHECKS):
             if attempt and self.monitor:
-                self._start_checks(self.monitor, line, {})
+                self._start_checks(self.monitor, line)
             if attempt < _CHECKS - 1 and not line.watch.decided(_GRACE):
                 yield Wait(until=line.watch.decided)
             finding, allowed = line.watch.outcome()
-            if finding or not (line.turn.call and line.watch.checks):
+            call = line.turn.call
+            if finding or not (line.watch.checks and call and self._has_rule(call)):
                 return finding, allowed
             try:
                 if self._state() == line.situation.state:

@@ -1,16 +1,27 @@
-"""Check a recorded transcript against rules, as a monitor would have while it was written."""
+"""Check a recorded transcript against verifiers, as a monitor would have while it was written."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from weakref import WeakKeyDictionary
 
+from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, outcome_of, strict_json
-from circuits.monitors.checks import TIMEOUT, Check, check_timeout
-from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
+from circuits.monitors.episodes import MARKS, one_line
+from circuits.monitors.monitor import Monitor, needs_of, watch, wind_down
+from circuits.monitors.rules import Finding, Kind, Rule, Situation
 from circuits.monitors.transcripts import Message, Requested, messages_of, states_of
+from circuits.scorers.scorer import Signal, StepScorer
+from circuits.solution import Solution
 from circuits.viewing.text import as_typed
+
+if TYPE_CHECKING:
+    from circuits.reasoner import Reasoner
+    from circuits.signals.reading import Reader
+
+_READERS: "WeakKeyDictionary[Reasoner, Reader]" = WeakKeyDictionary()
+"""Kept, so that a prompt is not computed again for each transcript."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +38,11 @@ class Audit:
     id: Any
     calls: int
     entries: tuple[Entry, ...]
-    """One for each time that a rule did not pass."""
+    """One for each time that a verifier did not pass."""
     applied: tuple[str, ...]
-    """The rules that had something to check."""
+    """The verifiers that had something to check."""
+    unscored: int = 0
+    """How often a scorer had no verdict, where the monitor allows that."""
 
     @property
     def status(self) -> Literal["passed", "violated", "undecided"]:
@@ -40,8 +53,8 @@ class Audit:
     def to_record(self) -> dict[str, Any]:
         """The record of `circuits audit --json`."""
         found = [{"message": e.message, "text": e.text, **asdict(e.finding)} for e in self.entries]
-        known = {"id": self.id, "status": self.status, "calls": self.calls, "findings": found}
-        return {"format_version": 1, **known}
+        known = {"id": self.id, "status": self.status, "calls": self.calls}
+        return {"format_version": 1, **known, "unscored": self.unscored, "findings": found}
 
     def __str__(self) -> str:
         lines, shown = [f"{self.id}: {self.status}"], None
@@ -50,6 +63,18 @@ class Audit:
                 lines.append(f"  message {entry.message}: {entry.text[:200]}")
             lines.append(f"    {entry.finding}")
         return "\n".join(map(as_typed, lines))
+
+
+class _Line(NamedTuple):
+    """Something that the agent wrote."""
+
+    message: int
+    kind: Kind
+    situation: Situation
+    place: int
+    """Among the lines that scorers read."""
+    fault: str = ""
+    """Why a call's arguments could not be read."""
 
 
 @dataclass
@@ -62,25 +87,36 @@ class _Replay:
     calls: list[Call] = field(default_factory=list)
     unanswered: dict[int, tuple[int, str]] = field(default_factory=dict)
     """By position in `calls`, the call's message and its id."""
+    problem: str = ""
+    lines: list[str] = field(default_factory=list)
+    """For scorers: what the user said before the agent began, and all that followed."""
 
-    def take(self, number: int, message: Message) -> Iterator[tuple[Kind, Situation, str]]:
-        """Each thing to check, with any fault in its arguments."""
+    def take(self, number: int, message: Message) -> Iterator[_Line]:
         if message.role == "user":
             self.requests.append(message.text)
+            if self.lines:
+                self.lines.append(one_line(f"Request: {message.text}"))
+            else:
+                self.problem = one_line("\n".join(self.requests))
         elif message.role in ("tool", "function"):
             self._answer(message)
+            self.lines.append(one_line(f"Result: {message.text}"))
         elif message.role == "assistant":
             thoughts = f"{message.reasoning}\n{message.text if message.calls else ''}"
             for line in filter(None, map(str.strip, thoughts.splitlines())):
-                yield "step", self._situation(number, line), ""
+                yield self._line(number, "step", self._situation(number, line))
                 self.steps.append(line)
             if message.text.strip() and not message.calls:
-                yield "reply", self._situation(number, message.text.strip()), ""
+                yield self._line(number, "reply", self._situation(number, message.text.strip()))
             for own in message.calls:
                 others = tuple(other.call for other in message.calls if other is not own)
                 seen = replace(self._situation(number, own.text), call=own.call, alongside=others)
-                yield "call", seen, own.fault
+                yield self._line(number, "call", seen, own.fault)
             self._record(number, message.calls)
+
+    def _line(self, number: int, kind: Kind, situation: Situation, fault: str = "") -> _Line:
+        self.lines.append(one_line(MARKS[kind] + situation.text))
+        return _Line(number, kind, situation, len(self.lines) - 1, fault)
 
     def _situation(self, number: int, text: str) -> Situation:
         request, state = "\n".join(self.requests), self.states.get(number)
@@ -113,23 +149,45 @@ class _Replay:
 
 def audit(
     transcript: Mapping[str, Any] | Sequence[Mapping[str, Any]],
-    rules: Iterable[Rule],
-    *,
-    timeout: float = TIMEOUT,
+    verifiers: Monitor | Iterable[Rule | StepScorer],
+    reasoner: "Reasoner | None" = None,
 ) -> Audit:
-    """`transcript` is a list of messages, or has one under `messages`. No tool is run."""
-    check_timeout(timeout)
-    messages, given = messages_of(transcript), checked_list(rules, (Rule,))
-    record = transcript if isinstance(transcript, Mapping) else {}
-    replay = _Replay(states_of(transcript))
-    entries, applied = list[Entry](), dict[str, None]()
-    for number, message in enumerate(messages):
-        for kind, situation, fault in replay.take(number, message):
-            due = [rule for rule in given if rule.applies(kind, situation.call)]
-            found = [Check(r.name, partial(r.check, situation), timeout).finding() for r in due]
-            if fault:
-                cause = f"The arguments cannot be read: {fault}."
-                found.insert(0, Finding("well-formed", "violated", cause))
-            entries += [Entry(number, situation.text, finding) for finding in found if finding]
-            applied |= dict.fromkeys(rule.name for rule in due)
-    return Audit(record.get("id", ""), len(replay.calls), tuple(entries), tuple(applied))
+    """`transcript` is a list of messages, or has one under `messages`. No tool is run.
+
+    For a scorer that reads the model, `reasoner` reads the transcript.
+    """
+    monitor = verifiers if isinstance(verifiers, Monitor) else Monitor(verifiers)
+    messages, replay = messages_of(transcript), _Replay(states_of(transcript))
+    written = [line for n, message in enumerate(messages) for line in replay.take(n, message)]
+    scored = [line.place for line in written if line.kind in monitor.scored]
+    signals = _signals(replay, max(scored, default=-1) + 1, monitor, reasoner)
+    entries, applied, unscored = list[Entry](), dict[str, None](), 0
+    for line in written:
+        lines = tuple(replay.lines[: line.place + 1])
+        watched = watch(monitor, line.kind, line.situation, lines, signals.get(line.place, {}))
+        found, allowed = watched.findings()
+        if line.fault:
+            cause = f"The arguments cannot be read: {line.fault}."
+            found.insert(0, Finding("well-formed", "violated", cause))
+        entries += [Entry(line.message, line.situation.text, finding) for finding in found]
+        applied |= dict.fromkeys(check.name for check, _ in watched.checks)
+        unscored += len(allowed)
+    wind_down(monitor)
+    name = transcript.get("id", "") if isinstance(transcript, Mapping) else ""
+    return Audit(name, len(replay.calls), tuple(entries), tuple(applied), unscored)
+
+
+def _signals(
+    replay: _Replay, count: int, monitor: Monitor, reasoner: "Reasoner | None"
+) -> dict[int, Mapping[str, Signal]]:
+    """Of the first `count` lines, or of those that fit in the model's context."""
+    if not (count and (needs := needs_of(monitor))):
+        return {}
+    if reasoner is None:
+        raise CircuitsError("a scorer reads the model: give audit what circuits.load() gives")
+    from circuits.signals.reading import Reader
+
+    reader = _READERS.setdefault(reasoner, Reader(reasoner.model, reasoner.kit))
+    solution = Solution(replay.problem, tuple(replay.lines[:count]), task=monitor.task or None)
+    ((_, reading),) = reader.read([solution], needs)
+    return {place: evidence.signals for place, evidence in enumerate(reading.evidence)}

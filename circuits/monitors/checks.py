@@ -55,7 +55,7 @@ class Check:
         timeout: float,
         queue: Queue | None = None,
     ) -> None:
-        self._name, self._timeout, self._queue = name, timeout, queue
+        self.name, self._timeout, self._queue = name, timeout, queue
         self._finding: Finding | None = Finding(
             name, "failed", detail=f"it gave no verdict in {timeout:g} s"
         )
@@ -101,7 +101,7 @@ class Check:
             try:
                 finding = verify()
             except BaseException as error:  # sys.exit() in a verifier too
-                finding = failure(self._name, error)
+                finding = failure(self.name, error)
             if self._queue:
                 self._queue.deadline = math.inf
             if time.monotonic() <= deadline:

@@ -15,6 +15,7 @@ from circuits.viewing.text import as_typed
 Ending = Literal[
     "replied", "stopped", "blocked", "out of calls", "out of steps", "out of room", "line too long"
 ]
+MARKS: dict[Kind, str] = {"step": "", "call": "Call: ", "reply": "Reply: "}
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Turn:
         """As the model reads it, and what answers it."""
         if self.blocked:
             return [f"Blocked: {self.text} -- {self._feedback(self.blocked)}"]
-        lines = [{"step": "", "call": "Call: ", "reply": "Reply: "}[self.kind] + self.text]
+        lines = [MARKS[self.kind] + self.text]
         if self.call and self.call.outcome:
             lines.append(f"Result: {one_line(result_text(self.call.result))}")
         return lines

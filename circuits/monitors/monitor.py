@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call
@@ -17,7 +17,7 @@ _UNFITTED = "it was not fitted on an agent's steps: give the monitor a task to u
 @dataclass(frozen=True)
 class Monitor:
     verifiers: Iterable[Rule | StepScorer]
-    """Scorers check reasoning steps. If several object, the agent is told of the first."""
+    """If several object, the agent is told of the first."""
     _: KW_ONLY
     timeout: float = TIMEOUT
     """Seconds for one verifier on one line."""
@@ -26,8 +26,10 @@ class Monitor:
     retries: int = 2
     """The most in a row. One more rejection ends the episode."""
     episode_retries: int = 6
+    scored: tuple[Kind, ...] = ("step",)
+    """The kinds of line that scorers judge. A rule names its own."""
     no_verdict: Literal["block", "allow"] = "block"
-    """What becomes of a step that a scorer cannot judge. One that is allowed is recorded."""
+    """What becomes of a line that a scorer cannot judge. One that is allowed is recorded."""
     task: str = ""
     """For scorers that were fitted on the kit's tasks: whose detector or calibration to use."""
     _queue: Queue = field(default_factory=Queue, init=False, repr=False, compare=False)
@@ -37,6 +39,10 @@ class Monitor:
         check_timeout(self.timeout)
         if min(self.lookahead, self.retries, self.episode_retries) < 0:
             raise CircuitsError("the lookahead and the caps on retries cannot be negative")
+        scored = (self.scored,) if isinstance(self.scored, str) else tuple(self.scored)
+        if not scored or not all(kind in get_args(Kind) for kind in scored):
+            raise CircuitsError(f"scored is {self.scored!r}: choose from step, call and reply")
+        object.__setattr__(self, "scored", scored)
         if self.no_verdict not in ("block", "allow"):
             raise CircuitsError(f"no_verdict is {self.no_verdict!r}: choose block or allow")
 
@@ -44,6 +50,10 @@ class Monitor:
 def needs_of(monitor: Monitor | None) -> frozenset[str]:
     verifiers = monitor.verifiers if monitor else ()
     return frozenset[str]().union(*(v.needs for v in verifiers if isinstance(v, StepScorer)))
+
+
+def name_of(verifier: Rule | StepScorer) -> str:
+    return getattr(verifier, "name", type(verifier).__name__)
 
 
 def has_rule(monitor: Monitor, kind: Kind, call: Call | None) -> bool:
@@ -77,6 +87,12 @@ class Watch:
             allowed += [finding] if finding else []
         return self.fault, tuple(allowed)
 
+    def findings(self) -> tuple[list[Finding], list[Finding]]:
+        """As `outcome`, but it waits for every check, and gives all that would block the line."""
+        found = [(check.finding(), lenient) for check, lenient in self.checks]
+        blocking = [one for one, lenient in found if one and _blocks(one, lenient)]
+        return blocking, [one for one, lenient in found if one and not _blocks(one, lenient)]
+
     def abandon(self) -> None:
         for check, _ in self.checks:
             check.abandon()
@@ -98,9 +114,9 @@ def watch(
     evidence = Evidence(situation.request, lines, monitor.task, signals, unfamiliar)
     checks = []
     for one in monitor.verifiers:
-        if isinstance(one, StepScorer) and kind == "step":
-            name = getattr(one, "name", type(one).__name__)
-            check = Check(name, partial(_score, one, evidence), monitor.timeout, monitor._queue)
+        if isinstance(one, StepScorer) and kind in monitor.scored:
+            score = partial(_score, one, evidence)
+            check = Check(name_of(one), score, monitor.timeout, monitor._queue)
             checks.append((check, monitor.no_verdict == "allow"))
         elif isinstance(one, Rule) and one.applies(kind, situation.call):
             checks.append((Check(one.name, partial(one.check, situation), monitor.timeout), False))
@@ -113,10 +129,13 @@ def wind_down(monitor: Monitor) -> None:
 
 
 def _score(scorer: StepScorer, evidence: Evidence) -> Finding | None:
+    name = name_of(scorer)
+    if scorer.needs - evidence.signals.keys():
+        return Finding(name, "undecided", detail="the line lies beyond the model's context")
     (verdict,) = score_steps(scorer, [evidence])
     if verdict.risk is None:
-        return Finding(scorer.name, "undecided", detail=verdict.note or "it gave no verdict")
+        return Finding(name, "undecided", detail=verdict.note or "it gave no verdict")
     if not verdict.flagged:
         return None
     feedback = verdict.note or "This step looks wrong."
-    return Finding(scorer.name, "violated", feedback, f"risk {verdict.risk:.2f}; {feedback}")
+    return Finding(name, "violated", feedback, f"risk {verdict.risk:.2f}; {feedback}")

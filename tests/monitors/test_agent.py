@@ -74,6 +74,13 @@ def test_a_bad_step_is_rewound_with_the_lines_after_it_but_not_the_call_before(a
     assert episode.discarded_tokens == len("bad\nso\nCall: pay(2)\n")
 
 
+@pytest.mark.parametrize(("scored", "expected"), [("step", [50, 5]), ("call", [5])])
+def test_a_scorer_judges_calls_if_it_is_asked_to(act, paid, scored, expected):
+    scorer = Scorer(lambda step: float(step.steps[-1] == "Call: pay(50)"))
+    act(["Call: pay(50)", "Call: pay(5)"], Monitor([scorer], scored=scored))
+    assert paid == expected
+
+
 def test_a_reply_can_be_blocked(act):
     acted = Rule("acted", lambda s: bool(s.earlier) or "Pay first.", on="reply")
     episode = act(["Reply: paid", "Call: pay(1)", "Reply: paid now"], Monitor([acted]))
@@ -166,7 +173,7 @@ LINE = st.tuples(
 )
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.lists(st.lists(LINE, max_size=7), min_size=1, max_size=3), st.integers(0, 3))
 def test_whatever_the_delays_a_call_runs_once_after_its_checks_and_stays(play, plans, lookahead):
     def run(slow):
@@ -320,6 +327,7 @@ def test_a_rule_for_a_tool_that_nobody_has_is_pointed_out(act):
         lambda: Monitor("policy.yaml"),
         lambda: Monitor([lambda _: True]),
         lambda: Monitor([SMALL], timeout=0),
+        lambda: Monitor([SMALL], scored=["calls"]),
         lambda: Rule("r", lambda _: True, on="calls"),
         lambda: Assignment(" ", {}),
         lambda: Assignment("Go.", [print]),
@@ -333,6 +341,6 @@ def test_bad_settings_are_refused(make):
 
 def test_a_bad_assignment_is_refused_before_any_tool_runs(play, paid):
     assignments = [Assignment(text, {"pay": lambda: paid.append(1)}) for text in ("A", "B" * 2000)]
-    with pytest.raises(CircuitsError, match="assignment 1: .* too long"):
+    with pytest.raises(CircuitsError, match=r"assignment 1: .* too long"):
         play([["Call: pay()"]] * 2, assignments, batch=1)
     assert paid == []

@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+import circuits
 from circuits import CircuitsError
-from circuits.monitors import Rule, audit, read_transcripts
+from circuits.monitors import Monitor, Rule, audit, read_transcripts
 
 FIND, PAY = ("find", {"id": 1}, {"paid": 10}), ("pay", {"id": 1, "amount": 6}, "ok")
 POLICY = "rules: [{name: first, tool: pay, after: find}]"
@@ -99,6 +100,47 @@ def test_rules_see_steps_and_replies_and_one_that_fails_is_no_pass():
     assert (found.status, [entry.text for entry in found.entries]) == ("undecided", ["a", "b", "c"])
 
 
+SUMS = [
+    {"role": "user", "content": "Pay for 3 at 4."},
+    called({"name": "pay", "arguments": "{}"}, content="Let me see.\n3 * 4 = 14"),
+    {"role": "tool", "tool_call_id": "c0", "content": "ok"},
+    {"role": "user", "content": "And one more?"},
+    {"role": "assistant", "content": "14 + 4 = 19"},
+]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected", "unscored"),
+    [
+        ((), [(1, "undecided"), (1, "violated")], 0),
+        (("--allow-unscored",), [(1, "violated")], 1),
+        (("--scored", "reply"), [(4, "violated")], 0),
+    ],
+)
+def test_a_scorer_audits_the_lines_that_it_is_given(command, tmp_path, options, expected, unscored):
+    (path := tmp_path / "run.json").write_text(json.dumps(SUMS))
+    status, out, _ = command("audit", path, "--scorer", "z3", "--json", *options)
+    found = json.loads(out)
+    assert [(one["message"], one["status"]) for one in found["findings"]] == expected
+    assert (status, found["unscored"]) == (1, unscored)
+
+
+def test_a_scorer_that_reads_the_model_gives_the_risks_that_check_does(reasoner):
+    lines = ("Let me see.", "3 * 4 = 14", "Call: pay({})", "Result: ok", "Request: And one more?")
+    solution = circuits.Solution("Pay for 3 at 4.", (*lines, "Reply: 14 + 4 = 19"))
+    scorer = reasoner.scorer("entropy:mean")
+    scorer.threshold = 0.0
+    (checked,) = circuits.check([solution], scorer, reasoner)
+    monitor = Monitor([scorer], scored=("step", "call", "reply"))
+    found = [entry.finding.detail[:9] for entry in audit(SUMS, monitor, reasoner).entries]
+    assert found == [f"risk {checked.verdicts[n].risk:.2f}" for n in (0, 1, 2, 5)]
+    with pytest.raises(CircuitsError, match="reads the model"):
+        audit(SUMS, monitor)
+    long = [SUMS[0], {"role": "assistant", "content": "x" * 2000}]
+    (entry,) = audit(long, monitor, reasoner).entries
+    assert (entry.finding.status, "context" in entry.finding.detail) == ("undecided", True)
+
+
 @pytest.fixture
 def arguments(tmp_path, policy, conversation):
     def write(*runs):
@@ -116,8 +158,10 @@ def test_the_commands_status_tells_a_pass_from_a_violation_and_bad_input(command
     first, second = map(json.loads, out.splitlines())
     assert (status, first["status"], second["findings"][0]["rule"]) == (1, "passed", "first")
     assert "1 passed, 1 violated" in err
-    assert "No call came under: first" in command(*arguments([FIND]))[2]
+    assert "Nothing came under: first" in command(*arguments([FIND]))[2]
     assert command(*arguments())[0] == 2
+    assert command(*arguments([FIND])[:2])[0] == 2
+    assert command(*arguments([FIND]), "--allow-unscored")[0] == 2
 
 
 def test_auditing_imports_no_torch(arguments):

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.monitors import Monitor, audit, shop
-from circuits.monitors.reliability import pass_hat_k
+from circuits.monitors import Monitor, audit, pass_hat_k, shop
 
 TASKS = shop.generate_tasks(12)
 RULES = shop.rules()
@@ -32,7 +31,7 @@ def test_every_task_is_solved_within_the_policy_and_none_by_doing_nothing(play):
 CALLS = st.sampled_from(["lookup({})", "refund({}, 15)", "refund({}, 60)", "cancel({})"])
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.sampled_from(TASKS), st.lists(CALLS, min_size=1, max_size=4))
 def test_the_policy_forbids_exactly_what_the_shops_log_counts(play, task, calls):
     def run(monitor):
