@@ -6,7 +6,6 @@ Finished stages are kept in WORK, so the same command resumes.
 """
 
 import argparse
-import json
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass

@@ -8,22 +8,32 @@ from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
 from circuits.solutions.splitting import split_steps
 from circuits.tasks.answers import same_answer
+from circuits.tasks.recognition import TASKS
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]
 """A prompt or a completion: plain, or a conversation."""
 
+_REFERENCES = ("target", "reference", "ground_truth", "answer", "solution")
+"""The first of these columns that a data set has holds the right answers."""
+
+
+def check_references(columns: Mapping[str, Any]) -> None:
+    """With no such column every reward would be `None`, and the training would learn nothing."""
+    if all(columns.get(name) is None for name in _REFERENCES):
+        raise CircuitsError(
+            f"the data set has no right answers: name a column one of {', '.join(_REFERENCES)}"
+        )
+
 
 def as_solutions(
     prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any], split: str
 ) -> list[Solution]:
-    """Graded against the `answer` column. With no `problem` column, the prompt is the problem."""
-    count = len(completions)
+    """Graded, where there is a reference. With no `problem` column, the prompt is the problem."""
+    references = next((name for name in _REFERENCES if columns.get(name) is not None), "answer")
+    names = ("prompts", "completions", "problem", references, "task")
     given = {"prompts": prompts, "completions": completions, **columns}
-    rows = zip(
-        *(_column(given, n, count) for n in ("prompts", "completions", "problem", "answer", "task")),
-        strict=True,
-    )
+    rows = zip(*(_column(given, name, len(completions)) for name in names), strict=True)
     return [
         _solution(problem or _asked(prompt), _written(completion), _reference(answer), task, split)
         for prompt, completion, problem, answer, task in rows
@@ -44,12 +54,13 @@ def _solution(
     steps = split_steps(text, split)
     answer = solution_answer(steps, str(problem))
     correct = None if reference is None else answer is not None and same_answer(answer, reference)
+    task = task if task in TASKS else None  # a data set may have tasks of its own
     return Solution(problem, steps, reference=reference, answer=answer, correct=correct, task=task)
 
 
 def _reference(value: object) -> str | None:
     """Data sets hold numbers and truth values too, and GSM8K's holds a worked solution."""
-    if value is None or value != value or not (text := str(value).strip()):  # noqa: PLR0124
+    if value is None or value != value or not (text := str(value).strip()):
         return None
     return solution_answer([text]) if "\n" in text or "####" in text else text
 

@@ -8,7 +8,7 @@ fault takes some away.
 from collections.abc import Sequence
 
 from circuits.solution import Solution
-from circuits.tasks.answers import read_answer
+from circuits.tasks.answers import read_answer, same_answer
 from circuits.trace import Verdict
 
 Wrong = bool | None
@@ -29,20 +29,26 @@ def step_credit(solution: Solution, labels: Sequence[Wrong]) -> float:
     """1 / (1 + faults), or 0 if there is no answer or no sound working before a wrong step.
 
     A fault is a step that is wrong, has no verdict, or repeats the problem or an earlier step.
-    The closing step needs no verdict, since it may only restate a value.
+    A closing step that only restates the result of the step before it needs no verdict.
     """
     if solution.answer is None:
         return 0.0
     closing, seen = closing_step(solution.steps), {_gist(solution.problem), ""}
+    restates = closing > 0 and same_answer(_result(solution.steps[closing - 1]), solution.answer)
     faults, worked, astray = 0, False, False
     for number, (step, wrong) in enumerate(zip(solution.steps, labels, strict=True)):
         astray |= bool(wrong)
-        if wrong or _gist(step) in seen or (wrong is None and number != closing):
+        unchecked = wrong is None and not (number == closing and restates)
+        if wrong or unchecked or _gist(step) in seen:
             faults += 1
         elif number < closing and not astray and read_answer(step) is None:
             worked = True
         seen.add(_gist(step))
     return worked / (1 + faults)
+
+
+def _result(step: str) -> str:
+    return step.rpartition("=")[2].rpartition(">>")[2]
 
 
 def _gist(step: str) -> str:

@@ -1,22 +1,22 @@
 """Write verified traces as TRL's supervised and stepwise data sets."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import prepared
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.tasks.text_files import write_text
-from circuits.trace import Trace
 from circuits.training.credit import closing_step, labels_of, step_credit
 from circuits.training.judging import Judging
-from circuits.training.sources import Source, sources_of
+from circuits.training.sources import Source, Traces, sources_of
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _VERSION = 1
 _PLACE = "{problem}"
 _FORMATS = {
-    "sft": "none has a right answer, some working, and a verdict of right on each step of it",
+    "sft": "none has an answer that is not wrong, some working, and a pass on every step",
     "stepwise": "none has a first step with a label",
 }
 """With why a data set may come out empty."""
@@ -45,7 +45,7 @@ class Exported:
 
 
 def export(
-    traces: Iterable[Trace | Solution] | str | Path,
+    traces: Traces,
     out: str | Path,
     format: str = "sft",
     scorer: StepScorer | str | None = "z3",
@@ -61,24 +61,38 @@ def export(
     step, and the rejected attempts that `scorer` flags. With no scorer, the solutions' own labels
     are used. A row's prompt is `template` with the problem in place of `{problem}`.
     """
+    sources = admit(traces, out := Path(out), format, template, split)
+    if scorer is None:
+        return write_data_set(sources, out, format, template, None)
+    with closing(Judging(scorer, catalogue_for(reasoner), anyway)) as judging:
+        return write_data_set(sources, out, format, template, judging)
+
+
+def admit(traces: Traces, out: Path, format: str, template: str, split: str) -> list[Source]:
+    """Checks all that can be checked before a scorer is loaded."""
     if format not in _FORMATS:
         raise CircuitsError(f"there is no format {format!r}: choose from {', '.join(_FORMATS)}")
     if _PLACE not in template:
         raise CircuitsError(f"the template has no {_PLACE}")
+    if out.is_dir() or (isinstance(traces, str | Path) and out.resolve() == Path(traces).resolve()):
+        raise CircuitsError(f"cannot write {out}: it is a folder, or the file of traces itself")
     if not (sources := sources_of(traces, split)):
         raise CircuitsError("there are no solutions to export")
-    if scorer is None:
-        found = _rows(sources, format, None)
-    else:
-        with closing(Judging(scorer, reasoner, anyway)) as judging:
-            found = _rows(sources, format, judging)
+    return sources
+
+
+def write_data_set(
+    sources: Sequence[Source], out: Path, format: str, template: str, judging: Judging | None
+) -> Exported:
+    if judging is None and not any(source.solution.labelled_steps() for source in sources):
+        raise CircuitsError("no step has a label of its own: name a scorer to judge them")
     lines: dict[str, tuple[str, bool]] = {}
-    for solution, row, rejected in found:
+    for solution, row, rejected in _rows(sources, format, judging):
         record = _record(solution, row, template)
         lines.setdefault(json.dumps(record) + "\n", (record["labelled_by"], rejected))
     if not lines:
         raise CircuitsError(f"nothing to write from {len(sources):,} solutions: {_FORMATS[format]}")
-    write_text(Path(out), "".join(lines))
+    write_text(out, "".join(lines))
     labellers, marks = zip(*lines.values(), strict=True)
     return Exported(len(sources), len(lines), sum(marks), tuple(sorted(set(labellers))))
 
@@ -113,9 +127,7 @@ def _rows(
 
 def _labelled(solutions: Sequence[Solution], judging: Judging | None) -> list[Solution]:
     if judging is None:
-        return [
-            replace(prepared(s), labels=s.labels or (None,) * len(s.steps)) for s in solutions
-        ]
+        return [replace(prepared(s), labels=s.labels or (None,) * len(s.steps)) for s in solutions]
     name = _labeller(judging.scorer)
     return [
         replace(checked.solution, labels=labels_of(checked.verdicts), labelled_by=name)
@@ -130,10 +142,10 @@ def _labeller(scorer: StepScorer) -> str:
 
 
 def _is_verified(solution: Solution) -> bool:
-    """With no reference to vouch for the answer, the step that gives it must have passed."""
-    if solution.correct is False or step_credit(solution, solution.labels) < 1:
-        return False
-    return solution.correct or solution.labels[closing_step(solution.steps)] is False
+    """A reference that agrees vouches for a closing step with no verdict."""
+    closing = closing_step(solution.steps) if solution.correct else None
+    labels = [bool(wrong) if n == closing else wrong for n, wrong in enumerate(solution.labels)]
+    return solution.correct is not False and step_credit(solution, labels) == 1
 
 
 def _is_contradicted(solution: Solution) -> bool:

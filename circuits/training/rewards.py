@@ -1,14 +1,16 @@
 """Reward functions that TRL's `GRPOTrainer` takes as they are."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import Checked
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solutions.splitting import check_split
-from circuits.training.completions import Text, as_solutions
+from circuits.training.completions import Text, as_solutions, check_references
 from circuits.training.credit import labels_of, step_credit
 from circuits.training.judging import Judging
 
@@ -25,6 +27,7 @@ class OutcomeReward:
     def __call__(
         self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any
     ) -> list[float | None]:
+        check_references(columns)
         solutions = as_solutions(prompts, completions, columns, "line")
         return [None if s.correct is None else float(s.correct) for s in solutions]
 
@@ -54,22 +57,33 @@ class StepReward:
             )
         check_split(split)
         self._outcome, self._steps, self._split = outcome, steps, split
-        self._judging = Judging(scorer, reasoner, anyway)
+        self._judging = Judging(scorer, catalogue_for(reasoner), anyway)
+        self._warned = False
         self.__name__ = f"steps_{self._judging.scorer.name}"
 
     def __call__(
         self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any
     ) -> list[float | None]:
+        if self._outcome:
+            check_references(columns)
         solutions = as_solutions(prompts, completions, columns, self._split)
         # The completions of a group are often alike, and a scorer may be dear.
         wanted = [s for s in dict.fromkeys(solutions) if s.correct is not None or not self._outcome]
         checked = dict(zip(wanted, self._judging.check(wanted), strict=True))
+        verdicts = [v for s in solutions if s in checked for v in checked[s].verdicts]
+        if verdicts and all(verdict.risk is None for verdict in verdicts):
+            self._warn(verdicts[0].note)
         if log := columns.get("log_metric"):
-            verdicts = [v for s in solutions if s in checked for v in checked[s].verdicts]
             count = max(len(verdicts), 1)
             log(f"{self.__name__}/coverage", sum(v.risk is not None for v in verdicts) / count)
             log(f"{self.__name__}/flagged", sum(v.flagged for v in verdicts) / count)
         return [self._reward(checked[s]) if s in checked else None for s in solutions]
+
+    def _warn(self, note: str) -> None:
+        if not self._warned:
+            name, self._warned = self._judging.scorer.name, True
+            message = f"{name} gave no verdict in a whole batch, so no step earned credit: {note}"
+            warnings.warn(message, stacklevel=3)
 
     def _reward(self, checked: Checked) -> float:
         credit = step_credit(checked.solution, labels_of(checked.verdicts))

@@ -16,6 +16,8 @@ from circuits.tasks.answers import same_answer
 from circuits.tasks.text_files import read_text
 from circuits.trace import Trace
 
+Traces = Iterable[Trace | Solution] | str | Path
+
 
 @dataclass(frozen=True)
 class Source:
@@ -32,7 +34,7 @@ class Source:
         ]
 
 
-def sources_of(traces: Iterable[Trace | Solution] | str | Path, split: str) -> list[Source]:
+def sources_of(traces: Traces, split: str) -> list[Source]:
     check_split(split)
     if isinstance(traces, str | Path):
         return _read(Path(traces), split)

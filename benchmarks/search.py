@@ -1,0 +1,202 @@
+"""Accuracy against generated tokens and time, for every search strategy.
+
+`--choose` runs the candidates for the default on validation problems instead. A problem's searches
+share one tree of steps. Each finds, and is charged, what it would have been alone.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from bench import Bench, cell, main, parser, percent, positive, table
+from search_chart import draw
+
+import circuits
+from circuits import SearchOptions
+from circuits.evaluation.runs import blank_trace
+from circuits.evaluation.statistics import bootstrap, mean, paired
+from circuits.fitting.workshop import Piece
+from circuits.model.engine import Program
+from circuits.model.row import Row
+from circuits.searching.searcher import search
+from circuits.searching.tree import Tree
+from circuits.searching.walker import Walker
+from circuits.steering.scored import Scoring
+from circuits.tasks.answers import same_answer
+from circuits.tasks.problem import unit_of
+
+VOTES = {f"majority {n}": SearchOptions("majority", n) for n in (16, 8, 4, 2)}
+BAR = "majority 16"
+REPAIR = {"greedy + repair": SearchOptions("backtrack", 1, steer=True)}
+CANDIDATES = REPAIR | {
+    "backtrack 3 + repair": SearchOptions("backtrack", 3, steer=True),
+    "backtrack 4 + repair": SearchOptions("backtrack", 4, steer=True),
+    "mcts 3 + repair": SearchOptions("mcts", 3, steer=True),
+    "mcts 4 + repair": SearchOptions("mcts", 4, steer=True),
+    "best-of-n 2 + repair": SearchOptions("best-of-n", 2, steer=True),
+    "adaptive best-of-n 3 + repair": SearchOptions("best-of-n", 3, steer=True, adaptive=True),
+    "beam 2 of 2 + repair": SearchOptions("beam", 2, steer=True, continuations=2),
+}
+_GUIDED = {
+    **{f"best-of-n {n}": SearchOptions("best-of-n", n) for n in (8, 4, 2)},
+    **{f"weighted {n}": SearchOptions("weighted", n) for n in (8, 4)},
+    **{f"early stop {n}": SearchOptions("best-of-n", n, stop_early=True) for n in (8, 4)},
+    **{f"adaptive {n}": SearchOptions("best-of-n", n, adaptive=True) for n in (8, 4)},
+    "beam 5": SearchOptions("beam"),
+    "beam 2": SearchOptions("beam", 2, continuations=2),
+    **{f"backtrack {n}": SearchOptions("backtrack", n) for n in (4, 2)},
+    **{f"mcts {n}": SearchOptions("mcts", n) for n in (4, 2)},
+}
+_REPAIRED = {"majority 4": VOTES["majority 4"]} | {
+    name: options for name, options in _GUIDED.items() if options.budget <= 4
+}
+HEADLINE = VOTES | REPAIR | {"default": SearchOptions()}
+EVERY = (
+    HEADLINE
+    | _GUIDED
+    | {f"{name} + repair": replace(options, steer=True) for name, options in _REPAIRED.items()}
+)
+
+
+def searches(
+    bench: Bench,
+    name: str,
+    conditions: dict[str, SearchOptions],
+    problem: circuits.Problem,
+    row: Row,
+) -> Program[Piece]:
+    """Plain votes have a tree of their own, so that their steps are not scored."""
+    watcher, fitted = bench.watcher(name), bench.fitted(name)
+    graph = Scoring(bench.reasoner.scorer("graph"), circuits.RepairOptions(), 0, True)
+    blank, results = blank_trace(problem, watcher), {}
+
+    def right(answer: str | None) -> bool:
+        return answer is not None and same_answer(answer, str(problem.answer))
+
+    plain = yield from Tree.plant(watcher, fitted, None, blank, (), 0, row)
+    scored = yield from Tree.plant(watcher, fitted, graph, blank, (), 0, row)
+    walker = Walker(plain, VOTES[BAR])
+    greedy = yield from walker.finish(walker.start, row)
+    results["greedy"] = _result(right(greedy.answer), walker)
+    for title, options in conditions.items():
+        found = yield from search(scored if options.scores else plain, options, row)
+        results[title] = _result(right(found.trace.answer), found)
+        results[title]["samples"] = list(map(right, found.answers))
+    return {}, results
+
+
+def _result(right: bool, spent: Any) -> dict[str, Any]:
+    costs = ("generated_tokens", "computed_tokens", "seconds", "scoring_seconds")
+    return {"right": right} | {cost: getattr(spent, cost) for cost in costs}
+
+
+def run(
+    bench: Bench,
+    stage: str,
+    name: str,
+    conditions: dict[str, SearchOptions],
+    problems: Sequence[circuits.Problem],
+) -> list[dict[str, Any]]:
+    bench.claim(name)
+    settings = {title: asdict(options.resolved()) for title, options in conditions.items()}
+    settings["temperature"] = {"kit": bench.fitted(name).sampling_temperature}
+    bench.workshop.claim(folder := f"search/{stage}/{name}", settings)
+    program, engine = partial(searches, bench, name, conditions), bench.watcher(name).writer.engine
+    with mock.patch("time.perf_counter", time.process_time):  # other work does not inflate it
+        pieces = bench.workshop.gather(folder, engine, problems, program, forking=True)
+    return [
+        {"set": name, "unit": f"{name}/{unit_of(problem)}", "results": results}
+        for problem, (_, results) in zip(problems, pieces, strict=True)
+    ]
+
+
+def summarise(rows: Sequence[dict[str, Any]], bar: str) -> dict[str, Any]:
+    """Of the conditions that every row has, each paired with `bar`."""
+    units = [row["unit"] for row in rows]
+
+    def column(title: str, key: str) -> list[Any]:
+        return [row["results"][title][key] for row in rows]
+
+    def ratio(title: str, key: str) -> dict[str, Any]:
+        ours, theirs = column(title, key), column(bar, key)
+        return asdict(
+            bootstrap(lambda at: sum(ours[n] for n in at) / sum(theirs[n] for n in at), units)
+        )
+
+    figures = {
+        title: {
+            "accuracy": asdict(mean(column(title, "right"), units)),
+            "gain": asdict(paired(column(title, "right"), column(bar, "right"), units).gain),
+            "token_ratio": ratio(title, "generated_tokens"),
+            "time_ratio": ratio(title, "seconds"),
+            **{
+                cost: sum(column(title, cost)) / len(rows)
+                for cost in ("generated_tokens", "computed_tokens", "seconds", "scoring_seconds")
+            },
+        }
+        for title in rows[0]["results"]
+        if all(title in row["results"] for row in rows)
+    }
+    bounds = {
+        str(n): asdict(mean([pass_at(n, own) for own in column(BAR, "samples")], units))
+        for n in (1, 2, 4, 8, 16)
+        if BAR in figures
+    }
+    return {"problems": len(rows), "bar": bar, "conditions": figures, "pass": bounds}
+
+
+def pass_at(count: int, right: Sequence[bool]) -> float:
+    """The chance that one of so many, drawn from these samples, is right."""
+    return 1 - math.comb(len(right) - sum(right), count) / math.comb(len(right), count)
+
+
+def measure(bench: Bench) -> dict[str, Any]:
+    options, every, headline = bench.options, [], []
+    for name in bench.sets:
+        if options.choose:
+            problems = circuits.generate_problems(name, options.problems, 70, "validation")
+            headline += run(bench, "choice", name, CANDIDATES, problems)
+            continue
+        problems = bench.problems(name)
+        every += (first := run(bench, "every", name, EVERY, problems[: options.every]))
+        headline += first + run(bench, "headline", name, HEADLINE, problems[options.every :])
+    bar = "greedy" if options.choose else BAR
+    figures = {
+        name: summarise([row for row in headline if name in (row["set"], "all")], bar)
+        for name in ("all", *bench.sets)
+    }
+    if every:
+        figures["every strategy"] = summarise(every, bar)
+        if options.chart:
+            draw(figures["every strategy"]).write_image(options.chart, scale=1.5)
+    return figures
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    for name, own in figures.items():
+        yield f"{name}: {own['problems']} problems, beside {own['bar']}"
+        header = ["search", "right, %", "gain", "tokens", "computed", "token ratio", "time ratio"]
+        rows = [
+            [
+                *(title, percent(found["accuracy"]), percent(found["gain"], "+.1f")),
+                *(round(found["generated_tokens"]), round(found["computed_tokens"])),
+                *(cell(found["token_ratio"], ".2f"), cell(found["time_ratio"], ".2f")),
+            ]
+            for title, found in own["conditions"].items()
+        ]
+        yield table(header, rows)
+        yield "; ".join(f"pass@{n} {percent(bound)}" for n, bound in own["pass"].items())
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--choose", action="store_true")
+    options.add_argument("--every", type=positive, default=15, help="problems that get them all")
+    options.add_argument("--chart", type=Path, help="an image to write, which needs Chromium")
+    options.set_defaults(problems=50)
+    main("search", options, measure, report)
