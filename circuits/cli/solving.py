@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 import circuits
-from circuits.errors import CircuitsError
+from circuits.cli.bad_records import marking_gaps
 from circuits.records import summary
 from circuits.scorers.scorer import StepScorer
 from circuits.steering.options import RepairOptions
+from circuits.tasks.bad_records import sift
 from circuits.tasks.files import read_problems
 from circuits.tasks.problem import Problem
 from circuits.tasks.recognition import recognise
@@ -27,13 +28,14 @@ if TYPE_CHECKING:
 def gather(text: str | None, file: Path | None, task: str | None) -> list[Problem]:
     """The problems, checked as far as they can be before the model is loaded."""
     problems = read_problems(file) if file else [Problem(text or "", "0")]
-    for problem in problems:
-        try:
-            recognise(problem.text, task)
-        except CircuitsError as error:
-            where = f"{file}, problem {problem.id}: " if file else ""
-            raise CircuitsError(f"{where}{error}") from error
-    return [replace(problem, task=task) for problem in problems]
+    problems = [replace(problem, task=task) for problem in problems]
+    return sift(problems, lambda problem: recognise(problem.text, task))
+
+
+def admit(reasoner: "Reasoner", problems: Sequence[Problem]) -> list[Problem]:
+    """Of the problems from `gather`, those that the kit has a task for and the model room for."""
+    # This checks a problem, and solves nothing until it is iterated.
+    return sift(problems, lambda problem: reasoner.solve_many([problem]))
 
 
 def load(kit: Path | None, model: str | None, device: str, dtype: str) -> "Reasoner":
@@ -55,6 +57,7 @@ def solve(
 
     The traces are also added to `keep`.
     """
+    problems = admit(reasoner, problems)
     display, unprinted = Display(), dict[str | int, Trace]()
     bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
 
@@ -81,9 +84,10 @@ def solve(
                 display.update(trace)
 
     try:
-        for trace in reasoner.solve_many(
+        traces = reasoner.solve_many(
             problems, options, on_step=stream, on_trace=finished, batch=batch, scorer=scorer
-        ):
+        )
+        for trace in marking_gaps(traces, as_json, generated_tokens=0):
             emit(trace)
             due.pop()
     finally:

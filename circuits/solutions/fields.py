@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from circuits.errors import CircuitsError
-from circuits.tasks.tables import field_name
+from circuits.tasks.records import named_fields
 
 Fields = Mapping[str, object]
 
@@ -22,7 +22,7 @@ _TRUTHS |= {"false": False, "no": False, "0": False, "-": False}
 def as_fields(value: object, what: str) -> Fields:
     if not isinstance(value, dict):
         raise CircuitsError(f"{what} must be an object")
-    return {field_name(key): item for key, item in value.items()}
+    return named_fields(value)
 
 
 def is_missing(value: object) -> bool:
@@ -87,9 +87,14 @@ def as_whole(value: object, key: str) -> int | None:
     return int(re.split("[.,]", str(value).replace("−", "-"))[0])
 
 
+def part(item: object, key: str) -> object:
+    """A field of an item of a list, which need not be an object."""
+    return named_fields(item).get(key) if isinstance(item, dict) else None
+
+
 def as_steps(items: list[object], key: str, text_key: str = "text") -> tuple[str, ...]:
     """The text of each item, as it is. None is dropped, so that labels keep their places."""
-    texts = [item.get(text_key) if isinstance(item, dict) else item for item in items]
+    texts = [part(item, text_key) if isinstance(item, dict) else item for item in items]
     for number, text in enumerate(texts):
         if not isinstance(text, str | int | Decimal):
             raise CircuitsError(

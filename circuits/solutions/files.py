@@ -1,42 +1,39 @@
 """Read a file of solutions in any known format, and write one in ours."""
 
 import json
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.formats import PROBLEM_KEYS, record_solutions
+from circuits.solutions.plain_text import text_records
 from circuits.solutions.splitting import check_split
 from circuits.solutions.stored import solution_record
-from circuits.tasks.tables import table_records
-from circuits.tasks.text_files import json_records, read_text, write_text
+from circuits.tasks.bad_records import Item, collect
+from circuits.tasks.layouts import file_records
+from circuits.tasks.records import Record
+from circuits.tasks.text_files import read_despite_damage, write_text
 
 __all__ = ["read_solutions", "solution_record", "write_solutions"]
 
-_JSON_START = re.compile(r"""\s*(?:```\w*\s*)?(?:\{|\[\s*[\[\]{"'])""")
-_JSON_KEY = re.compile(r"""[{,]\s*"\w+"\s*:""")
-_FENCED_FILE = re.compile(r"\s*```\w* *(\n.*\n)```\s*", re.DOTALL)
-_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-
 
 def read_solutions(path: str | Path, split: str = "auto") -> list[Solution]:
-    """The solutions in a JSON, JSON Lines, CSV or TSV file, in order. Ids may repeat.
+    """The solutions in a file of JSON, JSON Lines, CSV, TSV or text, in order. Ids may repeat.
 
     `split` is `auto`, `line`, `paragraph` or `sentence`, for solutions that are one string.
+    A bad record raises `CircuitsError`, unless this is called in `skipping_bad_records`.
     """
     check_split(split)
-    path = Path(path)
-    solutions: list[Solution] = []
-    for position, (line, record) in enumerate(_records(read_text(path), path)):
-        try:
-            solutions += record_solutions(record, position, split)
-        except CircuitsError as error:
-            raise CircuitsError(f"{path}, line {line}: {error}") from None
-    if not solutions:
+    return read_each(Path(path), lambda record, place: record_solutions(record, place, split))
+
+
+def read_each(path: Path, convert: Callable[[object, int], Sequence[Item]]) -> list[Item]:
+    """What `convert` makes of each record of a file of solutions, given with its position."""
+    records = _records(read_despite_damage(path), path)
+    if not (items := collect(records, path, PROBLEM_KEYS, convert)):
         raise CircuitsError(f"{path}: the file holds no solutions")
-    return solutions
+    return items
 
 
 def write_solutions(solutions: Iterable[Solution], path: str | Path) -> None:
@@ -47,16 +44,5 @@ def write_solutions(solutions: Iterable[Solution], path: str | Path) -> None:
     write_text(Path(path), "".join(lines))
 
 
-def _records(text: str, path: Path) -> list[tuple[int, object]]:
-    # A table's cells may hold JSON and code fences, so only the start of the file rules one out.
-    if not _JSON_START.match(text):
-        fenced = _FENCED_FILE.fullmatch(text)
-        table = table_records(fenced[1] if fenced else text, path, PROBLEM_KEYS)
-        if table is not None:
-            return table
-        if not _JSON_KEY.search(text):
-            raise CircuitsError(
-                f"{path}, line 1: expected JSON, or a table with a column headed `problem`, "
-                "`question` or `input` and one headed `steps` or `solution`"
-            )
-    return json_records(_FENCE.sub("", text), path)
+def _records(text: str, path: Path) -> list[Record]:
+    return file_records(text, path, PROBLEM_KEYS, text_records)

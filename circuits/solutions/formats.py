@@ -18,6 +18,7 @@ from circuits.solutions.fields import (
     is_missing,
     is_whole,
     mended,
+    part,
 )
 from circuits.solutions.prm800k import rated_steps
 from circuits.solutions.splitting import split_steps
@@ -26,6 +27,7 @@ from circuits.tasks import files
 from circuits.tasks.answers import answer_value, normalise_answer, same_answer
 from circuits.tasks.files import answer_field, first_text, record_id
 from circuits.tasks.recognition import TASKS
+from circuits.tasks.records import has_key
 
 PROBLEM_KEYS = (*files.PROBLEM_KEYS, "prompt", "original_expression")
 _SOLUTION_KEYS = ("steps", "solution", "completions", "response", "completion", "output")
@@ -38,6 +40,8 @@ _IGNORE_LABEL = "-100"
 def record_solutions(record: object, position: int, split: str) -> list[Solution]:
     """The solutions in one record. Only GSM8K's file of model solutions has several."""
     fields = as_fields(record, "a record with a problem and its `steps` or `solution`")
+    if fields.get("error") and "format_version" in fields:
+        raise CircuitsError("it marks a bad record that an earlier command left out")
     if fields.get("format") == FORMAT:
         return [stored_solution(fields)]
     if isinstance(fields.get("question"), dict):
@@ -53,10 +57,10 @@ def record_solutions(record: object, position: int, split: str) -> list[Solution
 
 def _is_trace(fields: Fields) -> bool:
     """Whether it is the output of one of our commands, where `answer` is not a reference."""
-    steps = fields.get("steps")
-    first = steps[0] if isinstance(steps, list) and steps else None
+    steps = as_list(fields["steps"], "steps") if is_list(fields.get("steps")) else None
+    first = steps[0] if steps else None
     if isinstance(first, dict):
-        return "risk" in first or "problem_tokens" in fields
+        return has_key(first, ("risk",)) or "problem_tokens" in fields
     marks = ("format_version", "generated_tokens", "problem_tokens")
     return steps == [] and any(key in fields for key in marks)
 
@@ -64,7 +68,7 @@ def _is_trace(fields: Fields) -> bool:
 def _trace(fields: Fields, position: int) -> Solution:
     check_version(fields)
     items = as_list(fields["steps"], "steps")
-    tokens = [item["tokens"] for item in items if isinstance(item, dict) and "tokens" in item]
+    tokens = [part(item, "tokens") for item in items if has_key(item, ("tokens",))]
     return stored_solution(
         {
             "id": record_id(fields, position),
@@ -103,7 +107,7 @@ def _crv(fields: Fields, position: int) -> Solution:
         reference=_reference(fields, ("correct_value", "answer")),
         answer=_given_answer(fields, ("predicted_value", "predicted_truth_value")),
     )
-    marks = [item.get("step_label") if isinstance(item, dict) else None for item in items]
+    marks = [part(item, "step_label") for item in items]
     return _graded(_labelled(solution, [_is_wrong(mark, "step_label") for mark in marks], ""))
 
 
@@ -121,9 +125,9 @@ def _side_by_side(fields: Fields, position: int, split: str) -> list[Solution]:
         return []
     name = record_id(fields, position)
     return [
-        _plain({**fields, **value, "id": f"{name}/{model}"}, position, split)
+        _plain({**fields, **as_fields(value, model), "id": f"{name}/{model}"}, position, split)
         for model, value in fields.items()
-        if isinstance(value, dict) and "solution" in value
+        if has_key(value, ("solution",))
     ]
 
 

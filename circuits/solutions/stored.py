@@ -6,7 +6,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.solutions.fields import Fields, as_whole
+from circuits.solutions.fields import Fields, as_list, as_whole
 
 FORMAT = "solutions"
 _VERSION = 1
@@ -38,6 +38,9 @@ def solution_record(solution: Solution) -> dict[str, Any]:
 def stored_solution(fields: Fields) -> Solution:
     """The inverse of `solution_record`."""
     check_version(fields)
+    if isinstance(fields.get("steps"), str):  # The file has been through a spreadsheet.
+        lists = {key: as_list(fields.get(key), key) for key in ("steps", "wrong", "tokens")}
+        fields = {key: value for key, value in fields.items() if value != ""} | lists
     try:
         solution = _SOLUTION.validate_python({**fields, "labels": fields.get("wrong") or ()})
     except ValidationError as error:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.tasks.answers import answer_value, normalise_answer
+from circuits.tasks.json_files import json_records
 from circuits.tasks.problem import Problem
 from circuits.tasks.quantities import quantities_of
-from circuits.tasks.text_files import json_records, read_text
+from circuits.tasks.records import Broken
+from circuits.tasks.text_files import read_text
 
 _NOTE = re.compile(r"<<([^<>]*)>>")
 _OPEN_CLAUSE = re.compile(r"(?:^|[.!?] )(?:If|After|When|While|Given)\b(?:[^.!?]|\.\d)*$")
@@ -28,8 +30,11 @@ def read_svamp(path: Path) -> list[Problem]:
 
 
 def _read(path: Path, name: str, convert: Callable[[_Record, str], Problem]) -> list[Problem]:
+    """A bad record is never skipped, as that would move problems between the seeded splits."""
     problems = []
-    for position, (line, record) in enumerate(json_records(read_text(path), path)):
+    for position, (line, record) in enumerate(json_records(read_text(path))):
+        if isinstance(record, Broken):
+            raise CircuitsError(f"{path}, line {line}: {record.cause}")
         try:
             if not isinstance(record, dict):
                 raise CircuitsError("expected an object")

@@ -1,78 +1,68 @@
 """Read a user's file of problems: JSON Lines, a JSON array, a table, or one problem a line."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.tasks.answers import read_answer
+from circuits.tasks.bad_records import collect
+from circuits.tasks.json_files import json_records
+from circuits.tasks.layouts import file_records
+from circuits.tasks.plain_text import filled_lines, poses_problem, problem_lines
 from circuits.tasks.problem import Problem
-from circuits.tasks.tables import field_name, table_records
-from circuits.tasks.text_files import json_records, read_text
+from circuits.tasks.records import Record, named_fields
+from circuits.tasks.tables import has_columns
+from circuits.tasks.text_files import read_despite_damage
 
 PROBLEM_KEYS = ("problem", "question", "input")
 _ANSWER_KEYS = ("answer", "target")
 _KEYS_NEEDED = "`problem`, `question` or `input`"
 
-# A bracket alone proves nothing, because `[2 + 3] * 4` is a problem. A quoted key anywhere does,
-# so that JSON with a damaged start is reported and never taken for plain text.
-_JSON = re.compile(
-    r"""\A\s*(?:\{(?![ (\[]*-?\d)|\[\s*(?:[\]{"']|\Z)|\[ *\n)"""
-    r"""|^[ \t]*\{\s*["']|(?<!")"(?:problem|question|input)"\s*:""",
-    re.IGNORECASE | re.MULTILINE,
-)
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 # `2,5` can only be a decimal. `1,200` is left to mean twelve hundred, as it does in every step.
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")
 _GROUPED = re.compile(r"-?\d{1,3}(?:(?:[ \u202f'’]\d{3})+(?:[.,]\d+)?|(?:\.\d{3})+,\d+)")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
-_TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LARGEST_EXPONENT = 400
 
 
 def read_problems(path: str | Path) -> list[Problem]:
-    """The problems in a file, in order. One without an id gets its position, from 0."""
+    """The problems in a file, in order. One without an id gets its position, from 0.
+
+    A bad record raises `CircuitsError`, unless this is called in `skipping_bad_records`.
+    """
     path = Path(path)
-    problems: list[Problem] = []
+    text = read_despite_damage(path)
+    records = file_records(text, path, PROBLEM_KEYS, lambda plain: _lines(plain, path))
     lines_by_id: dict[str | int, int] = {}
-    for line, record in _records(_FENCE.sub("", read_text(path)), path):
-        try:
-            problem = _problem(record, position=len(problems))
-        except CircuitsError as error:
-            raise CircuitsError(f"{path}, line {line}: {error}") from None
-        if problem.id in lines_by_id:
-            raise CircuitsError(
-                f"{path}, line {line}: the id {problem.id!r} "
-                f"is already used on line {lines_by_id[problem.id]}"
-            )
-        lines_by_id[problem.id] = line
-        problems.append(problem)
-    if not problems:
+
+    def convert(record: object, position: int) -> list[Problem]:
+        problem = _problem(record, position)
+        if (line := lines_by_id.get(problem.id)) is not None:
+            raise CircuitsError(f"the id {problem.id!r} is already used on line {line}")
+        lines_by_id[problem.id] = records[position][0]
+        return [problem]
+
+    if not (problems := collect(records, path, PROBLEM_KEYS, convert)):
         raise CircuitsError(f"{path}: the file holds no problems")
     return problems
 
 
-def _records(text: str, path: Path) -> list[tuple[int, object]]:
-    if _JSON.search(text):
-        return json_records(text, path)
-    table = table_records(text, path, PROBLEM_KEYS)
-    if table is not None:
-        return table
-    if path.suffix.lower() in _JSON_SUFFIXES:
-        return json_records(text, path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if _is_table(lines[0][1], path):
-        raise CircuitsError(f"{path}, line {lines[0][0]}: no column is headed {_KEYS_NEEDED}")
-    return list(lines)
-
-
-def _is_table(first_line: str, path: Path) -> bool:
-    """Whether a file with no known header has columns, which must not be read as one problem."""
-    cells = [field_name(cell).strip('"') for cell in re.split(r"[,;\t|]", first_line)]
-    is_header = any(cell in ("id", *_ANSWER_KEYS) for cell in cells)
-    return len(cells) > 1 and (is_header or path.suffix.lower() in _TABLE_SUFFIXES)
+def _lines(text: str, path: Path) -> Iterable[Record]:
+    if not (lines := filled_lines(_FENCE.sub("", text))):
+        return []
+    if has_columns([line for _, line in lines]):
+        raise CircuitsError(
+            f"{path}, line {lines[0][0]}: no column is headed {_KEYS_NEEDED}; add a header"
+        )
+    # The name only decides whether to refuse text in which nothing looks like a problem.
+    is_named_json = path.suffix.lower() in _JSON_SUFFIXES
+    if is_named_json and not any(poses_problem(x) or re.search(r"\d", x) for _, x in lines):
+        return json_records(text, PROBLEM_KEYS)
+    return problem_lines(lines)
 
 
 def _problem(record: object, position: int) -> Problem:
@@ -80,7 +70,7 @@ def _problem(record: object, position: int) -> Problem:
         record = {"problem": record}
     if not isinstance(record, dict):
         raise CircuitsError(f"expected an object with {_KEYS_NEEDED}")
-    fields = {field_name(key): value for key, value in record.items()}
+    fields = named_fields(record)
     if not any(key in fields for key in PROBLEM_KEYS):
         raise CircuitsError(f"there is no {_KEYS_NEEDED}; found {', '.join(fields) or 'nothing'}")
     text = first_text(fields, PROBLEM_KEYS)

@@ -1,13 +1,17 @@
 """Read a text file however it was saved, and say where it is damaged. Write one whole."""
 
 import codecs
-import json
 import os
 import re
-from decimal import Decimal
 from pathlib import Path
 
 from circuits.errors import CircuitsError
+
+LARGEST_FILE = 2**30
+CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
+_SUBSTITUTE = "\x1a"
+"""Stands for bytes that are not in the file's encoding. DOS ends a file with it."""
+codecs.register_error("circuits", lambda error: (_SUBSTITUTE, error.end))  # type: ignore[attr-defined]
 
 # UTF-32's little-endian mark starts with UTF-16's, so it has to be tried first.
 _MARKS = (
@@ -17,32 +21,46 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8"),
 )
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_SPACE = re.compile(r"\s*")
-_COMMA = re.compile(r"\s*,?\s*")
-# Decimal keeps a number's digits as written, where a float would round them.
-_DECODER = json.JSONDecoder(parse_float=Decimal)
+# Text in Windows-1252 does not hold these, so one bad byte never garbles a file in UTF-8.
+_SURELY_UTF_8 = re.compile(
+    rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){3}"
+)
+_BINARY = {
+    b"PK\x03\x04": "a workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"PAR1": "Parquet",
+    b"\x1f\x8b": "compressed",
+    b"%PDF-": "a PDF",
+}
+_HEAD, _CHUNK = 2**12, 2**24
 
 
 def read_text(path: Path) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` for line ends."""
+    text = read_despite_damage(path)
+    if control := CONTROL.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise CircuitsError(f"{path}, line {line}: not a text file: {damage(control[0])}")
+    return text
+
+
+def read_despite_damage(path: Path) -> str:
+    """As `read_text`, but damage is left in place, where `CONTROL` finds it."""
     try:
-        data = path.read_bytes()
+        data = _read_bytes(path)
     except OSError as error:
         raise CircuitsError(f"{path}: cannot read the file: {error.strerror}") from None
-    text = _decode(data)
-    if text is None:
-        raise CircuitsError(f"{path}: not a text file in a known encoding; save it as UTF-8")
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise CircuitsError(
-            f"{path}, line {line}: not a text file: it holds the control character {control[0]!r}"
-        )
     # Files joined end to end carry a byte-order mark at each seam.
-    text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = _decode(data).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise CircuitsError(f"{path}: the file is empty")
     return text
+
+
+def damage(control: str) -> str:
+    if control == _SUBSTITUTE:
+        return "it holds bytes that are not in the encoding of the rest; save it as UTF-8"
+    return f"it holds the control character {control!r}"
 
 
 def write_text(path: Path, text: str) -> None:
@@ -59,73 +77,48 @@ def write_text(path: Path, text: str) -> None:
         raise CircuitsError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def json_records(text: str, path: Path) -> list[tuple[int, object]]:
-    """The values in JSON Lines, or the items of a JSON array, each with the line it starts on."""
-    records: list[tuple[int, object]] = []
-    line, counted = 1, 0
-    for start, value in _json_values(text, path):
-        line, counted = line + text.count("\n", counted, start), start
-        records.append((line, value))
-    return records
+def _read_bytes(path: Path) -> bytes:
+    """A pipe has no size until it has been read."""
+    with path.open("rb") as file:
+        chunks, size = [file.read(_HEAD)], os.fstat(file.fileno()).st_size
+        if size <= LARGEST_FILE:
+            _refuse_binary(chunks[0], path)
+        while size <= LARGEST_FILE and (chunk := file.read(_CHUNK)):
+            chunks.append(chunk)
+            size = max(size, sum(map(len, chunks)))
+    if size > LARGEST_FILE:
+        raise CircuitsError(f"{path}: the file is over the limit of 1 GiB; split it")
+    return b"".join(chunks)
 
 
-def _decode(data: bytes) -> str | None:
-    for encoding in _likely_encodings(data):
-        try:
-            return data.decode(encoding).rstrip("\x1a")  # The end-of-file mark of DOS.
-        except UnicodeDecodeError:
-            continue
-    return None
+def _refuse_binary(head: bytes, path: Path) -> None:
+    advice = "save it as CSV or JSON Lines in UTF-8"
+    for mark, kind in _BINARY.items():
+        if head.startswith(mark):
+            raise CircuitsError(f"{path}: not a text file: it is {kind}; {advice}")
+    # A crash leaves one run of zeros in a file that is otherwise text.
+    text = re.sub("\0+", "\0", _decode(head))
+    if len(CONTROL.findall(text)) > max(len(text) / 25, len(text) > 1):
+        raise CircuitsError(f"{path}: not a text file in a known encoding; {advice}")
 
 
-def _likely_encodings(data: bytes) -> tuple[str, ...]:
+def _decode(data: bytes) -> str:
+    encoding = _marked_encoding(data)
+    try:
+        return data.decode(encoding or "utf-8").rstrip(_SUBSTITUTE)
+    except UnicodeDecodeError:
+        if encoding or _SURELY_UTF_8.search(data):
+            return data.decode(encoding or "utf-8", "circuits")
+        return data.rstrip(_SUBSTITUTE.encode()).decode("cp1252", "circuits")
+
+
+def _marked_encoding(data: bytes) -> str | None:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
-            return (encoding,)
-    # Latin text in UTF-16 has a zero in nearly every other byte.
-    for offset, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if data[offset::2].count(0) > 0.4 * len(data):
-            return (encoding,)
-    return ("utf-8", "cp1252")
-
-
-def _json_values(text: str, path: Path) -> list[tuple[int, object]]:
-    values: list[tuple[int, object]] = []
-    start = _skip(_SPACE, text, 0)
-    while start < len(text):
-        value, end = _json_value(text, start, path)
-        if isinstance(value, list):
-            values += _json_items(text, start, len(value))
-        else:
-            values.append((start, value))
-        start = _skip(_COMMA, text, end)
-    return values
-
-
-def _json_items(text: str, opening: int, count: int) -> list[tuple[int, object]]:
-    """The items of an array known to be valid, decoded again to learn where each one starts."""
-    items: list[tuple[int, object]] = []
-    end = opening + 1
-    for _ in range(count):
-        start = _skip(_COMMA, text, end)
-        item, end = _DECODER.raw_decode(text, start)
-        items.append((start, item))
-    return items
-
-
-def _json_value(text: str, start: int, path: Path) -> tuple[object, int]:
-    try:
-        return _DECODER.raw_decode(text, start)
-    except json.JSONDecodeError as error:
-        # An unclosed record is only noticed on the next line; the fault is where the text stopped.
-        position = len(text[: error.pos].rstrip()) if error.colno == 1 else error.pos
-        position, cause = max(start, position), error.msg.removesuffix(" at")
-    except (RecursionError, ValueError, ArithmeticError):
-        position, cause = start, "nested too deeply, or a number is too large"
-    line = text.count("\n", 0, position) + 1
-    raise CircuitsError(f"{path}, line {line}: broken JSON: {cause}")
-
-
-def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:
-    match = pattern.match(text, position)
-    return match.end() if match else position
+            return encoding
+    # Latin text in UTF-16 has a zero in nearly every other byte, and few in the rest.
+    head = data[:_HEAD]
+    lead = head[1::2].count(0) - head[::2].count(0)
+    if abs(lead) > 0.3 * len(head):
+        return "utf-16-le" if lead > 0 else "utf-16-be"
+    return None

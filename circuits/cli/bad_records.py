@@ -1,0 +1,51 @@
+"""A command goes on past a bad record, marks its place in the output, and ends with status 2."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from circuits.errors import CircuitsError
+from circuits.tasks.bad_records import BadRecord, Item, file_places, skipping_bad_records
+
+
+@contextmanager
+def going_on() -> Iterator[None]:
+    """Around a whole command, which ends in `SystemExit`."""
+    with skipping_bad_records(os.environ.get("CIRCUITS_STRICT", "") in ("", "0")) as bad:
+        try:
+            yield
+        except SystemExit as stop:
+            if stop.code or not bad:
+                raise
+    if bad:
+        count = "1 bad record was" if len(bad) == 1 else f"{len(bad):,} bad records were"
+        raise CircuitsError(f"{count} left out, and the rest is done. The first: {bad[0]}")
+
+
+def marking_gaps(results: Iterable[Item], as_json: bool, **blank: object) -> Iterator[Item]:
+    """Yields the results of a file's records. With JSON, a bad record gets a line in its place.
+
+    `blank` holds the fields that only this command's lines have.
+    """
+    places = iter(file_places() if as_json else ())
+
+    def mark() -> None:
+        for place in places:
+            if not place.cause:
+                return
+            _print(place, blank)
+
+    for result in results:
+        mark()
+        yield result
+    mark()
+
+
+def _print(record: BadRecord, blank: dict[str, object]) -> None:
+    from tqdm import tqdm
+
+    known = {"format_version": 1, "id": record.id, "problem": record.problem, "error": str(record)}
+    with tqdm.external_write_mode():
+        line = json.dumps(known | {"answer": None, "correct": None, "steps": []} | blank)
+        print(line, flush=True)

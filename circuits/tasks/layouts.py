@@ -1,0 +1,33 @@
+"""Tell JSON, a table and plain text apart by their content."""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+
+from circuits.tasks.json_files import json_records
+from circuits.tasks.records import Record, within_limit
+from circuits.tasks.tables import table_records
+
+# A bracket alone proves nothing, because `[2 + 3] * 4` is a problem.
+_JSON_START = re.compile(
+    r"""\s*+(?:\{(?![ ({\[]*+(?:-?[\d(]|true\b|false\b|not\b))"""
+    r"""|\[(?:[\s\[]*+(?:[\]"']|\{\s*+["'}]|\Z)| *+\n))""",
+    re.IGNORECASE,
+)
+_FENCED_FILE = re.compile(r"(\s*+)```\w*+ *+(\n.*\n)```\s*+", re.DOTALL)
+
+
+def file_records(
+    text: str, path: Path, keys: Collection[str], plain: Callable[[str], Iterable[Record]]
+) -> list[Record]:
+    """A record has one of the `keys`. `plain` reads what is neither JSON nor a table."""
+    if fenced := _FENCED_FILE.fullmatch(text):
+        text = fenced[1] + fenced[2]
+    # A table's cells may hold JSON, so only the start of the file rules one out.
+    records = None if _JSON_START.match(text) else table_records(text, path, keys)
+    if records is not None:
+        return within_limit(records, path)
+    # JSON with a damaged start is reported, and never taken for plain text.
+    key = re.compile(rf'"(?:{"|".join(keys)})"\s*:', re.IGNORECASE)
+    is_json = _JSON_START.match(text) or key.search(text)
+    return within_limit(json_records(text, keys) if is_json else plain(text), path)
