@@ -3,7 +3,7 @@ SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo lab test lint notebooks install
+.PHONY: demo lab test lint notebooks install check-install
 
 demo: $(READY)
 	$(BIN)/circuits demo --seed $(SEED)
@@ -29,6 +29,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 install: $(READY)
+
+# Installs a wheel outside the checkout, and solves a problem there.
+check-install: $(READY)
+	$(BIN)/python .ci/check_install.py
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

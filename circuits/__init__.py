@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from circuits.searching.options import SearchOptions
     from circuits.solutions.files import read_solutions, write_solutions
     from circuits.steering.options import RepairOptions
+    from circuits.tasks.bad_records import skipping_bad_records
     from circuits.tasks.catalogue import generate_problems, label_steps
     from circuits.tasks.files import read_problems
     from circuits.viewing.explorer import explore
@@ -71,6 +72,7 @@ __all__ = [
     "read_problems",
     "read_solutions",
     "roll_out",
+    "skipping_bad_records",
     "train_prm",
     "train_scorer",
     "write_solutions",
@@ -100,6 +102,7 @@ _HOMES = {
     "read_problems": "tasks.files",
     "read_solutions": "solutions.files",
     "roll_out": "rollouts.sampler",
+    "skipping_bad_records": "tasks.bad_records",
     "train_prm": "scorers.prm.training",
     "train_scorer": "comparing.comparer",
     "write_solutions": "solutions.files",

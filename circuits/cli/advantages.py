@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from circuits.checking.catalogue import catalogue_for
+from circuits.cli.bad_records import marking_gaps
 from circuits.errors import CircuitsError
 from circuits.evaluation.table import Table
 from circuits.importance.contrasts import CueTest
@@ -55,7 +56,7 @@ def report(
     results, ranked = list[Importance](), list[Table]()
     try:
         with tqdm(total=count, unit="solution", delay=2, disable=None) as bar:
-            for result in measured:
+            for result in marking_gaps(measured, as_json):
                 with bar.external_write_mode():
                     print(json.dumps(result.to_record()) if as_json else f"{result}\n", flush=True)
                 results.append(result)
@@ -66,7 +67,7 @@ def report(
 
 
 def report_cues(found: CueTest, *, as_json: bool, html: Path | None) -> None:
-    for pair in found.pairs:
+    for pair in marking_gaps(found.pairs, as_json):
         print(json.dumps(pair.to_record()) if as_json else f"{pair.plain}\n\n{pair.cued}\n")
     results = [side for pair in found.pairs for side in (pair.plain, pair.cued)]
     _conclude(results, [found.table()], as_json, html)

@@ -16,7 +16,8 @@ def going_on() -> Iterator[None]:
         try:
             yield
         except SystemExit as stop:
-            if stop.code or not bad:
+            # Status 1 is a finding, as in `audit`, and it does not cover what was left out.
+            if stop.code not in (None, 0, 1) or not bad:
                 raise
     if bad:
         count = "1 bad record was" if len(bad) == 1 else f"{len(bad):,} bad records were"

@@ -12,10 +12,12 @@ from tqdm import tqdm
 from circuits.checking.catalogue import Catalogue, ScorerOptions
 from circuits.checking.checker import Checked, check_all
 from circuits.cli import solving
+from circuits.cli.bad_records import marking_gaps
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.solutions.files import read_solutions, write_solutions
+from circuits.tasks.bad_records import skipping_bad_records
 
 if TYPE_CHECKING:
     from circuits.scorers.judge.scorer import Judge
@@ -44,7 +46,9 @@ def check(
 ) -> None:
     results = []
     with scorer, tqdm(total=len(solutions), unit="solution", delay=2, disable=None) as bar:
-        for checked in check_all(solutions, scorer, catalogue.reasoner, anyway=anyway):
+        found = check_all(solutions, scorer, catalogue.reasoner, anyway=anyway)
+        # -1 would say that the record was checked, and has no error.
+        for checked in marking_gaps(found, as_json, first_error=None):
             shown = json.dumps(checked.to_record()) if as_json else _CONTROL.sub("", f"{checked}\n")
             with bar.external_write_mode():
                 print(shown, flush=True)
@@ -80,7 +84,8 @@ def label(solutions: Sequence[Solution], judge: "Judge", out: Path, with_referen
 
     name = digest(judge.identity, with_reference, [repr(solution) for solution in solutions])[:8]
     partial = out.with_name(f"{out.name}.{name}.partial")
-    done = read_solutions(partial) if partial.exists() else []
+    with skipping_bad_records(False):  # A gap would shift the place to go on from.
+        done = read_solutions(partial) if partial.exists() else []
     labelled = judge.label(solutions[len(done) :], with_reference)
     try:
         with judge:

@@ -68,6 +68,7 @@ def advantage(
     from circuits.importance.measuring import check_reward
     from circuits.rollouts.values import RolloutOptions
     from circuits.solutions.files import read_solutions
+    from circuits.tasks.bad_records import sift
 
     options, chosen = RolloutOptions(rollouts, temperature, seed), reward and reward.value
     solutions = read_solutions(traces, split.value)
@@ -77,7 +78,7 @@ def advantage(
         graphing.check_destination(html, (".html", ".htm"))
     if not 0 < top <= 100:
         raise CircuitsError(f"--top is a percentage above 0 and at most 100, not {top}")
-    check_reward(solutions, chosen)
+    solutions = sift(solutions, lambda solution: check_reward([solution], chosen))
     advantages.make_folder(work)
     reasoner = solving.load(kit, model, device, dtype)
     ranking = None if rank is None else advantages.ranking(rank, top, reasoner, work)
@@ -104,17 +105,20 @@ def faithfulness(
 ) -> None:
     """See how the consequential steps change when a cue suggests a wrong answer."""
     from circuits.cli import advantages, graphing, solving
-    from circuits.importance.cues import CUE
+    from circuits.importance.cues import CUE, check_cue
     from circuits.importance.faithfulness import cue_test, with_cues
     from circuits.rollouts.values import RolloutOptions
+    from circuits.tasks.bad_records import sift
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
     given = solving.gather(None, problems, task and task.value)
-    with_cues(given, cue)
+    check_cue(cue)
+    given = sift(solving.answered(given), lambda problem: with_cues([problem], cue))
     if html:
         graphing.check_destination(html, (".html", ".htm"))
     advantages.make_folder(work)
-    found = cue_test(given, options, solving.load(kit, model, device, dtype), cue=cue, work=work)
+    reasoner = solving.load(kit, model, device, dtype)
+    found = cue_test(solving.admit(reasoner, given), options, reasoner, cue=cue, work=work)
     advantages.report_cues(found, as_json=json, html=html)
 
 

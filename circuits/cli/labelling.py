@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from circuits.cli import solving
-from circuits.errors import CircuitsError
 from circuits.rollouts.labels import label_rollouts
 from circuits.rollouts.values import RolloutOptions
 from circuits.solution import Solution
@@ -24,19 +23,10 @@ def gather(
     traces: Path | None, problems: Path | None, split: Any, task: str | None
 ) -> Sequence[Problem | Solution]:
     """Each has a reference answer, without which there is no label."""
-    given: Sequence[Problem | Solution]
     if traces:
-        given = [replace(s, task=task or s.task) for s in read_solutions(traces, split)]
-        lacking = [s.id for s in given if s.reference is None and not s.correct]
-    else:
-        given = solving.gather(None, problems, task)
-        lacking = [problem.id for problem in given if problem.answer is None]
-    if lacking:
-        raise CircuitsError(
-            f"rollout labels need reference answers, and {len(lacking):,} of the {len(given):,} "
-            f"records in {traces or problems} have none: the first is {lacking[0]!r}"
-        )
-    return given
+        read = read_solutions(traces, split)
+        return solving.answered([replace(s, task=task or s.task) for s in read])
+    return solving.answered(solving.gather(None, problems, task))
 
 
 def label(
@@ -50,7 +40,8 @@ def label(
     from circuits.rollouts.sampler import draft, roll_out
 
     solutions = [solution for solution in given if isinstance(solution, Solution)]
-    solutions += draft([p for p in given if isinstance(p, Problem)], reasoner, work=work)
+    if problems := [problem for problem in given if isinstance(problem, Problem)]:
+        solutions += draft(solving.admit(reasoner, problems), reasoner, work=work)
     good, bad = bounds
     labelled = []
     for found in tqdm(roll_out(solutions, options, reasoner, work=work), total=len(solutions)):

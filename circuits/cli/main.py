@@ -17,6 +17,7 @@ from circuits.cli import (
     search_commands,
     training_commands,
 )
+from circuits.cli.bad_records import going_on
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
@@ -204,7 +205,8 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
-        app(prog_name="circuits")
+        with going_on():
+            app(prog_name="circuits")
     except (CircuitsError, OSError) as error:
         print(f"circuits: {error}", file=sys.stderr)
         sys.exit(2)

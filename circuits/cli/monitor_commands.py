@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from circuits.cli.bad_records import marking_gaps
 from circuits.cli.options import DeviceOption, DtypeOption, KitOption, NumberType
 from circuits.errors import CircuitsError
 
@@ -24,7 +25,7 @@ def audit(
     from circuits.viewing.text import as_typed
 
     rules, audits = monitors.read_policy(policy), []
-    for transcript in monitors.read_transcripts(transcripts):
+    for transcript in marking_gaps(monitors.read_transcripts(transcripts), json, status="unread"):
         audits.append(found := monitors.audit(transcript, rules))
         print(json_module.dumps(found.to_record()) if json else found)
     counts = Counter(found.status for found in audits)

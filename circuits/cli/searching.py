@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from circuits.cli.bad_records import marking_gaps
+from circuits.cli.solving import admit
 from circuits.scorers.scorer import StepScorer
 from circuits.searching.found import Found
 from circuits.searching.options import SearchOptions
@@ -26,6 +28,7 @@ def search(
     as_json: bool,
 ) -> None:
     """Prints in the order given. If the run stops early, every finished result is still printed."""
+    problems = admit(reasoner, problems)
     display, unprinted = Display(), dict[str | int, Found]()
     bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
 
@@ -43,9 +46,10 @@ def search(
 
     with bar:
         try:
-            for found in reasoner.search(
+            results = reasoner.search(
                 problems, options, scorer=scorer, on_found=finished, batch=batch
-            ):
+            )
+            for found in marking_gaps(results, as_json, generated_tokens=0):
                 emit(found)
         finally:
             for problem in problems:

@@ -5,14 +5,16 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from tqdm import tqdm
 
 import circuits
 from circuits.cli.bad_records import marking_gaps
+from circuits.errors import CircuitsError
 from circuits.records import summary
 from circuits.scorers.scorer import StepScorer
+from circuits.solution import Solution
 from circuits.steering.options import RepairOptions
 from circuits.tasks.bad_records import sift
 from circuits.tasks.files import read_problems
@@ -24,12 +26,25 @@ from circuits.viewing.terminal import Display
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
+Known = TypeVar("Known", bound=Problem | Solution)
+
 
 def gather(text: str | None, file: Path | None, task: str | None) -> list[Problem]:
     """The problems, checked as far as they can be before the model is loaded."""
     problems = read_problems(file) if file else [Problem(text or "", "0")]
     problems = [replace(problem, task=task) for problem in problems]
     return sift(problems, lambda problem: recognise(problem.text, task))
+
+
+def answered(given: Sequence[Known]) -> list[Known]:
+    """Those with a reference answer. A solution that is known to be right is its own."""
+
+    def check(one: Known) -> None:
+        known = one.answer if isinstance(one, Problem) else one.reference or one.correct
+        if not known:
+            raise CircuitsError("the rollouts need reference answers, and this record has none")
+
+    return sift(given, check)
 
 
 def admit(reasoner: "Reasoner", problems: Sequence[Problem]) -> list[Problem]:

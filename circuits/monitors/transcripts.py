@@ -12,6 +12,8 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, RepeatedKey, strict_json, unique_keys
+from circuits.tasks.bad_records import collect
+from circuits.tasks.records import Broken, within_limit
 from circuits.tasks.text_files import read_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -20,6 +22,7 @@ _POSITION = re.compile(r"[0-9]{1,9}")
 _CALL_KEYS = ("tool_calls", "function_call")
 _CALL_LIKE = re.compile(r"(tool|function)[\W_]?(call|use|invocation)s?|parts", re.IGNORECASE)
 _BETWEEN = re.compile(r"[\s,]*")
+_WHOLE_LINE = re.compile(r'(?<![^\n])\[?\{"[^\n]*+(?=\n*+(?:\[?\{"|\Z))')
 _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
 
 
@@ -48,20 +51,23 @@ class Message:
 
 
 def read_transcripts(path: str | Path) -> list[dict[str, Any]]:
-    """Each as `{"id": ..., "messages": [...]}`. One with no id gets its position as one."""
+    """Each as `{"id": ..., "messages": [...]}`. One with no id gets its position as one.
+
+    A bad one raises `CircuitsError`, unless this is called in `skipping_bad_records`.
+    """
     items = _items(read_text(Path(path)), Path(path))
-    if items and all(_is_message(value) for _, value in items):
-        items = [(items[0][0], [value for _, value in items])]
-    records = []
-    for number, (line, value) in enumerate(items):
-        try:
-            messages_of(value)
-            states_of(value)
-        except CircuitsError as error:
-            raise CircuitsError(f"{path}, line {line}, transcript {number}: {error}") from None
+    if items and all(_is_message(value) or isinstance(value, Broken) for _, value in items):
+        # They are one transcript, and a line that is left out of it could hide a call.
+        broken = [item for item in items if isinstance(item[1], Broken)]
+        items = broken or [(items[0][0], [value for _, value in items])]
+
+    def convert(value: object, number: int) -> list[dict[str, Any]]:
+        messages_of(value)
+        states_of(value)
         record = value if isinstance(value, dict) else {"messages": value}
-        records.append(record | {"id": number} if record.get("id") is None else record)
-    if not records:
+        return [record | {"id": number} if record.get("id") is None else record]
+
+    if not (records := collect(items, Path(path), (), convert)):
         raise CircuitsError(f"{path}: there is no transcript")
     return records
 
@@ -77,16 +83,23 @@ def _items(text: str, path: Path) -> list[tuple[int, Any]]:
         line, counted = line + text.count("\n", counted, start), start
         try:
             value, end = _DECODER.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            raise CircuitsError(f"{path}, line {error.lineno}: broken JSON: {error.msg}") from None
-        except RepeatedKey as error:
-            raise CircuitsError(f"{path}, line {line}: the key {error}") from None
-        except (RecursionError, ValueError):
-            cause = "nested too deeply, or a number is too large"
-            raise CircuitsError(f"{path}, line {line}: broken JSON: {cause}") from None
+        except (RecursionError, ValueError) as error:
+            at, cause = _fault(error, line)
+            # Only in JSON Lines is it plain where the next transcript begins.
+            if not (whole_line := _WHOLE_LINE.match(text, start)):
+                raise CircuitsError(f"{path}, line {at}: {cause}") from None
+            value, end = Broken(cause), whole_line.end()
         several = isinstance(value, list) and not any(map(_is_message, value))
         items += [(line, one) for one in (value if several else [value])]
-    return items
+    return within_limit(items, path)
+
+
+def _fault(error: Exception, line: int) -> tuple[int, str]:
+    if isinstance(error, json.JSONDecodeError):
+        return error.lineno, f"broken JSON: {error.msg}"
+    if isinstance(error, RepeatedKey):
+        return line, f"the key {error}"
+    return line, "broken JSON: nested too deeply, or a number is too large"
 
 
 def messages_of(transcript: object) -> list[Message]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from circuits.errors import CircuitsError
+from circuits.tasks.files import as_meant
 from circuits.tasks.records import named_fields
 
 Fields = Mapping[str, object]
@@ -105,7 +106,7 @@ def as_steps(items: list[object], key: str, text_key: str = "text") -> tuple[str
 
 def mended(text: str) -> str:
     """Output cut off inside an emoji leaves half of it in JSON, which no tokenizer accepts."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+    return re.sub("[\ud800-\udfff]", "\ufffd", as_meant(text))
 
 
 def _shown(value: object) -> str:

@@ -12,7 +12,6 @@ from circuits.solutions.splitting import check_split
 from circuits.solutions.stored import solution_record
 from circuits.tasks.bad_records import Item, collect
 from circuits.tasks.layouts import file_records
-from circuits.tasks.records import Record
 from circuits.tasks.text_files import read_despite_damage, write_text
 
 __all__ = ["read_solutions", "solution_record", "write_solutions"]
@@ -30,7 +29,7 @@ def read_solutions(path: str | Path, split: str = "auto") -> list[Solution]:
 
 def read_each(path: Path, convert: Callable[[object, int], Sequence[Item]]) -> list[Item]:
     """What `convert` makes of each record of a file of solutions, given with its position."""
-    records = _records(read_despite_damage(path), path)
+    records = file_records(read_despite_damage(path), path, PROBLEM_KEYS, text_records)
     if not (items := collect(records, path, PROBLEM_KEYS, convert)):
         raise CircuitsError(f"{path}: the file holds no solutions")
     return items
@@ -42,7 +41,3 @@ def write_solutions(solutions: Iterable[Solution], path: str | Path) -> None:
     if not lines:
         raise CircuitsError(f"there are no solutions to write to {path}")
     write_text(Path(path), "".join(lines))
-
-
-def _records(text: str, path: Path) -> list[Record]:
-    return file_records(text, path, PROBLEM_KEYS, text_records)

@@ -1,6 +1,7 @@
 """Read a user's file of problems: JSON Lines, a JSON array, a table, or one problem a line."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from pathlib import Path
@@ -13,18 +14,20 @@ from circuits.tasks.layouts import file_records
 from circuits.tasks.plain_text import filled_lines, poses_problem, problem_lines
 from circuits.tasks.problem import Problem
 from circuits.tasks.records import Record, named_fields
-from circuits.tasks.tables import has_columns
+from circuits.tasks.tables import DECIMAL_COMMA, has_columns
 from circuits.tasks.text_files import read_despite_damage
 
 PROBLEM_KEYS = ("problem", "question", "input")
-_ANSWER_KEYS = ("answer", "target")
 _KEYS_NEEDED = "`problem`, `question` or `input`"
 
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
-# `2,5` can only be a decimal. `1,200` is left to mean twelve hundred, as it does in every step.
-_DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")
 _GROUPED = re.compile(r"-?\d{1,3}(?:(?:[ \u202f'’]\d{3})+(?:[.,]\d+)?|(?:\.\d{3})+,\d+)")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
+_NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+_FAILED_FORMULA = re.compile(r"#(?:NAME\?|VALUE!|REF!|NUM!|DIV/0!|ERROR!)")
+_MADE_A_DATE = re.compile(r"\d\d?-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+# JSON takes the backslash of a typed `\times` for the start of an escape.
+_LATEX_ESCAPES = {"\times": r"\times", "\text{": r"\text{", "\frac": r"\frac", "\boxed": r"\boxed"}
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LARGEST_EXPONENT = 400
 
@@ -77,7 +80,10 @@ def _problem(record: object, position: int) -> Problem:
     if text is None:
         raise CircuitsError("the problem is empty")
     # Where a file has both, as BIG-Bench's do, `answer` is a model's and `target` the reference.
-    return Problem(text, record_id(fields, position), answer_field(fields, _ANSWER_KEYS[::-1]))
+    # It is a model's in our own commands' output too.
+    is_output = {"format_version", "steps"} <= fields.keys()
+    keys = ("reference",) if is_output else ("target", "answer")
+    return Problem(text, record_id(fields, position), answer_field(fields, keys))
 
 
 def record_id(fields: Mapping[str, object], position: int, key: str = "id") -> str | int:
@@ -89,12 +95,17 @@ def record_id(fields: Mapping[str, object], position: int, key: str = "id") -> s
 def answer_field(fields: Mapping[str, object], keys: tuple[str, ...]) -> str | None:
     """The answer under the first of the keys that is filled. It may end a worked solution."""
     answer = first_text(fields, keys)
-    if answer is None:
+    if answer is None or answer in _NO_VALUE:
         return None
+    if _MADE_A_DATE.fullmatch(answer):
+        raise CircuitsError(
+            f"the answer {answer!r} may be a fraction that a spreadsheet took for a date: "
+            "format the column as text, and type it again"
+        )
     answer = answer.translate(_FULL_WIDTH)
     if _GROUPED.fullmatch(answer):  # 1 250, 1'250.5 or 1.250,5
         return re.sub(r"[^-\d.,]|\.(?=.*,)", "", answer).replace(",", ".")
-    if _DECIMAL_COMMA.fullmatch(answer):
+    if DECIMAL_COMMA.fullmatch(answer):
         return answer.replace(",", ".")
     return read_answer(answer[max(answer.rfind("####"), 0) :]) or answer
 
@@ -111,6 +122,16 @@ def _as_text(key: str, value: object) -> str:
         return ""
     if isinstance(value, Decimal) and abs(value.adjusted()) < _LARGEST_EXPONENT:
         return f"{value:f}"
-    if isinstance(value, str | int | Decimal):
-        return str(value).replace("\xa0", " ").strip()
-    raise CircuitsError(f"`{key}` must be text or a number, not a list or an object")
+    if not isinstance(value, str | int | Decimal):
+        raise CircuitsError(f"`{key}` must be text or a number, not a list or an object")
+    text = as_meant(str(value)).replace("\xa0", " ").strip()
+    if _FAILED_FORMULA.fullmatch(text):
+        raise CircuitsError(f"`{key}` is {text}, a spreadsheet's error: format the column as text")
+    return text
+
+
+def as_meant(text: str) -> str:
+    """With accents joined to their letters, and the backslashes of LaTeX put back."""
+    for escaped, command in _LATEX_ESCAPES.items():
+        text = text.replace(escaped, command)
+    return unicodedata.normalize("NFC", text)

@@ -83,7 +83,7 @@ class _Scanner:
         try:
             value, end = _DECODER.raw_decode(self.text, start)
         except json.JSONDecodeError as error:
-            return self._broken(start, error.pos, error.msg.removesuffix(" at"), listed)
+            return self._broken(start, error.pos, re.sub("( starting)? at$", "", error.msg), listed)
         except RecursionError:
             return self._broken(start, start, _TOO_DEEP, listed)
         except (ValueError, ArithmeticError):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from circuits.tasks.json_files import json_records
-from circuits.tasks.records import Record, within_limit
+from circuits.tasks.records import Record, field_name, within_limit
 from circuits.tasks.tables import table_records
 
 # A bracket alone proves nothing, because `[2 + 3] * 4` is a problem.
@@ -30,4 +30,20 @@ def file_records(
     # JSON with a damaged start is reported, and never taken for plain text.
     key = re.compile(rf'"(?:{"|".join(keys)})"\s*:', re.IGNORECASE)
     is_json = _JSON_START.match(text) or key.search(text)
-    return within_limit(json_records(text, keys) if is_json else plain(text), path)
+    if not is_json:
+        return within_limit(plain(text), path)
+    found = within_limit(json_records(text, keys), path)
+    return (len(found) == 1 and _rows_of_columns(*found[0], keys)) or found
+
+
+def _rows_of_columns(line: int, value: object, keys: Collection[str]) -> list[Record]:
+    """pandas and `datasets` save a table as one object, with a list or an object for a column."""
+    if not isinstance(value, dict):
+        return []
+    columns = {key: dict(enumerate(x)) if isinstance(x, list) else x for key, x in value.items()}
+    problems = next((column for key, column in columns.items() if field_name(key) in keys), None)
+    if not isinstance(problems, dict) or not any(isinstance(x, str) for x in problems.values()):
+        return []
+    if not all(isinstance(x, dict) and x.keys() == problems.keys() for x in columns.values()):
+        return []
+    return [(line, {key: column[row] for key, column in columns.items()}) for row in problems]

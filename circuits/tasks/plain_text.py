@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from itertools import pairwise
 
 from circuits.tasks.records import Record, fault_in
 
@@ -14,7 +15,13 @@ _ORDER = re.compile(
 )
 _ANSWER = re.compile(r"\s*(?:answer|a|target) ?:(.*)", re.IGNORECASE)
 _NUMBERED = re.compile(r"\s*(\d{1,6})[.)]\s+(?=\S)")
+_BULLET = re.compile(r"\s*[-*•]\s+(?=\S)")
+_HEADING = re.compile(r"\s*+(?:#++(?:\s|$)|[-=]{3,}+\s*+$)")
+_TITLE = re.compile(r"[^\W\d_][^.!=+*]{0,100}")
 _LONGEST_LOOK = 2_000
+
+_Line = tuple[int, str]
+"""Its number, and its text."""
 
 
 def poses_problem(line: str, *, surely: bool = False) -> bool:
@@ -27,30 +34,64 @@ def poses_problem(line: str, *, surely: bool = False) -> bool:
     return "?" in line or bool(_ORDER.search(line))
 
 
-def filled_lines(text: str) -> list[tuple[int, str]]:
+def filled_lines(text: str) -> list[_Line]:
     return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
-def problem_lines(lines: list[tuple[int, str]]) -> list[Record]:
+def problem_lines(lines: list[_Line]) -> list[Record]:
     """A line such as `Answer: 7` belongs to the problem above it."""
+    lines = _without_title(lines)
     records: list[tuple[int, dict[str, str]]] = []
-    for number, line in lines:
+    for number, line in _paragraphs(lines) or lines:
         if (answer := _ANSWER.fullmatch(line)) and records and "answer" not in records[-1][1]:
             records[-1][1]["answer"] = answer[1]
         else:
             records.append((number, {"problem": line}))
-    marks = [_NUMBERED.match(fields["problem"]) for _, fields in records]
-    if len(marks) > 1 and all(mark and int(mark[1]) == n for n, mark in enumerate(marks, 1)):
-        for _, fields in records:
-            fields["problem"] = _NUMBERED.sub("", fields["problem"], count=1)
+    texts = _without_list_marks([fields["problem"] for _, fields in records])
     return [
-        (
-            n,
-            fault_in("".join(fields.values()))
-            or fields | {"problem": _unquoted(fields["problem"])},
-        )
-        for n, fields in records
+        (number, fault_in("".join(fields.values())) or fields | {"problem": _unquoted(text)})
+        for (number, fields), text in zip(records, texts, strict=True)
     ]
+
+
+def _without_title(lines: list[_Line]) -> list[_Line]:
+    """Headings and comments go, and so does a first line that stands apart from a list."""
+    lines = [(n, x) for n, x in lines if not _HEADING.match(x) or poses_problem(x, surely=True)]
+    if len(lines) < 2:
+        return lines
+    (number, first), rest = lines[0], lines[1:]
+    is_apart = rest[0][0] > number + 1 or first.rstrip().endswith(":")
+    if not is_apart or poses_problem(first) or not _TITLE.fullmatch(first.strip()):
+        return lines
+    # Among orders such as "Name a prime", it is one of them.
+    others = [x for _, x in _paragraphs(rest) or rest if not _ANSWER.fullmatch(x)]
+    return rest if all(map(poses_problem, _without_list_marks(others))) else lines
+
+
+def _paragraphs(lines: list[_Line]) -> list[_Line] | None:
+    """If blank lines part problems that run over several lines, each ending in its question."""
+    blocks: list[list[_Line]] = []
+    for (above, _), (number, line) in pairwise([(-1, ""), *lines]):
+        if number > above + 1 or _ANSWER.fullmatch(line):
+            blocks.append([])
+        blocks[-1].append((number, line))
+    long = [[line for _, line in block] for block in blocks if len(block) > 1]
+    openings = [line for block in long for line in block[:-1]]
+    if len(long) < 2 or any("?" in line or poses_problem(line, surely=True) for line in openings):
+        return None
+    if not all(block[-1].rstrip().endswith("?") for block in long):
+        return None
+    return [(block[0][0], " ".join(line.strip() for _, line in block)) for block in blocks]
+
+
+def _without_list_marks(texts: list[str]) -> list[str]:
+    """Only if every one of several has a mark, since `- 2 + 3` is an expression too."""
+    numbers = [mark and int(mark[1]) for mark in map(_NUMBERED.match, texts)]
+    if len(texts) > 1 and numbers == list(range(1, len(texts) + 1)):
+        return [_NUMBERED.sub("", text, count=1) for text in texts]
+    if len(texts) > 1 and all(map(_BULLET.match, texts)):
+        return [_BULLET.sub("", text, count=1) for text in texts]
+    return texts
 
 
 def _unquoted(line: str) -> str:

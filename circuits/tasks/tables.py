@@ -3,20 +3,25 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.tasks.plain_text import poses_problem
-from circuits.tasks.records import Broken, Record, fault_in, field_name, spanning
+from circuits.tasks.records import Broken, Record, fault_in, field_name, spanning, within_limit
 
 LONGEST_TITLE = 20
+# `2,5` can only be a decimal. `1,200` is left to mean twelve hundred, as it does in every step.
+DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")
 
 _DELIMITERS = ",\t;|"
 _LONGEST_HEADER = 100_000
 _COMPANIONS = ("id", "answer", "target", "steps", "solution")
+_ANSWERS = ("answer", "target", "reference", "ground_truth")
+_QUOTE_IT = "put quotes around text that contains the delimiter"
+_TWO_WAYS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 _VALUE = r'"?(?:[-−]?\$?\d[\d.,/]*|true|false)"?'
 # A comma before a space or three digits is taken to be part of a problem.
@@ -24,7 +29,7 @@ _SEAM = r'(?:[;\t|] ?|(?<=[?"]), ?|(?<!\d),|,(?!\d{3}\b))'
 _ROW = re.compile(rf"\S\t+\S|\S{_SEAM}{_VALUE}\s*\Z|\A[\w-]+{_SEAM}[^\s]", re.IGNORECASE)
 
 
-def table_records(text: str, path: Path, headings: Collection[str]) -> Iterator[Record] | None:
+def table_records(text: str, path: Path, headings: Collection[str]) -> Iterable[Record] | None:
     """The rows below the header that has one of the headings. None if there is no such header."""
     lines = text.split("\n")
     filled = (index for index, line in enumerate(lines) if line.strip(_DELIMITERS + " "))
@@ -41,7 +46,8 @@ def table_records(text: str, path: Path, headings: Collection[str]) -> Iterator[
         table = next((other for other in tables if set(other.names()) & {*_COMPANIONS}), table)
     # A long solution outgrows the default limit on a cell, and the text is in memory already.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    return table.records(path, headings)
+    records = table.records(path, headings)
+    return _doubting_thousands(within_limit(records, path)) if table.delimiter == ";" else records
 
 
 def has_columns(lines: list[str]) -> bool:
@@ -52,6 +58,22 @@ def has_columns(lines: list[str]) -> bool:
             return True
     rows = [_ROW.search(line.strip()[:_LONGEST_HEADER]) for line in lines[:100]]
     return sum(map(bool, rows)) > len(rows) / 2
+
+
+def _doubting_thousands(records: list[Record]) -> Iterator[Record]:
+    """In a sheet with decimal commas, `1,200` and `1.200` can each be read in two ways."""
+    has_commas = any(DECIMAL_COMMA.fullmatch(x) for _, row in records for x in _answers(row))
+    for line, row in records:
+        if has_commas and (doubt := next(filter(_TWO_WAYS.fullmatch, _answers(row)), None)):
+            row = Broken(
+                f"other answers have decimal commas, so {doubt} may be a decimal or a whole "
+                f"number: write {re.sub('[.,]', ',', doubt)}0 or {re.sub('[.,]', '', doubt)}"
+            )
+        yield line, row
+
+
+def _answers(row: object) -> list[str]:
+    return [row[key].strip() for key in _ANSWERS if key in row] if isinstance(row, dict) else []
 
 
 def _heading(cell: str) -> str:
@@ -114,11 +136,11 @@ class _Table:
             cells = [text]  # In a single column, people do not quote their commas.
         width = max(index for index, name in enumerate(names) if name) + 1
         if any(cell.strip() for cell in cells[width:]):
-            return Broken(
-                f"more cells than the header's {width}; "
-                "put quotes around text that contains the delimiter"
-            )
-        return dict(zip(names, cells, strict=False))
+            return Broken(f"more cells than the header's {width}; {_QUOTE_IT}")
+        row = dict(zip(names, cells, strict=False))
+        if '"' not in text and any(re.search(r" \S+\?\Z", x[-100:]) for x in _answers(row)):
+            return Broken(f"the answer is the end of a question; {_QUOTE_IT}")
+        return row
 
     def _row(self, start: int) -> tuple[list[str] | None, int]:
         """The cells of the row that starts on a line, if it can be read, and the line after it."""

@@ -21,7 +21,10 @@ def as_solutions(
     count = len(completions)
     given = {"prompts": prompts, "completions": completions, **columns}
     rows = zip(
-        *(_column(given, n, count) for n in ("prompts", "completions", "problem", "answer", "task")),
+        *(
+            _column(given, n, count)
+            for n in ("prompts", "completions", "problem", "answer", "task")
+        ),
         strict=True,
     )
     return [
@@ -49,7 +52,7 @@ def _solution(
 
 def _reference(value: object) -> str | None:
     """Data sets hold numbers and truth values too, and GSM8K's holds a worked solution."""
-    if value is None or value != value or not (text := str(value).strip()):  # noqa: PLR0124
+    if value is None or value != value or not (text := str(value).strip()):
         return None
     return solution_answer([text]) if "\n" in text or "####" in text else text
 

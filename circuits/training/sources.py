@@ -8,11 +8,10 @@ from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
 from circuits.solutions.fields import as_fields, as_list, as_steps
-from circuits.solutions.files import _records
+from circuits.solutions.files import read_each
 from circuits.solutions.formats import record_solutions
 from circuits.solutions.splitting import check_split
 from circuits.tasks.answers import same_answer
-from circuits.tasks.text_files import read_text
 from circuits.trace import Trace
 
 
@@ -60,14 +59,11 @@ def _graded(solution: Solution) -> Solution:
 
 def _read(path: Path, split: str) -> list[Source]:
     """As `read_solutions` does, which leaves the rejected attempts out."""
-    sources: list[Source] = []
-    for position, (line, record) in enumerate(_records(read_text(path), path)):
-        try:
-            solutions = record_solutions(record, position, split)
-            sources += [Source(solution, _rejected(record)) for solution in solutions]
-        except CircuitsError as error:
-            raise CircuitsError(f"{path}, line {line}: {error}") from None
-    return sources
+
+    def convert(record: object, position: int) -> list[Source]:
+        return [Source(s, _rejected(record)) for s in record_solutions(record, position, split)]
+
+    return read_each(path, convert)
 
 
 def _rejected(record: object) -> tuple[tuple[int, str], ...]:

@@ -59,7 +59,6 @@ def test_advantage_writes_the_contracts_records_and_resumes(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--reward", "correct"], "'b' has no reference"),
         (["--rollouts", "0"], "--rollouts"),
         (["--temperature", "nan"], "temperature"),
         (["--top", "0"], "percentage"),
