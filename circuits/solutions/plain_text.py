@@ -9,7 +9,8 @@ from circuits.tasks.plain_text import poses_problem
 from circuits.tasks.records import Broken, Record, fault_in, spanning
 
 _PROBLEM = re.compile(
-    r"[#* ]*+(problem|question|q|expression)(?:(?: ?#?\d++)?[* ]*+:| ?#?\d++(?:[.)]|[* ]*+$))[* ]*+",
+    r"[#* ]*+(problem|question|q|expression)"
+    r"(?:(?: ?#?\d++)?[* ]*+:| ?#?\d++(?:[.)]|[* ]*+$))[* ]*+",
     re.IGNORECASE,
 )
 _SOLUTION = re.compile(r"^[#* ]*+(?:solution|steps|reasoning)[* ]*+(?::\**+|$)\s*+", re.I | re.M)

@@ -7,10 +7,11 @@ from pathlib import Path
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
-from circuits.solutions.fields import as_fields, as_list, as_steps
+from circuits.solutions.fields import Fields, as_fields, as_list, as_steps
 from circuits.solutions.files import read_each
 from circuits.solutions.formats import record_solutions
 from circuits.solutions.splitting import check_split
+from circuits.solutions.stored import FORMAT
 from circuits.tasks.answers import same_answer
 from circuits.trace import Trace
 
@@ -61,13 +62,17 @@ def _read(path: Path, split: str) -> list[Source]:
     """As `read_solutions` does, which leaves the rejected attempts out."""
 
     def convert(record: object, position: int) -> list[Source]:
-        return [Source(s, _rejected(record)) for s in record_solutions(record, position, split)]
+        solutions = record_solutions(record, position, split)
+        fields = as_fields(record, "a record")
+        if fields.get("format") == FORMAT:
+            solutions = [_graded(solution) for solution in solutions]
+        return [Source(solution, _rejected(fields)) for solution in solutions]
 
     return read_each(path, convert)
 
 
-def _rejected(record: object) -> tuple[tuple[int, str], ...]:
-    steps = as_fields(record, "a record").get("steps")
+def _rejected(fields: Fields) -> tuple[tuple[int, str], ...]:
+    steps = fields.get("steps")
     return tuple(
         (number, text)
         for number, step in enumerate(steps if isinstance(steps, list) else ())
