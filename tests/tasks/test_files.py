@@ -20,6 +20,15 @@ FORMS = {
     "csv": 'id,problem,answer\n007,"Zoé has €3, then 4?",7\n,,\n,2 - 2,0\n',
     "tsv": "Answer\tID\tQuestion\n7\t007\tZoé has €3, then 4?\n0\t\t2 - 2",
     "pasted": '```csv\nid,problem,answer\n007,"Zoé\xa0has €3, then 4?",7\n,2 - 2,0\n```',
+    "markdown": "| id | problem | answer |\n|---|---|---|\n| 007 | Zoé has €3, then 4? | 7 |\n"
+    "| | 2 - 2 | 0 |\n",
+    "wrapped": '{"name": "mine", "examples": [\n'
+    '{"id": "007", "input": "Zoé has €3, then 4?", "target": "7"},'
+    '{"input": "2 - 2", "target": 0}]}',
+    "pandas": '{"id": {"0": "007", "1": null}, "problem": {"0": "Zoé has €3, then 4?", '
+    '"1": "2 - 2"}, "answer": {"0": 7, "1": 0}}',
+    "columns": '{"id": ["007", null], "problem": ["Zoé has €3, then 4?", "2 - 2"], '
+    '"answer": [7, 0]}',
     "titled": "My problems;;\n\nid; Problem ;answer\n007;Zoé has €3, then 4?;7\n;2 - 2;0;\n",
 }
 
@@ -45,6 +54,57 @@ def test_plain_text_holds_one_problem_a_line(tmp_path: Path, first: str) -> None
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "Week 3\n\n2 + 2\nTom has 3. How many?\n",
+        "# Sums\n2 + 2\n## Words\nTom has 3. How many?\n",
+        "My problems:\n1. 2 + 2\n2) Tom has 3. How many?\n",
+        "- 2 + 2\n- Tom has 3. How many?\n",
+    ],
+)
+def test_titles_and_list_marks_are_no_part_of_a_problem(tmp_path: Path, text: str) -> None:
+    assert read(tmp_path, text) == [Problem("2 + 2", "0"), Problem("Tom has 3. How many?", "1")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- 2 + 2\n3 + 3",
+        "Name a prime\n\nName a square",
+        "Double 4.\n\n2 + 2",
+        "2 + 2\nWhat is 3 + 3?\n\n4 + 4\nWhat is 5 + 5?",
+    ],
+)
+def test_a_problem_is_not_taken_for_a_title_a_mark_or_part_of_another(
+    tmp_path: Path, text: str
+) -> None:
+    assert [p.text for p in read(tmp_path, text)] == list(filter(None, text.split("\n")))
+
+
+def test_a_problem_may_be_a_paragraph_with_its_answer_below(tmp_path: Path) -> None:
+    problems = read(tmp_path, "Al has 3.\nHow many?\nAnswer: 3\n\nBo has 2.\nHow many?\n")
+    assert problems == [
+        Problem("Al has 3. How many?", "0", "3"),
+        Problem("Bo has 2. How many?", "1"),
+    ]
+
+
+def test_loose_accents_and_unescaped_latex_are_read_as_meant(tmp_path: Path) -> None:
+    (problem,) = read(tmp_path, '{"problem": "\\frac{1}{2} \\times 4, Zoe\u0301?"}')
+    assert problem.text == "\\frac{1}{2} \\times 4, Zo\xe9?"
+
+
+@pytest.mark.parametrize("cell", ["NA", "#N/A", "nan", "NULL"])
+def test_a_mark_for_no_value_is_no_reference(tmp_path: Path, cell: str) -> None:
+    assert read(tmp_path, f"problem,answer\n1 + 1,{cell}")[0].answer is None
+
+
+def test_the_answer_in_our_own_output_is_no_reference(tmp_path: Path) -> None:
+    line = '{"format_version": 1, "problem": "1 + 1", "answer": "3", "steps": []}'
+    assert read(tmp_path, line)[0].answer is None
+
+
+@pytest.mark.parametrize(
     ("written", "answer"),
     [("false", "False"), ("1e-7", "0.0000001"), ("null", None), ('""', None), ("NaN", None)],
 )
@@ -54,8 +114,10 @@ def test_json_answers_become_text(tmp_path: Path, written: str, answer: str | No
 
 
 def test_a_decimal_comma_is_read_only_where_it_cannot_mark_thousands(tmp_path: Path) -> None:
-    problems = read(tmp_path, "problem;answer\na;2,5\nb;0,125\nc;1,200")
-    assert [problem.answer for problem in problems] == ["2.5", "0.125", "1,200"]
+    assert [p.answer for p in read(tmp_path, "problem;answer\na;2,5\nb;0,125")] == ["2.5", "0.125"]
+    assert read(tmp_path, "problem;answer\nc;1,200")[0].answer == "1,200"
+    with pytest.raises(CircuitsError, match=r"line 3: .*write 1,2000 or 1200"):
+        read(tmp_path, "problem;answer\na;2,5\nc;1.200")
 
 
 def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
@@ -84,6 +146,9 @@ def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
         ("problem,answer\nAdd 1, 2,3", "line 2: more cells"),
         ('problem,answer\n"a,1\nb,2', "line 2: broken table"),
         ("problem,answer,Answer\na,1,2", "line 1: two columns"),
+        ("problem,answer\nAl has 1,200 eggs. How many?", "line 2: the answer is the end of a q"),
+        ("problem,answer\n#NAME?,3", "line 2: `problem` is #NAME"),
+        ("problem,answer\n2 / 4,2-Jan", "line 2: .*took for a date"),
         ("prompt,answer\na,1", "line 1: no column is headed"),
     ],
 )
