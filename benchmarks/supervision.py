@@ -105,7 +105,9 @@ def cases(
     by its last step, and the others by the chance that any step is wrong."""
     pairs = list(enumerate(zip(risks, test, strict=True)))
     if level == "steps":
-        return [(n, own[step], wrong) for n, (own, s) in pairs for step, wrong in s.labelled_steps()]
+        return [
+            (n, own[step], wrong) for n, (own, s) in pairs for step, wrong in s.labelled_steps()
+        ]
     return [
         (n, own[-1] if outcome else 1 - math.prod(1 - risk for risk in own), not s.correct)
         for n, (own, s) in pairs
@@ -144,16 +146,18 @@ def measure(bench: Bench) -> dict[str, Any]:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     labels = figures["labels"]
     yield (
-        f"Of {labels['solutions']} solutions, labelled and wrong steps: {labels['steps_and_wrong']}. "
-        f"Rollouts agree with the rule on {percent(labels['agreement'])}% of "
-        f"{labels['agreement']['n']}. They wrote {labels['generated_tokens']:,} tokens, and "
-        f"computed {labels['computed_tokens']:,}."
+        f"Of {labels['solutions']} solutions, labelled and wrong steps: "
+        f"{labels['steps_and_wrong']}. Rollouts agree with the rule on "
+        f"{percent(labels['agreement'])}% of {labels['agreement']['n']}. They wrote "
+        f"{labels['generated_tokens']:,} tokens, and computed {labels['computed_tokens']:,}."
     )
     for level in ("steps", "answers"):
         rows, first = figures[level], next(iter(figures[level].values()))
         tasks = [f"{task} ({first[task]['auroc']['n']} {level})" for task in TASKS]
         for key, spec in (("auroc", ".2f"), ("over_outcome", "+.2f")):
-            lines = [[name, *(cell(own[t][key], spec) for t in TASKS)] for name, own in rows.items()]
+            lines = [
+                [name, *(cell(own[t][key], spec) for t in TASKS)] for name, own in rows.items()
+            ]
             yield table([key, *tasks], lines)
 
 

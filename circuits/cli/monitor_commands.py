@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from circuits.cli.bad_records import marking_gaps
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
@@ -92,7 +93,7 @@ def audit(
             no_verdict="allow" if allow_unscored else "block",
             task=task.value if task else "",
         )
-        for record in records:
+        for record in marking_gaps(records, json, status="undecided"):
             audits.append(found := monitors.audit(record, monitor, reasoner))
             print(json_module.dumps(found.to_record()) if json else found, flush=True)
     print("\n".join(_summary(audits, [one.name for one in verifiers])), file=sys.stderr)

@@ -8,12 +8,11 @@ from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
 from circuits.solutions.fields import Fields, as_fields, as_list, as_steps
-from circuits.solutions.files import _records
+from circuits.solutions.files import read_each
 from circuits.solutions.formats import record_solutions
 from circuits.solutions.splitting import check_split
 from circuits.solutions.stored import FORMAT
 from circuits.tasks.answers import same_answer
-from circuits.tasks.text_files import read_text
 from circuits.trace import Trace
 
 Traces = Iterable[Trace | Solution] | str | Path
@@ -63,17 +62,15 @@ def _graded(solution: Solution) -> Solution:
 
 def _read(path: Path, split: str) -> list[Source]:
     """As `read_solutions` does, which leaves the rejected attempts out."""
-    sources: list[Source] = []
-    for position, (line, record) in enumerate(_records(read_text(path), path)):
-        try:
-            solutions = record_solutions(record, position, split)
-            fields = as_fields(record, "a record")
-            if fields.get("format") == FORMAT:
-                solutions = [_graded(solution) for solution in solutions]
-            sources += [Source(solution, _rejected(fields)) for solution in solutions]
-        except CircuitsError as error:
-            raise CircuitsError(f"{path}, line {line}: {error}") from None
-    return sources
+
+    def convert(record: object, position: int) -> list[Source]:
+        solutions = record_solutions(record, position, split)
+        fields = as_fields(record, "a record")
+        if fields.get("format") == FORMAT:
+            solutions = [_graded(solution) for solution in solutions]
+        return [Source(solution, _rejected(fields)) for solution in solutions]
+
+    return read_each(path, convert)
 
 
 def _rejected(fields: Fields) -> tuple[tuple[int, str], ...]:
