@@ -23,7 +23,8 @@ from trl import GRPOConfig, SFTConfig, SFTTrainer
 
 from circuits.fitting.workshop import Workshop
 from circuits.kit.files import load_kit
-from circuits.model.loading import download, load_model
+from circuits.model.loading import load_model
+from circuits.model.pretrained import download
 from circuits.model.prompt import Prompt
 from circuits.steering.steps import Writer
 from circuits.storage import write_json

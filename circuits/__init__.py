@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from circuits.checking.checker import check
     from circuits.comparing.comparer import compare, fuse, train_scorer
     from circuits.comparing.options import CompareOptions
+    from circuits.fitting.own import FitOptions, fit_kit
     from circuits.kit.files import load_feature_cards
     from circuits.reasoner import Reasoner, load
     from circuits.rollouts.labels import label_rollouts
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from circuits.scorers.probes.selection import diverse_problems
     from circuits.searching.options import SearchOptions
     from circuits.solutions.files import read_solutions, write_solutions
+    from circuits.spreading.cluster import on_ray
     from circuits.steering.options import RepairOptions
     from circuits.tasks.bad_records import skipping_bad_records
     from circuits.tasks.catalogue import generate_problems, label_steps
@@ -44,6 +46,7 @@ __all__ = [
     "Edit",
     "Evidence",
     "Feature",
+    "FitOptions",
     "Graph",
     "PRMOptions",
     "Problem",
@@ -62,6 +65,7 @@ __all__ = [
     "diverse_problems",
     "draft",
     "explore",
+    "fit_kit",
     "fuse",
     "generate_problems",
     "label_rollouts",
@@ -69,6 +73,7 @@ __all__ = [
     "load",
     "load_feature_cards",
     "load_scorer",
+    "on_ray",
     "read_problems",
     "read_solutions",
     "roll_out",
@@ -80,6 +85,7 @@ __all__ = [
 
 _HOMES = {
     "CompareOptions": "comparing.options",
+    "FitOptions": "fitting.own",
     "Graph": "attribution.graph",
     "PRMOptions": "scorers.prm.options",
     "Reasoner": "reasoner",
@@ -92,6 +98,7 @@ _HOMES = {
     "diverse_problems": "scorers.probes.selection",
     "draft": "rollouts.sampler",
     "explore": "viewing.explorer",
+    "fit_kit": "fitting.own",
     "fuse": "comparing.comparer",
     "generate_problems": "tasks.catalogue",
     "label_rollouts": "rollouts.labels",
@@ -99,6 +106,7 @@ _HOMES = {
     "load": "reasoner",
     "load_feature_cards": "kit.files",
     "load_scorer": "checking.catalogue",
+    "on_ray": "spreading.cluster",
     "read_problems": "tasks.files",
     "read_solutions": "solutions.files",
     "roll_out": "rollouts.sampler",

@@ -4,14 +4,17 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from circuits.errors import CircuitsError
+from circuits.kit.bare import bare_kit
 from circuits.kit.contents import Kit
-from circuits.kit.files import load_kit
+from circuits.kit.features import open_features
+from circuits.kit.files import default_checkpoint, load_kit
+from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.engine import Program, rows_for
 from circuits.model.loading import Model, load_model
@@ -24,6 +27,7 @@ from circuits.searching.found import Found
 from circuits.searching.options import SearchOptions
 from circuits.searching.searcher import search
 from circuits.searching.tree import Tree
+from circuits.spreading.running import is_spreading, spread
 from circuits.steering.attempts import Watcher
 from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
 from circuits.steering.options import RepairOptions
@@ -45,18 +49,39 @@ _MAKERS: "weakref.WeakValueDictionary[int, Reasoner]" = weakref.WeakValueDiction
 
 def load(
     kit: str | Path | None = None,
-    model: str | None = None,
+    model: Any = None,
     device: str = "auto",
     dtype: str = "auto",
+    *,
+    transcoders: Any = None,
+    tokenizer: Any = None,
+    chat: bool = False,
 ) -> "Reasoner":
-    """The default kit or the one in a folder, with the model that it was fitted on.
+    """The default kit, or one in a folder or on the hub, with the model that it was fitted on.
 
-    `model` names another place to find the same weights, such as a local folder. `dtype` is
-    `float32` or `bfloat16`; by default it and `device` are chosen from the hardware.
+    `model` is a hub name, a folder, a model from `transformers` or a `TransformerBridge`. Beside a
+    kit it must have the kit's weights. `dtype` is `float32` or `bfloat16`; by default it and
+    `device` are chosen from the hardware.
+
+    With `transcoders` there is no kit, and so no detector: the model solves, and gives graphs and
+    edits. They are `neurons`, or what `transcoders.load` takes or gives. `chat` then puts problems
+    in the model's chat template, and not below worked examples.
     """
-    loaded = load_kit(kit)
-    name, revision = loaded.checkpoint.name, loaded.checkpoint.revision
-    return Reasoner(load_model(model or name, None if model else revision, device, dtype), loaded)
+
+    @cache
+    def model_of(checkpoint: Checkpoint) -> Model:
+        name, revision = (checkpoint.name, checkpoint.revision) if model is None else (model, None)
+        return load_model(name, revision, device, dtype, tokenizer)
+
+    if transcoders is None:
+        if chat:
+            raise CircuitsError("a kit has its own prompts: chat goes with transcoders")
+        loaded = load_kit(kit, model_of)
+        return Reasoner(model_of(loaded.checkpoint), loaded)
+    if kit is not None:
+        raise CircuitsError("a kit has its own transcoders: give a kit or transcoders, not both")
+    own = model_of(default_checkpoint())
+    return Reasoner(own, bare_kit(own, open_features(transcoders, own), chat=chat))
 
 
 def maker_of(trace: Trace) -> "Reasoner | None":
@@ -117,6 +142,8 @@ class Reasoner:
         in any order. A problem with no id gets its position as one.
         """
         given, blanks = self._admit(problems, batch)
+        if on_step and is_spreading():
+            raise CircuitsError("steps cannot be watched on Ray's workers: use on_trace")
         scoring = None
         if scorer is not None:
             chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
@@ -194,7 +221,7 @@ class Reasoner:
             programs = [partial(program, blanks[number]) for number in numbers]
             longest = max(len(blanks[number].problem_tokens) for number in numbers)
             engine, rows = self._watcher(task).writer.engine, rows_for(batch, 2 * longest)
-            for place, result in engine.run(programs, rows, forking=forking):
+            for place, result in spread(engine, programs, rows, forking=forking):
                 yield numbers[place], result
 
     def _own(self, trace: Trace) -> Trace:
@@ -204,7 +231,7 @@ class Reasoner:
 
     def _blank(self, problem: Problem, *, named: bool = False) -> Trace:
         try:
-            task, text = recognise(problem.text, problem.task)
+            task, text = recognise(problem.text, self.kit.task_for(problem.task))
             return Trace(problem.id, problem.text, task, self._watcher(task).writer.encode(text))
         except CircuitsError as error:
             if named:

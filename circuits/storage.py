@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, explained
 from transcoders.storage import write_whole
 
 _LATER_VERSIONS = {"kit": 3, "graph": 2}
@@ -32,7 +32,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     try:
         write_whole(path, content)
     except OSError as error:
-        raise CircuitsError(f"cannot write {path}: {error.strerror or error}") from error
+        raise CircuitsError(f"cannot write {path}: {explained(error)}") from error
 
 
 def _version(kind: str) -> int:

@@ -8,15 +8,19 @@ from pathlib import Path
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn import functional
 
 from transcoders.errors import TranscoderError
+from transcoders.features import FeatureBank
 from transcoders.linear import Linear
 from transcoders.storage import load_transcoder, save_transcoder
-from transcoders.topk import Code, TopKTranscoder, sites, top_k
+from transcoders.topk import Code, TopKTranscoder, combine, sites, top_k
 
 
-class Bank:
+class Bank(FeatureBank):
     """`bank[layer]` is that layer's transcoder. All have the same shape."""
+
+    k: int
 
     def __init__(
         self, transcoders: Sequence[TopKTranscoder], dtype: torch.dtype = torch.float32
@@ -28,11 +32,11 @@ class Bank:
             stored = (transcoder.cfg.metadata.hook_name, transcoder.cfg.metadata.hook_name_out)
             if stored != sites(layer):
                 raise TranscoderError(f"layer {layer} needs the sites {sites(layer)}, not {stored}")
-        self._transcoders = list(transcoders)
+        self._transcoders, self.dtype = list(transcoders), dtype
         self._encoders = [Linear(transcoder.W_enc.T, dtype) for transcoder in transcoders]
         self.d_model: int = transcoders[0].cfg.d_in
         self.d_sae: int = transcoders[0].cfg.d_sae
-        self.k: int = transcoders[0].cfg.k
+        self.k, self.device = transcoders[0].cfg.k, transcoders[0].W_enc.device
 
     def __len__(self) -> int:
         return len(self._transcoders)
@@ -53,11 +57,25 @@ class Bank:
         """`bank[layer].code(x)` on the fast routine, with the weights of when the bank was made."""
         return top_k(self._encoders[layer](x) + self[layer].b_enc, self.k)
 
+    def encoders(self, layer: int, indices: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return self[layer].W_enc.T[indices], self[layer].b_enc[indices]
+
+    def decoders(self, layer: int, indices: Tensor, to: int) -> Tensor:
+        return functional.embedding(indices, self[layer].W_dec)
+
+    def write(self, layer: int, code: Code, to: int) -> Tensor:
+        return combine(code, self[layer].W_dec)
+
+    def bias(self, layer: int) -> Tensor:
+        return self[layer].b_dec
+
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "Bank":
         """Moves the transcoders. Use the bank that this returns."""
         for transcoder in self:
             transcoder.to(device)
-        return Bank(self._transcoders, dtype or self._encoders[0].dtype)
+        moved = Bank(self._transcoders, dtype or self.dtype)
+        moved.source = self.source
+        return moved
 
     @staticmethod
     def file(folder: Path, layer: int) -> Path:

@@ -21,6 +21,8 @@ def splice(
     huge activations hold the attention sink, nor on a shared prompt. Run whole sequences, without
     a key-value cache. On exit these hooks are removed, and no others.
     """
+    if not isinstance(bank, Bank):
+        raise TranscoderError("only a Bank of this package's own transcoders can be spliced")
     with ExitStack() as hooks:
         for layer in range(len(bank)) if layers is None else set(layers):
             if not 0 <= layer < len(bank):

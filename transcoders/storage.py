@@ -41,6 +41,10 @@ def _quantise(matrix: Float[Tensor, "feature d_model"]) -> tuple[Tensor, Tensor,
 
 
 def save_transcoder(transcoder: TopKTranscoder, path: Path, *, int8: bool = False) -> None:
+    write_whole(path, transcoder_bytes(transcoder, int8=int8))
+
+
+def transcoder_bytes(transcoder: TopKTranscoder, *, int8: bool) -> bytes:
     """Float32 is exact. Int8 is a quarter of the size, and rounds the two matrices."""
     tensors = {name: tensor.cpu() for name, tensor in transcoder.state_dict().items()}
     if int8:
@@ -50,7 +54,15 @@ def save_transcoder(transcoder: TopKTranscoder, path: Path, *, int8: bool = Fals
     config = transcoder.cfg.to_dict() | {"device": "cpu"}
     header = json.dumps({"format_version": FORMAT_VERSION, "config": config})
     contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
-    write_whole(path, save(contiguous, {"transcoder": header}))
+    return save(contiguous, {"transcoder": header})
+
+
+def check_version(header: dict[str, object]) -> None:
+    if header["format_version"] != FORMAT_VERSION:
+        raise TranscoderError(
+            f"it has format version {header['format_version']}, and this release reads version "
+            f"{FORMAT_VERSION}: upgrade reasoning-circuits"
+        )
 
 
 def load_transcoder(path: Path) -> TopKTranscoder:
@@ -59,11 +71,7 @@ def load_transcoder(path: Path) -> TopKTranscoder:
         with safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["transcoder"])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if header["format_version"] != FORMAT_VERSION:
-            raise TranscoderError(
-                f"it has format version {header['format_version']}, "
-                f"and this release reads version {FORMAT_VERSION}"
-            )
+        check_version(header)
         for name in _MATRICES:
             if tensors[name].dtype == torch.int8:
                 scale = tensors.pop(f"{name}.feature_scale") * tensors.pop(f"{name}.dim_scale")

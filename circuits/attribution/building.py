@@ -22,14 +22,14 @@ from circuits.attribution.influence import reaching
 from circuits.attribution.roots import Logits, Roots, logit_roots
 from circuits.attribution.sweep import (
     Effects,
-    feature_directions,
+    feature_readouts,
     single_targets,
     sweep_batches,
 )
 from circuits.errors import CircuitsError
 from circuits.model.loading import Model
 from circuits.model.recording import Recording
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _ROUNDS = 4
 _MOST_EDGES = 2**27
@@ -41,7 +41,7 @@ _BATCH = (192, 1536)
 
 
 def build_graph(
-    model: Model, bank: Bank, recording: Recording, step: Sequence[int], nodes: int
+    model: Model, bank: FeatureBank, recording: Recording, step: Sequence[int], nodes: int
 ) -> Graph:
     """`recording` runs from position 0 to the position that predicts the last token of `step`."""
     device = model.network.device
@@ -52,7 +52,7 @@ def build_graph(
 
 @torch.no_grad()
 def explain_logits(
-    model: Model, bank: Bank, recording: Recording, logits: Logits, nodes: int
+    model: Model, bank: FeatureBank, recording: Recording, logits: Logits, nodes: int
 ) -> Graph:
     roots, last = logit_roots(model.network, recording, logits), logits.positions.argmax()
     return explain(model, bank, recording, roots, int(logits.tokens[last]), nodes)
@@ -60,7 +60,7 @@ def explain_logits(
 
 @torch.no_grad()
 def explain(
-    model: Model, bank: Bank, recording: Recording, roots: Roots, following: int, nodes: int
+    model: Model, bank: FeatureBank, recording: Recording, roots: Roots, following: int, nodes: int
 ) -> Graph:
     """`following` is the token after the recording."""
     if nodes < 0:
@@ -122,11 +122,11 @@ class _Rows:
 
 
 class _Builder:
-    def __init__(self, model: Model, bank: Bank, recording: Recording, roots: Roots) -> None:
+    def __init__(self, model: Model, bank: FeatureBank, recording: Recording, roots: Roots) -> None:
         self.model, self.network, self.bank, self.recording = model, model.network, bank, recording
         self.roots, self.weights = roots, roots.weights
         self.activations = recording.activity.activations.flatten()
-        upstream = recording.activity.activations > 0
+        upstream = recording.activity.activations != 0
         upstream[int(roots.layers.max()) :] = False
         self.active = upstream.flatten()
 
@@ -177,10 +177,9 @@ class _Builder:
 
     def _sweep_features(self, slots: Int[Tensor, " feature"], rows: _Rows, first: int) -> None:
         features = self._features(slots)
-        directions = feature_directions(self.network, self.bank, self.recording, features)
+        directions, biases = feature_readouts(self.network, self.bank, self.recording, features)
         self._sweep(directions, features[:, 0], features[:, 1], rows, first)
-        own = [self.bank[layer].b_enc[index] for layer, _, index in features.tolist()]
-        rows.biases[first : first + len(slots)] += torch.stack(own)
+        rows.biases[first : first + len(slots)] += biases
 
     def _sweep(
         self, directions: Tensor, layers: Tensor, positions: Tensor, rows: _Rows, first: int

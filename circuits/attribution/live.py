@@ -15,7 +15,7 @@ from torch import Tensor
 from circuits.attribution.sweep import Targets, sweep
 from circuits.model.engine import Written
 from circuits.model.network import Network
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LiveGraph:
 
     indices: Int[Tensor, "layer position k"]
     activations: Float[Tensor, "layer position k"]
-    """Before any edits."""
+    """Their sizes, before any edits."""
     features: Float[Tensor, "2 layer position k"]
     residues: Float[Tensor, "2 layer position"]
     tokens: Float[Tensor, "2 position"]
@@ -59,7 +59,7 @@ def by_feature(
     return table.scatter_reduce_(1, indices.flatten(1).long(), values.flatten(1), reduce)
 
 
-def live_graph(network: Network, bank: Bank, written: Written) -> LiveGraph:
+def live_graph(network: Network, bank: FeatureBank, written: Written) -> LiveGraph:
     recording = written.recording
     if recording is None:
         raise ValueError("a live graph needs a step that was written with record=True")
@@ -72,6 +72,7 @@ def live_graph(network: Network, bank: Bank, written: Written) -> LiveGraph:
     targets = Targets(torch.stack([said, call]), torch.full((2,), network.n_layers))
     effects = sweep(network, bank, recording, targets)
     sources = (effects.features, effects.residues, effects.tokens, effects.prompt, effects.context)
-    code = (recording.activity.indices.short(), recording.activity.activations)
+    indices = recording.activity.indices.to(torch.short if bank.d_sae <= 2**15 else torch.int)
+    code = (indices, recording.activity.activations.abs())
     on_cpu = [tensor.cpu() for tensor in (*code, *sources)]
     return LiveGraph(*on_cpu, logprobs, torch.tensor(written.entropies), margins)  # type: ignore[call-arg]

@@ -49,7 +49,10 @@ def strongest_paths(graph: "Graph", source: int, target: int, count: int) -> lis
         best = arriving.abs().topk(count).indices
         effects[first + rows] = arriving.gather(1, best)
         came_from[first + rows] = reached[best // count] * count + best % count
-        carried[first + rows] = effects[first + rows] / graph.values[rows, None].clamp(min=1e-20)
+        values = graph.values[rows, None]
+        carried[first + rows] = effects[first + rows] / values.abs().clamp(min=1e-20).copysign(
+            values
+        )
     routes = []
     for rank in effects[target].nonzero()[:, 0].tolist():
         nodes, place = [target], rank
@@ -62,7 +65,7 @@ def strongest_paths(graph: "Graph", source: int, target: int, count: int) -> lis
 
 
 def predicted_changes(graph: "Graph", edits: Iterable[Edit]) -> Float[Tensor, " target"]:
-    """Of each target's value. Features follow their inputs, and stop at zero."""
+    """Of each target's value. Features follow their inputs, and stop at zero unless signed."""
     first, count = graph.first_target, len(graph.edges)
     layers, positions, indices = (c[first:] for c in (graph.layers, graph.positions, graph.indices))
     old = torch.ones(count) if graph.scales is None else graph.scales
@@ -71,11 +74,13 @@ def predicted_changes(graph: "Graph", edits: Iterable[Edit]) -> Float[Tensor, " 
         named = (layers == edit.feature[0]) & (indices == edit.feature[1]) & is_feature
         named &= positions >= (edit.start or 0)
         new[named if edit.stop is None else named & (positions < edit.stop)] = edit.scale
+    signed = bool((graph.values[is_feature] < 0).any())
     changes, growth = torch.zeros(count), torch.zeros(count)
     for rows in _by_layer(graph):
         changes[rows] = graph.edges[rows, first:] @ growth
         rows = rows[is_feature[rows]]
-        changes[rows] = changes[rows].maximum(-graph.values[rows])
+        if not signed:
+            changes[rows] = changes[rows].maximum(-graph.values[rows])
         before, after = old[rows] * graph.values[rows], new[rows] * (graph.values + changes)[rows]
         growth[rows] = torch.where(before != 0, after / before - 1, 0)
     return changes

@@ -13,7 +13,7 @@ from circuits.model.editing import check_edits
 from circuits.model.loading import Model
 from circuits.model.recording import Recording
 from circuits.trace import Edit, Feature, Step
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Question:
     """The fields are those of `Reasoner.graph`. Bad ones are refused before the model runs."""
 
     model: Model
-    bank: Bank
+    bank: FeatureBank
     step: Step
     at: int | slice | str | None = None
     rather_than: str | None = None
@@ -109,7 +109,7 @@ class Question:
     def _peak(self, feature: Feature, recording: Recording) -> tuple[int, int, int]:
         """The layer, position and slot at which the feature is most active."""
         (layer, index), activity = feature, recording.activity
-        values = activity.activations[layer] * (activity.indices[layer] == index)
+        values = activity.activations[layer].abs() * (activity.indices[layer] == index)
         first, span = len(recording) - len(self.step.tokens), self._span()
         # A named token is where the feature fires: one after the position that predicts it.
         first += self.at is not None

@@ -7,10 +7,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.attribution.graph import FEATURE, LOGIT
-from circuits.attribution.sweep import feature_directions
+from circuits.attribution.sweep import feature_readouts
 from circuits.model.network import Network
 from circuits.model.recording import Recording
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _CERTAIN_TOKEN_WEIGHT = 0.1
 """A logit's weight is this plus the chance of any other token, so that the budget goes to the
@@ -47,11 +47,16 @@ class Roots:
 
 def logit_roots(network: Network, recording: Recording, wanted: Logits) -> Roots:
     final, said = recording.final[wanted.positions], wanted.tokens[:, None]
-    logits, directions = network.logits(final), network.logit_directions(wanted.tokens, final)
-    logprobs, zero = logits.log_softmax(-1).gather(1, said)[:, 0], logits.mean(-1)
+    logits, directions = (
+        network.uncapped_logits(final),
+        network.logit_directions(wanted.tokens, final),
+    )
+    capped, biases = network.capped(logits), network.logit_offsets(wanted.tokens)
+    logprobs, zero = capped.log_softmax(-1).gather(1, said)[:, 0], logits.mean(-1)
     if wanted.rival is not None:
         zero = logits[:, wanted.rival]
         directions = directions - network.logit_directions([wanted.rival], final)
+        biases = biases - network.logit_offsets([wanted.rival])
     weights = wanted.weights
     if weights is None:
         weights = 1 - logprobs.exp() + _CERTAIN_TOKEN_WEIGHT
@@ -63,29 +68,30 @@ def logit_roots(network: Network, recording: Recording, wanted: Logits) -> Roots
         directions,
         weights / weights.sum(),
         logits.gather(1, said)[:, 0] - zero,
-        torch.zeros_like(weights),
+        biases,
         logprobs,
-        torch.special.entr(logits.softmax(-1)).sum(-1),
+        torch.special.entr(capped.softmax(-1)).sum(-1),
     )
 
 
 def feature_root(
-    network: Network, bank: Bank, recording: Recording, layer: int, position: int, slot: int
+    network: Network, bank: FeatureBank, recording: Recording, layer: int, position: int, slot: int
 ) -> Roots:
     """The feature in one of a position's k slots."""
     activity = recording.activity
     index = int(activity.indices[layer, position, slot])
     node = activity.indices.new_tensor([[layer, position, index]])
     value = activity.activations[layer, position, slot, None]
+    directions, biases = feature_readouts(network, bank, recording, node)
     return Roots(
         FEATURE,
         node[:, 0],
         node[:, 1],
         node[:, 2],
-        feature_directions(network, bank, recording, node),
+        directions,
         torch.ones_like(value),
         value,
-        bank[layer].b_enc[index, None],
+        biases,
         value[:0],
         value[:0],
     )

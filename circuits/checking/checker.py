@@ -118,6 +118,7 @@ def _check_by_reading(
     from circuits.signals.reading import Reader
 
     reader = Reader(reasoner.model, reasoner.kit)
+    solutions = [replace(s, task=reasoner.kit.task_for(s.task)) for s in solutions]
 
     def as_finished(batch: Sequence[Solution]) -> Iterator[tuple[int, Checked]]:
         for number, reading in reader.read(batch, scorer.needs):

@@ -11,7 +11,6 @@ from tqdm import tqdm
 
 from circuits.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.cli.bad_records import marking_gaps
-from circuits.errors import CircuitsError
 from circuits.evaluation.table import Table
 from circuits.importance.contrasts import CueTest
 from circuits.importance.summary import summary_tables
@@ -21,14 +20,6 @@ if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
 Ranking = Callable[[Sequence[Importance]], list[Table]]
-
-
-def make_folder(work: Path | None) -> None:
-    if work:
-        try:
-            work.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise CircuitsError(f"cannot use {work} as a folder: {error.strerror}") from error
 
 
 def ranking(

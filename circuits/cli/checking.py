@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
@@ -13,6 +13,7 @@ from circuits.checking.catalogue import Catalogue, ScorerOptions
 from circuits.checking.checker import Checked, check_all
 from circuits.cli import solving
 from circuits.cli.bad_records import marking_gaps
+from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
@@ -26,8 +27,13 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SAVE_EVERY = 16
 
 
-def open_catalogue(kit: Path | None, model: str | None, options: ScorerOptions) -> Catalogue:
-    return Catalogue(lambda: solving.load(kit, model, options.device, options.dtype), options)
+def open_catalogue(
+    kit: Path | None, model: str | None, options: ScorerOptions, *features: Any
+) -> Catalogue:
+    """`features` are the further arguments of `solving.load`."""
+    return Catalogue(
+        lambda: solving.load(kit, model, options.device, options.dtype, *features), options
+    )
 
 
 def references(solutions: Sequence[Solution]) -> dict[str, str]:
@@ -43,10 +49,14 @@ def check(
     *,
     anyway: bool,
     as_json: bool,
+    work: Path | None = None,
 ) -> None:
-    results = []
+    def settings() -> object:
+        return identity(catalogue.reasoner() if scorer.needs else None, scorer), anyway
+
+    results, kept = [], Kept(work, Checked, solutions, settings)
     with scorer, tqdm(total=len(solutions), unit="solution", delay=2, disable=None) as bar:
-        found = check_all(solutions, scorer, catalogue.reasoner, anyway=anyway)
+        found = kept.merged(check_all(kept.missing, scorer, catalogue.reasoner, anyway=anyway))
         # -1 would say that the record was checked, and has no error.
         for checked in marking_gaps(found, as_json, first_error=None):
             shown = json.dumps(checked.to_record()) if as_json else _CONTROL.sub("", f"{checked}\n")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -15,10 +15,12 @@ from circuits.cli.options import (
     KitOption,
     ModelOption,
     NumberType,
+    RayOption,
     TaskOption,
     TrustOption,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces
+from circuits.cli.working import working
 from circuits.errors import CircuitsError
 
 
@@ -56,6 +58,7 @@ def advantage(
     ] = None,
     top: Annotated[float, Option(help="--rank takes precision in this percentage of steps.")] = 10,
     work: WorkOption = None,
+    ray: RayOption = None,
     seed: SeedOption = 0,
     temperature: TemperatureOption = None,
     split: SplitOption = Split.auto,
@@ -77,7 +80,8 @@ def advantage(
     from circuits.solutions.files import read_solutions
     from circuits.tasks.bad_records import sift
 
-    options, chosen = RolloutOptions(rollouts, temperature, seed), reward and reward.value
+    options = RolloutOptions(rollouts, temperature, seed)
+    chosen: Any = reward and reward.value
     solutions = read_solutions(traces, split.value)
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
@@ -88,12 +92,12 @@ def advantage(
     if endpoint and "judge:" not in (rank or ""):
         raise CircuitsError("--endpoint is for --rank importance-judge:MODEL or judge:MODEL")
     solutions = sift(solutions, lambda solution: check_reward([solution], chosen))
-    advantages.make_folder(work)
-    reasoner = solving.load(kit, model, device, dtype)
-    scoring = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
-    ranking = None if rank is None else advantages.ranking(rank, top, reasoner, scoring, work)
-    results = measure(solutions, options, reasoner, reward=chosen, work=work)
-    advantages.report(results, len(solutions), ranking, as_json=json, html=html)
+    with working(work, ray):
+        reasoner = solving.load(kit, model, device, dtype)
+        scoring = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+        ranking = None if rank is None else advantages.ranking(rank, top, reasoner, scoring, work)
+        results = measure(solutions, options, reasoner, reward=chosen, work=work)
+        advantages.report(results, len(solutions), ranking, as_json=json, html=html)
 
 
 def faithfulness(
@@ -105,6 +109,7 @@ def faithfulness(
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
     html: HtmlOption = None,
     work: WorkOption = None,
+    ray: RayOption = None,
     seed: SeedOption = 0,
     temperature: TemperatureOption = None,
     task: TaskOption = None,
@@ -119,17 +124,20 @@ def faithfulness(
     from circuits.importance.faithfulness import cue_test, with_cues
     from circuits.rollouts.values import RolloutOptions
     from circuits.tasks.bad_records import sift
+    from circuits.tasks.recognition import OWN
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
-    given = solving.gather(None, problems, task and task.value)
+    given = solving.gather(None, problems, task and task.value, any_task=bool(kit))
     check_cue(cue)
-    given = sift(solving.answered(given), lambda problem: with_cues([problem], cue))
+    given = sift(
+        solving.answered(given), lambda p: with_cues([replace(p, task=OWN) if kit else p], cue)
+    )
     if html:
         graphing.check_destination(html, (".html", ".htm"))
-    advantages.make_folder(work)
-    reasoner = solving.load(kit, model, device, dtype)
-    found = cue_test(solving.admit(reasoner, given), options, reasoner, cue=cue, work=work)
-    advantages.report_cues(found, as_json=json, html=html)
+    with working(work, ray):
+        reasoner = solving.load(kit, model, device, dtype)
+        found = cue_test(solving.admit(reasoner, given), options, reasoner, cue=cue, work=work)
+        advantages.report_cues(found, as_json=json, html=html)
 
 
 COMMANDS = (advantage, faithfulness)

@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 def gather(
-    traces: Path | None, problems: Path | None, split: Any, task: str | None
+    traces: Path | None, problems: Path | None, split: Any, task: str | None, *, any_task: bool
 ) -> Sequence[Problem | Solution]:
     """Each has a reference answer, without which there is no label."""
     if traces:
         read = read_solutions(traces, split)
         return solving.answered([replace(s, task=task or s.task) for s in read])
-    return solving.answered(solving.gather(None, problems, task))
+    return solving.answered(solving.gather(None, problems, task, any_task=any_task))
 
 
 def label(

@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from circuits.cli import (
+    fit_command,
     importance_commands,
     monitor_commands,
     scorer_commands,
@@ -20,19 +21,24 @@ from circuits.cli import (
 from circuits.cli.bad_records import going_on
 from circuits.cli.options import (
     SCORER_HELP,
+    ChatOption,
     ConventionOption,
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    KeepOption,
     KitOption,
     ModelOption,
     NumberType,
+    RayOption,
     Task,
     TaskOption,
     ThresholdOption,
+    TranscodersOption,
     TrustOption,
 )
-from circuits.errors import CircuitsError
+from circuits.cli.working import working
+from circuits.errors import CircuitsError, explained, is_out_of_memory
 from circuits.trace import Trace
 
 app = typer.Typer(
@@ -96,6 +102,10 @@ def solve(
     convention: ConventionOption = None,
     trust_remote_code: TrustOption = False,
     endpoint: EndpointOption = None,
+    transcoders: TranscodersOption = None,
+    chat: ChatOption = False,
+    work: KeepOption = None,
+    ray: RayOption = None,
 ) -> None:
     """Solve problems, scoring each step and repairing the risky ones."""
     from circuits.checking.catalogue import ScorerOptions
@@ -106,7 +116,9 @@ def solve(
         raise CircuitsError("give either a problem or --problems FILE")
     if no_steer and control:
         raise CircuitsError("--no-steer and --control cannot be used together")
-    given = solving.gather(problem and _problem(problem), problems, task and task.value)
+    given = solving.gather(
+        problem and _problem(problem), problems, task and task.value, any_task=bool(kit or chat)
+    )
     options = RepairOptions(
         "off" if no_steer else control.value if control else "repair",
         threshold=threshold,
@@ -117,14 +129,16 @@ def solve(
     elif graphs:
         raise CircuitsError("--graphs chooses what is on the page of --html")
     settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
-    catalogue = checking.open_catalogue(kit, model, settings)
+    catalogue = checking.open_catalogue(kit, model, settings, transcoders, chat)
     judge = None if scorer is None else catalogue.scorer(scorer)
     reasoner, traces = catalogue.reasoner(), list[Trace]()
     which: Any = "none"  # a run that was stopped is not kept waiting for graphs
     try:
-        with judge or nullcontext():
+        with working(work, ray), judge or nullcontext():
             keep = traces if html else None
-            solving.solve(reasoner, given, options, batch, as_json=json, keep=keep, scorer=judge)
+            solving.solve(
+                reasoner, given, options, batch, as_json=json, keep=keep, scorer=judge, work=work
+            )
         which = graphs or ("main" if len(given) == 1 else "first")
     finally:
         if html and traces:
@@ -144,13 +158,18 @@ def graph(
     model: ModelOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
+    transcoders: TranscodersOption = None,
+    chat: ChatOption = False,
 ) -> None:
     """Write the attribution graph of one of the unsteered model's steps."""
     from circuits.cli import graphing, solving
 
-    (given,) = solving.gather(_problem(problem), None, task and task.value)
+    (given,) = solving.gather(
+        _problem(problem), None, task and task.value, any_task=bool(kit or chat)
+    )
     graphing.check_destination(out)
-    graphing.write_graph(solving.load(kit, model, device, dtype), given, step, nodes, out)
+    reasoner = solving.load(kit, model, device, dtype, transcoders, chat)
+    graphing.write_graph(reasoner, given, step, nodes, out)
 
 
 @app.command()
@@ -169,25 +188,8 @@ def demo(
     demonstration.run(solving.load(kit, model, device, dtype), task.value, count, seed)
 
 
-@app.command()
-def fit(
-    out: Annotated[Path, Option(help="A new folder for the kit.")],
-    data: Annotated[Path | None, Option(help="A folder with gsm8k/train.jsonl.")] = None,
-    recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
-    work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
-) -> None:
-    """Fit a kit from a recipe. Run the same command again to resume."""
-    from circuits.fitting.fit import fit as fit_kit
-    from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
-
-    work = work or out.resolve().with_name(out.resolve().name + ".work")
-    fit_kit(read_recipe(recipe or DEFAULT_RECIPE), out, work, data, device, dtype)
-    print(f"The kit is in {out}. The partial results in {work} can be deleted.", file=sys.stderr)
-
-
 for group in (
+    fit_command,
     scorer_commands,
     search_commands,
     importance_commands,
@@ -207,6 +209,21 @@ def main() -> None:
     try:
         with going_on():
             app(prog_name="circuits")
-    except (CircuitsError, OSError) as error:
-        print(f"circuits: {error}", file=sys.stderr)
+    except Exception as error:
+        print(f"circuits: {_message(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+def _message(error: Exception) -> str:
+    """Raises again what is no fault of the input or of the machine."""
+    if is_out_of_memory(error):
+        return (
+            "out of memory. Lower --batch or --nodes, use a smaller model, or close other "
+            "programs; on a GPU, try --device cpu. "
+            "What was saved is whole, and a run with --work resumes."
+        )
+    if isinstance(error, OSError):
+        return f"{error.filename}: {explained(error)}" if error.filename else explained(error)
+    if not isinstance(error, CircuitsError):
+        raise error
+    return str(error)

@@ -21,8 +21,18 @@ class NumberType(StrEnum):
 
 DeviceOption = Annotated[str, Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if it can.")]
 DtypeOption = Annotated[NumberType, Option(help="auto takes bfloat16 where it is fast.")]
-KitOption = Annotated[Path | None, Option(help="A kit's folder, in place of the default kit.")]
-ModelOption = Annotated[str | None, Option(help="Where else to find the kit's model.")]
+KitOption = Annotated[
+    Path | None, Option(help="A kit's folder or hub repository, in place of the default.")
+]
+ModelOption = Annotated[str | None, Option(help="A hub name or a folder; by default the kit's.")]
+TranscodersOption = Annotated[
+    str | None, Option(help="neurons, or a published set's folder or hub name, in place of a kit.")
+]
+ChatOption = Annotated[bool, Option("--chat", help="Ask in the model's chat template.")]
+RayOption = Annotated[
+    str | None, Option(help="Spread the work over Ray: a cluster's ADDRESS, or local[:WORKERS].")
+]
+KeepOption = Annotated[Path | None, Option(help="Save each result here, and resume from them.")]
 TaskOption = Annotated[Task | None, Option(help="By default it is recognised from the problem.")]
 SCORER_HELP = (
     "graph, whole-graph, probe, prm:CHECKPOINT, z3, lean, judge[:MODEL], max-probability, "

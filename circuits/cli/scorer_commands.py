@@ -16,13 +16,16 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    KeepOption,
     KitOption,
     ModelOption,
     NumberType,
+    RayOption,
     TaskOption,
     ThresholdOption,
     TrustOption,
 )
+from circuits.cli.working import working
 from circuits.comparing.options import CompareOptions
 from circuits.errors import CircuitsError
 
@@ -61,6 +64,8 @@ def check(
     split: SplitOption = Split.auto,
     threshold: ThresholdOption = None,
     anyway: Annotated[bool, Option("--anyway", help="Score unfamiliar text too.")] = False,
+    work: KeepOption = None,
+    ray: RayOption = None,
     task: TaskOption = None,
     convention: ConventionOption = None,
     trust_remote_code: TrustOption = False,
@@ -90,7 +95,8 @@ def check(
     chosen = catalogue.scorer(scorer)
     if threshold is not None:
         chosen.threshold = threshold
-    checking.check(solutions, chosen, catalogue, anyway=anyway, as_json=json)
+    with working(work, ray):
+        checking.check(solutions, chosen, catalogue, anyway=anyway, as_json=json, work=work)
 
 
 def compare(

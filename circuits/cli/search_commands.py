@@ -12,14 +12,17 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    KeepOption,
     KitOption,
     ModelOption,
     NumberType,
+    RayOption,
     TaskOption,
     ThresholdOption,
     TrustOption,
 )
 from circuits.cli.scorer_commands import Split, SplitOption
+from circuits.cli.working import working
 from circuits.errors import CircuitsError
 from circuits.searching.options import SearchOptions
 
@@ -65,6 +68,8 @@ def search(
     temperature: TemperatureOption = None,
     seed: int = 0,
     batch: BatchOption = 64,
+    work: KeepOption = None,
+    ray: RayOption = None,
     threshold: ThresholdOption = None,
     convention: ConventionOption = None,
     trust_remote_code: TrustOption = False,
@@ -83,13 +88,15 @@ def search(
     options = SearchOptions(
         *(name, samples, steer, continuations, prune, stop_early, adaptive, temperature, seed)
     )
-    given = solving.gather(None, problems, task and task.value)
+    given = solving.gather(None, problems, task and task.value, any_task=bool(kit))
     settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
     catalogue = checking.open_catalogue(kit, model, settings)
-    with catalogue.scorer(scorer) as guide:
+    with working(work, ray), catalogue.scorer(scorer) as guide:
         if threshold is not None:
             guide.threshold = threshold
-        searching.search(catalogue.reasoner(), given, options, guide, batch, as_json=json)
+        searching.search(
+            catalogue.reasoner(), given, options, guide, batch, as_json=json, work=work
+        )
 
 
 def rollouts(
@@ -105,6 +112,7 @@ def rollouts(
     seed: int = 0,
     batch: BatchOption = 64,
     work: Annotated[Path | None, Option(help="For saved rollouts; by default OUT.work.")] = None,
+    ray: RayOption = None,
     split: SplitOption = Split.auto,
     task: TaskOption = None,
     kit: KitOption = None,
@@ -123,10 +131,11 @@ def rollouts(
         raise CircuitsError(f"--bad is {bad}, which is above --good, {good}")
     check_new(out)
     options = RolloutOptions(rollouts, temperature, seed, batch)
-    given = labelling.gather(traces, problems, split.value, task and task.value)
+    given = labelling.gather(traces, problems, split.value, task and task.value, any_task=bool(kit))
     work = work or out.with_name(f"{out.name}.work")
-    reasoner = solving.load(kit, model, device, dtype)
-    labelling.label(reasoner, given, options, (good, bad), out, work)
+    with working(work, ray):
+        reasoner = solving.load(kit, model, device, dtype)
+        labelling.label(reasoner, given, options, (good, bad), out, work)
 
 
 COMMANDS = (search, rollouts)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
 from circuits.cli.bad_records import marking_gaps
+from circuits.cli.resuming import Kept, identity
 from circuits.cli.solving import admit
 from circuits.scorers.scorer import StepScorer
 from circuits.searching.found import Found
@@ -26,13 +28,22 @@ def search(
     batch: int,
     *,
     as_json: bool,
+    work: Path | None = None,
 ) -> None:
     """Prints in the order given. If the run stops early, every finished result is still printed."""
     problems = admit(reasoner, problems)
+    kept = Kept(work, Found, problems, lambda: (identity(reasoner, scorer), options))
+    places = {problem.id: number for number, problem in enumerate(problems)}
     display, unprinted = Display(), dict[str | int, Found]()
-    bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
+    bar = tqdm(
+        total=len(problems),
+        initial=len(problems) - len(kept.missing),
+        unit="problem",
+        disable=len(problems) == 1 or None,
+    )
 
     def finished(found: Found) -> None:
+        kept.save(places[found.trace.id], found)
         unprinted[found.trace.id] = found
         bar.update()
 
@@ -42,14 +53,14 @@ def search(
                 print(json.dumps(found.to_record()), flush=True)
             else:
                 display.finish(found.trace, f" {found.cost}.")
-            del unprinted[found.trace.id]
+            unprinted.pop(found.trace.id, None)
 
     with bar:
         try:
             results = reasoner.search(
-                problems, options, scorer=scorer, on_found=finished, batch=batch
+                kept.missing, options, scorer=scorer, on_found=finished, batch=batch
             )
-            for found in marking_gaps(results, as_json, generated_tokens=0):
+            for found in marking_gaps(kept.merged(results), as_json, generated_tokens=0):
                 emit(found)
         finally:
             for problem in problems:

@@ -11,15 +11,17 @@ from tqdm import tqdm
 
 import circuits
 from circuits.cli.bad_records import marking_gaps
+from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
 from circuits.records import summary
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
+from circuits.spreading.running import is_spreading
 from circuits.steering.options import RepairOptions
 from circuits.tasks.bad_records import sift
 from circuits.tasks.files import read_problems
 from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import recognise
+from circuits.tasks.recognition import OWN, recognise
 from circuits.trace import Trace
 from circuits.viewing.terminal import Display
 
@@ -29,11 +31,16 @@ if TYPE_CHECKING:
 Known = TypeVar("Known", bound=Problem | Solution)
 
 
-def gather(text: str | None, file: Path | None, task: str | None) -> list[Problem]:
-    """The problems, checked as far as they can be before the model is loaded."""
+def gather(
+    text: str | None, file: Path | None, task: str | None, *, any_task: bool = False
+) -> list[Problem]:
+    """The problems, checked as far as they can be before the model is loaded.
+
+    With `any_task` the kit may be for the user's own, in which any text is a problem.
+    """
     problems = read_problems(file) if file else [Problem(text or "", "0")]
     problems = [replace(problem, task=task) for problem in problems]
-    return sift(problems, lambda problem: recognise(problem.text, task))
+    return sift(problems, lambda problem: recognise(problem.text, OWN if any_task else task))
 
 
 def answered(given: Sequence[Known]) -> list[Known]:
@@ -53,9 +60,16 @@ def admit(reasoner: "Reasoner", problems: Sequence[Problem]) -> list[Problem]:
     return sift(problems, lambda problem: reasoner.solve_many([problem]))
 
 
-def load(kit: Path | None, model: str | None, device: str, dtype: str) -> "Reasoner":
+def load(
+    kit: Path | None,
+    model: str | None,
+    device: str,
+    dtype: str,
+    transcoders: str | None = None,
+    chat: bool = False,
+) -> "Reasoner":
     print("Loading the kit and the model. The first run downloads the model.", file=sys.stderr)
-    return circuits.load(kit, model, device, dtype)
+    return circuits.load(kit, model, device, dtype, transcoders=transcoders, chat=chat)
 
 
 def solve(
@@ -67,16 +81,26 @@ def solve(
     as_json: bool,
     keep: list[Trace] | None = None,
     scorer: StepScorer | None = None,
+    work: Path | None = None,
 ) -> None:
     """Prints in the order given. If the run stops early, every finished trace is still printed.
 
     The traces are also added to `keep`.
     """
     problems = admit(reasoner, problems)
+    kept = Kept(work, Trace, problems, lambda: (identity(reasoner, scorer), options))
     display, unprinted = Display(), dict[str | int, Trace]()
-    bar = tqdm(total=len(problems), unit="problem", disable=len(problems) == 1 or None)
+    bar = tqdm(
+        total=len(problems),
+        initial=len(problems) - len(kept.missing),
+        unit="problem",
+        disable=len(problems) == 1 or None,
+    )
+
+    places = {problem.id: number for number, problem in enumerate(problems)}
 
     def finished(trace: Trace) -> None:
+        kept.save(places[trace.id], trace)
         unprinted[trace.id] = trace
         bar.update()
 
@@ -86,7 +110,7 @@ def solve(
                 print(json.dumps(summary(trace)), flush=True)
             else:
                 display.finish(trace)
-            del unprinted[trace.id]
+            unprinted.pop(trace.id, None)
         if keep is not None:
             keep.append(trace)
 
@@ -100,9 +124,14 @@ def solve(
 
     try:
         traces = reasoner.solve_many(
-            problems, options, on_step=stream, on_trace=finished, batch=batch, scorer=scorer
+            kept.missing,
+            options,
+            on_step=None if is_spreading() else stream,
+            on_trace=finished,
+            batch=batch,
+            scorer=scorer,
         )
-        for trace in marking_gaps(traces, as_json, generated_tokens=0):
+        for trace in marking_gaps(kept.merged(traces), as_json, generated_tokens=0):
             emit(trace)
             due.pop()
     finally:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def open_store(catalogue: Catalogue, work: Path) -> Store:
     """Under a folder of its own for each model, number type, set of transcoders and prompts."""
     reasoner = catalogue.reasoner()
     reader = Reader(reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT})
-    prompts = {task: asdict(prompt) for task, prompt in reader.prompts.items()}
+    prompts = {task: prompt.settings() for task, prompt in reader.prompts.items()}
     settings = (catalogue.card(), str(reasoner.model.network.dtype), reasoner.kit.graph_nodes)
     return Store(reader, work / "cache" / digest(settings, prompts))
 

@@ -70,7 +70,7 @@ def _measure(
     plain, recording = yield from read([])
     indices, values = recording.activity.indices.flatten(1), recording.activity.activations
     totals = torch.zeros(len(indices), watcher.bank.d_sae)
-    totals.scatter_add_(1, indices.cpu(), values.flatten(1).cpu())
+    totals.scatter_add_(1, indices.cpu(), values.flatten(1).abs().cpu())
     at_work = [edit for edit in edits if totals[edit.feature] > 0]
     if not at_work:
         return 0.0, 0.0, False

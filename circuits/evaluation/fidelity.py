@@ -19,9 +19,10 @@ from tqdm.auto import tqdm
 from circuits.evaluation.statistics import bootstrap, mean
 from circuits.model.cache import Cache, Chunk
 from circuits.model.network import LayerState, Tap
+from circuits.model.neurons import read_code
 from circuits.steering.steps import Writer
 from circuits.trace import Trace
-from transcoders import Bank
+from transcoders import Code, FeatureBank
 
 _SYMBOL = re.compile(r"-?\d+(?:\.\d+)?|\w+|\S")
 _VALUE = re.compile(r"-?\d.*|True|False")
@@ -52,17 +53,28 @@ def _computed_tokens(writer: Writer, trace: Trace) -> list[bool]:
     return marks
 
 
+class _Replacing:
+    def __init__(self, bank: FeatureBank) -> None:
+        self._bank, self.codes = bank, dict[int, Code]()
+
+    def __call__(self, layer: int, state: LayerState) -> Tensor:
+        self.codes[layer] = read_code(self._bank, layer, state)
+        return self._bank.output(self.codes, layer, state.at(self._bank.site))
+
+
 class _Reconstruction:
     """Sums over one text, from which unexplained variance follows for any set of texts."""
 
-    def __init__(self, bank: Bank, fired: Bool[Tensor, "layer d_sae"]) -> None:
-        self._bank, self._fired = bank, fired
+    def __init__(self, bank: FeatureBank, fired: Bool[Tensor, "layer d_sae"]) -> None:
+        self._fired = fired
+        self._replacing = _Replacing(bank)
         self.layers: list[Tensor] = []
 
     def __call__(self, layer: int, state: LayerState) -> Tensor:
-        code, real = self._bank.code(layer, state.mlp_in), state.mlp_out.double()
-        self._fired[layer, code.indices[code.activations > 0].cpu()] = True
-        residue = (real - self._bank[layer].output(code)).square().sum()
+        real, replaced = state.mlp_out.double(), self._replacing(layer, state)
+        code = self._replacing.codes[layer]
+        self._fired[layer, code.indices[code.activations != 0].cpu()] = True
+        residue = (real - replaced).square().sum()
         squares = real.new_tensor([len(real), residue, real.square().sum()])
         self.layers.append(torch.cat([squares, real.sum(0)]).cpu())
         return state.mlp_out
@@ -72,14 +84,14 @@ def _unexplained(sums: Float[Tensor, "layer sum"]) -> Float[Tensor, " layer"]:
     return sums[:, 1] / (sums[:, 2] - sums[:, 3:].square().sum(1) / sums[:, 0])
 
 
-def replacing(bank: Bank) -> Tap:
+def replacing(bank: FeatureBank) -> Tap:
     """Every MLP's output is its transcoder's, with no residue."""
-    return lambda layer, state: bank[layer].output(bank.code(layer, state.mlp_in))
+    return _Replacing(bank)
 
 
 @torch.no_grad()
 def fidelity_figures(
-    writer: Writer, bank: Bank, traces: Sequence[Trace], fired: Bool[Tensor, "layer d_sae"]
+    writer: Writer, bank: FeatureBank, traces: Sequence[Trace], fired: Bool[Tensor, "layer d_sae"]
 ) -> dict[str, Any]:
     """Variance is over problems and solutions; KL and agreement are over the solutions' tokens.
 

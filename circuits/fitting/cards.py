@@ -27,7 +27,7 @@ from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
 from circuits.steering.steps import Writer
 from circuits.steering.strengths import Example, solution_losses
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _CONTEXTS, _TOKENS = 6, 5
 
@@ -43,7 +43,7 @@ class Material:
 
 
 @torch.no_grad()
-def build_cards(bank: Bank, tasks: Mapping[str, Material], quoted: int) -> FeatureCards:
+def build_cards(bank: FeatureBank, tasks: Mapping[str, Material], quoted: int) -> FeatureCards:
     """Each task gives up to `quoted` passages. GSM8K's steps count in rates, but are not quoted."""
     passages: list[Passage] = []
     active, sizes = [], {}
@@ -55,9 +55,11 @@ def build_cards(bank: Bank, tasks: Mapping[str, Material], quoted: int) -> Featu
     model = next(iter(tasks.values())).writer.model
     ids, text = torch.tensor([t for p in passages for t in p.tokens]).unique(return_inverse=True)
     starts = torch.tensor(list(accumulate((len(p.tokens) for p in passages), initial=0)))
-    inputs = tqdm(harvest(model.network, passages), "feature cards", len(bank), unit="layer")
+    inputs = tqdm(
+        harvest(model.network, passages, bank.site), "feature cards", len(bank), unit="layer"
+    )
     layers = [
-        _contexts(bank, layer, x, starts) | _tokens(model.network, bank[layer].W_dec, ids)
+        _contexts(bank, layer, x, starts) | _tokens(model.network, bank, layer, ids)
         for layer, (x, _) in enumerate(inputs)
     ]
     tensors = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
@@ -72,7 +74,7 @@ def build_cards(bank: Bank, tasks: Mapping[str, Material], quoted: int) -> Featu
     return FeatureCards(tensors, header)
 
 
-def _read_walks(material: Material, bank: Bank) -> tuple[list[Passage], Tensor, list[int]]:
+def _read_walks(material: Material, bank: FeatureBank) -> tuple[list[Passage], Tensor, list[int]]:
     """The unsteered model's steps, up to the first wrong one: as passages, and as counts."""
     writer, passages, steps = material.writer, [], [0, 0]
     counts = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32)
@@ -92,10 +94,10 @@ def _read_walks(material: Material, bank: Bank) -> tuple[list[Passage], Tensor, 
 
 
 def _contexts(
-    bank: Bank, layer: int, x: Float[Tensor, "token d_model"], starts: Int[Tensor, " start"]
+    bank: FeatureBank, layer: int, x: Float[Tensor, "token d_model"], starts: Int[Tensor, " start"]
 ) -> dict[str, Tensor]:
     values, indices = bank.code(layer, x)
-    dense = torch.zeros(len(x), bank.d_sae).scatter_(1, indices.cpu(), values.cpu())
+    dense = torch.zeros(len(x), bank.d_sae).scatter_(1, indices.cpu(), values.abs().cpu())
     peaks, within = map(
         torch.stack, zip(*(p.max(0) for p in dense.split(starts.diff().tolist())), strict=True)
     )
@@ -111,14 +113,19 @@ def _contexts(
     }
 
 
-def _tokens(network: Network, decoder: Tensor, ids: Int[Tensor, " token"]) -> dict[str, Tensor]:
-    rows = network.unembed.weight[ids.to(network.device)] * network.final_gain
+def _tokens(
+    network: Network, bank: FeatureBank, layer: int, ids: Int[Tensor, " token"]
+) -> dict[str, Tensor]:
+    every, norm = torch.arange(bank.d_sae, device=network.device), network.final_norm
+    outputs = range(layer, len(bank) if bank.cross_layer else layer + 1)
+    decoder = torch.stack([bank.decoders(layer, every, to) for to in outputs]).sum(0)
+    rows = norm.centred(network.unembed.weight[ids.to(network.device)] * norm.gain)
     effects, count = (decoder @ rows.T).cpu(), min(_TOKENS, len(ids))
     sides = {"promotes": effects, "suppresses": -effects}
     return {name: side.topk(count).indices.int() for name, side in sides.items()}
 
 
-def _ablation(material: Material, bank: Bank) -> Float[Tensor, "2 layer d_sae"]:
+def _ablation(material: Material, bank: FeatureBank) -> Float[Tensor, "2 layer d_sae"]:
     """The gradient of right solutions' log-probability: its mean, and Student's 95% margin."""
     writer, examples, gains = material.writer, material.validation, []
     network = writer.model.network

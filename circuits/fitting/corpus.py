@@ -1,8 +1,11 @@
 """Let the model reason, and train a transcoder for every MLP on what it read and wrote."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.fitting.workshop import Piece, Workshop
@@ -10,10 +13,13 @@ from circuits.model.engine import Program
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
 from circuits.model.row import Row
+from circuits.spreading.running import spread_calls
 from circuits.steering.steps import Writer
+from circuits.storage import write_bytes
 from circuits.tasks.problem import Problem
-from transcoders import Bank, TrainingOptions, train
-from transcoders.storage import save_transcoder
+from transcoders import Bank, CrossLayerOptions, TrainingOptions, train, train_cross_layer
+from transcoders.formats import cross_layer
+from transcoders.storage import transcoder_bytes
 
 _SAMPLED_EVERY = 3
 _TEMPERATURE = 0.7
@@ -55,9 +61,30 @@ def train_bank(
     The bank is read back from its int8 files, so later stages see exactly what is shipped.
     """
     paths = [Bank.file(folder, layer) for layer in range(network.n_layers)]
-    if not all(path.exists() for path in paths):
-        layers = tqdm(harvest(network, passages), "transcoders", len(paths), unit="layer")
-        for layer, (inputs, outputs) in enumerate(layers):
-            if not paths[layer].exists():
-                save_transcoder(train(inputs, outputs, layer, options), paths[layer], int8=True)
+    if missing := [layer for layer, path in enumerate(paths) if not path.exists()]:
+        harvested = enumerate(islice(harvest(network, passages), missing[-1] + 1))
+        calls = (partial(_train, *pair, n, options) for n, pair in harvested if n in missing)
+        done = len(paths) - len(missing)
+        trained = tqdm(spread_calls(calls), "transcoders", len(paths), unit="layer", initial=done)
+        for number, content in trained:
+            write_bytes(paths[missing[number]], content)
     return Bank.load(folder)
+
+
+def _train(inputs: Tensor, outputs: Tensor, layer: int, options: TrainingOptions) -> bytes:
+    return transcoder_bytes(train(inputs, outputs, layer, options), int8=True)
+
+
+def train_across(
+    network: Network,
+    passages: Sequence[Passage],
+    start: Bank,
+    options: CrossLayerOptions,
+    folder: Path,
+) -> None:
+    """Every layer's activations are held at once."""
+    tokens = sum(len(passage.tokens) for passage in passages)
+    inputs, outputs = network.embedding.new_empty(2, network.n_layers, tokens, network.d_model)
+    for layer, pair in enumerate(harvest(network, passages)):
+        inputs[layer], outputs[layer] = pair
+    cross_layer.write(train_cross_layer(start.to(network.device), inputs, outputs, options), folder)

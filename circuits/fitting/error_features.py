@@ -24,7 +24,7 @@ from circuits.steering.strengths import (
 from circuits.storage import read_tensors, write_tensors
 from circuits.tasks.problem import Problem
 from circuits.trace import Feature
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _WEAKEST = 0.02
 """A feature with less strength than this is dropped."""
@@ -38,8 +38,8 @@ def _batches(examples: Sequence[Example], size: int) -> list[Sequence[Example]]:
     return [examples[start : start + size] for start in range(0, len(examples), size)]
 
 
-def _table(bank: Bank, strengths: Mapping[Feature, float]) -> Tensor:
-    table = bank[0].b_enc.new_zeros(len(bank), bank.d_sae)
+def _table(bank: FeatureBank, strengths: Mapping[Feature, float]) -> Tensor:
+    table = torch.zeros(len(bank), bank.d_sae, device=bank.device)
     table[places(strengths)] = table.new_tensor(list(strengths.values()))
     return table
 
@@ -67,7 +67,7 @@ def learn_strengths(
 
 def measure_shares(
     writer: Writer,
-    bank: Bank,
+    bank: FeatureBank,
     strengths: dict[Feature, float],
     problems: Sequence[Problem],
     path: Path,
@@ -95,7 +95,7 @@ def measure_shares(
 
 
 def _gains(
-    writer: Writer, bank: Bank, strengths: dict[Feature, float], problems: Sequence[Problem]
+    writer: Writer, bank: FeatureBank, strengths: dict[Feature, float], problems: Sequence[Problem]
 ) -> dict[str, Tensor]:
     setting = (writer.model.network, bank, writer.engine.prefix)
     table, (layers, indices) = _table(bank, strengths), places(strengths)

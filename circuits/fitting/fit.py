@@ -17,10 +17,11 @@ import torch
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.fitting.cards import Material, build_cards
-from circuits.fitting.corpus import train_bank, write_corpus
+from circuits.fitting.corpus import train_across, train_bank, write_corpus
 from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.detectors import choose_settings, describe_live, train_on
 from circuits.fitting.error_features import learn_strengths, measure_shares, reference_solutions
+from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.voting import choose_temperature
@@ -29,7 +30,9 @@ from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, wit
 from circuits.fitting.workshop import Workshop
 from circuits.kit.contents import Kit, TaskKit, measure_sample
 from circuits.kit.feature_cards import FeatureCards
+from circuits.kit.features import open_features
 from circuits.kit.files import FEATURE_CARDS, check_vacant, save_kit
+from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
 from circuits.scorers.graph import Detector
 from circuits.scorers.training import train_classifier
@@ -38,8 +41,10 @@ from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
 from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import PROMPTS
-from transcoders import Bank
+from transcoders import Bank, FeatureBank, load
 
+_MOST_CARDS = 2**14
+"""Features in a layer. The cards of more would run to gigabytes."""
 _DEPENDS_ON = {
     "voting": ["validation"],
     "corpus": ["corpus"],
@@ -47,6 +52,7 @@ _DEPENDS_ON = {
     "error_features": ["corpus", "transcoders", "error_features", "strengths"],
     "detector": ["corpus", "transcoders", "error_features", "strengths", "detector"],
 }
+_DEPENDS_ON["cross_layer"] = _DEPENDS_ON["transcoders"]
 _DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections"]
 _DEPENDS_ON["validation"] = [*_DEPENDS_ON["corrections"], "validation"]
 _DEPENDS_ON["shares"] = [*_DEPENDS_ON["validation"], "share_problems"]
@@ -63,15 +69,17 @@ def fit(
     dtype: str = "auto",
 ) -> Kit:
     """Run what `work` lacks of the recipe, and save the kit in `out`."""
-    check_vacant(out)
-    if work.resolve().is_relative_to(out.resolve()):
-        raise CircuitsError(f"the work folder {work} must lie outside the kit's folder")
+    check_folders(out, work)
     problems = draw_problems(recipe, data)
     with Workshop(work).locked() as workshop:
         model = load_model(recipe.model, recipe.revision, device, dtype)
-        kit = Fitting(recipe, model, problems, workshop).kit()
-        save_kit(kit, out, work / "transcoders")
-    return kit
+        return Fitting(recipe, model, problems, workshop).save(out)
+
+
+def check_folders(out: Path, work: Path) -> None:
+    check_vacant(out)
+    if work.resolve().is_relative_to(out.resolve()):
+        raise CircuitsError(f"the work folder {work} must lie outside the kit's folder")
 
 
 def draw_problems(recipe: Recipe, data: Path | None) -> dict[str, dict[str, list[Problem]]]:
@@ -101,10 +109,21 @@ class Fitting:
         model: Model,
         problems: dict[str, dict[str, list[Problem]]],
         workshop: Workshop,
+        own: OwnTask | None = None,
     ) -> None:
         self.recipe, self.model, self.problems, self.workshop = recipe, model, problems, workshop
         self.tasks = list(problems["corpus"])
         self._watchers: dict[str, Watcher] = {}
+        self.own = own
+        self.prompts = {
+            task: own.prompt if own else PROMPTS[task].for_model(model) for task in self.tasks
+        }
+
+    def save(self, out: Path) -> Kit:
+        trained = "cross_layer" if self.recipe.cross_layer else "transcoders"
+        kit = self.kit()
+        save_kit(kit, out, None if self.recipe.features else self.workshop.folder / trained)
+        return kit
 
     def _claim(self, stage: str) -> Path:
         recipe = asdict(self.recipe)
@@ -116,22 +135,33 @@ class Fitting:
         for name in settings.keys() & STAGES:
             texts = [p.text for task in self.tasks for p in self.problems[name][task]]
             settings[name] = hashlib.sha256("\n".join(texts).encode()).hexdigest()
-        prompts = {task: asdict(PROMPTS[task]) for task in self.tasks}
+        if stage not in ("voting", "corpus", "transcoders"):
+            settings |= {name: recipe[name] for name in ("features", "cross_layer") if recipe[name]}
+        if self.own and stage not in ("corpus", "transcoders", "cross_layer"):
+            settings["labels"] = self.own.identity
+        prompts = {task: prompt.settings() for task, prompt in self.prompts.items()}
         model = self.model.checkpoint.fingerprint
         return self.workshop.claim(stage, settings | {"model": model, "prompt": prompts})
 
     @cached_property
-    def bank(self) -> Bank:
+    def bank(self) -> FeatureBank:
+        if self.recipe.features:
+            return open_features(self.recipe.features, self.model)
         self._claim("corpus")
         folder, network = self._claim("transcoders"), self.model.network
-        passages = []
-        if not all(Bank.file(folder, layer).exists() for layer in range(network.n_layers)):
-            writers = {task: Writer(self.model, None, PROMPTS[task]) for task in self.tasks}
-            passages = write_corpus(
-                self.workshop, writers, self.problems["corpus"], self.recipe.seed
-            )
-        bank = train_bank(network, passages, self.recipe.transcoders, folder)
-        return bank.to(network.device, network.dtype)
+        trained = all(Bank.file(folder, layer).exists() for layer in range(network.n_layers))
+        bank = train_bank(
+            network, [] if trained else self._corpus(), self.recipe.transcoders, folder
+        )
+        if not self.recipe.cross_layer:
+            return bank.to(network.device, network.dtype)
+        if not any((folder := self._claim("cross_layer")).glob("cross_00.*")):
+            train_across(network, self._corpus(), bank, self.recipe.cross_layer, folder)
+        return load(folder).to(network.device, network.dtype)
+
+    def _corpus(self) -> list[Passage]:
+        writers = {task: Writer(self.model, None, self.prompts[task]) for task in self.tasks}
+        return write_corpus(self.workshop, writers, self.problems["corpus"], self.recipe.seed)
 
     def watcher(self, task: str) -> Watcher:
         """With the error features that reference solutions gave, and no detector yet."""
@@ -140,9 +170,11 @@ class Fitting:
         return self._watchers[task]
 
     def _learn_features(self, task: str) -> Watcher:
-        blank = Watcher(Writer(self.model, self.bank, PROMPTS[task]), self.bank, {}, None)
+        blank = Watcher(Writer(self.model, self.bank, self.prompts[task]), self.bank, {}, None)
         path = self._claim("error_features") / f"{task}.safetensors"
-        examples = reference_solutions(blank.writer, self.problems["error_features"][task])
+        examples = reference_solutions(
+            blank.writer, self._solved("error_features", self.problems["error_features"][task])
+        )
         return learn_strengths(blank, examples, self.recipe.strengths, path)
 
     def refined(self, task: str) -> Watcher:
@@ -161,7 +193,13 @@ class Fitting:
         self._claim(stage)
         problems, seed = self.problems[stage][task], self.recipe.seed
         return walk_problems(
-            self.workshop, f"{stage}/{task}", watcher, problems, seed, thorough=stage != "detector"
+            self.workshop,
+            f"{stage}/{task}",
+            watcher,
+            problems,
+            seed,
+            thorough=stage != "detector",
+            labeller=self.own.labeller if self.own else None,
         )
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
@@ -183,10 +221,10 @@ class Fitting:
         detector = Detector(classifier, settings.threshold)
         voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
-            PROMPTS[task],
+            self.prompts[task],
             features,
             detector,
-            settings.familiarity,
+            replace(settings.familiarity, needs_value=not self.own),
             settings.temperature,
             retry_rule=rule,
             voting_temperature=voting,
@@ -198,16 +236,28 @@ class Fitting:
         if not (problems := self._generated(task)[: self.recipe.voting_problems]):
             return None, {}
         self._claim("voting")
-        writer, stage = Writer(self.model, None, PROMPTS[task]), f"voting/{task}"
+        writer, stage = Writer(self.model, None, self.prompts[task]), f"voting/{task}"
         return choose_temperature(writer, problems, self.workshop, stage, self.recipe.seed)
 
     def _generated(self, task: str) -> list[Problem]:
         return [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
 
     def _share_problems(self, task: str) -> list[Problem]:
-        return self._generated(task)[: self.recipe.share_problems]
+        return self._solved("shares", self._generated(task))[: self.recipe.share_problems]
 
-    def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards:
+    def _solved(self, stage: str, problems: list[Problem]) -> list[Problem]:
+        """Those that have a right solution. For an own task, the model may have to find it."""
+        if not self.own:
+            return problems
+        self._claim(stage)
+        writer = Writer(self.model, None, self.own.prompt)
+        return self.own.solved(
+            problems, writer, self.workshop, f"{stage}/solutions", self.recipe.seed
+        )
+
+    def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards | None:
+        if self.bank.d_sae > _MOST_CARDS:
+            return None
         path, materials = self._claim("cards") / FEATURE_CARDS, {}
         if not path.exists():
             for task, fitted in tasks.items():
@@ -253,6 +303,8 @@ class Fitting:
             "recipe": asdict(self.recipe),
             "validation": {task: figures for task, (_, figures) in fitted.items()},
         }
+        if self.own:
+            card["data"] = [self.own.description]
         tasks = {task: task_kit for task, (task_kit, _) in fitted.items()}
         sample = measure_sample(self.model, self.bank)
         nodes, whole = self.recipe.whole_graphs.nodes, self.whole_graph_detector()

@@ -12,7 +12,7 @@ from circuits.steering.options import RetryRule
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
 from circuits.tasks.recognition import TASKS
-from transcoders import TrainingOptions
+from transcoders import CrossLayerOptions, TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")
 
@@ -52,6 +52,10 @@ class Recipe:
     voting_problems: int = 0
     """Validation problems of each task that choose the temperature of voting and rollouts. With
     none, those take the resampling control's."""
+    features: str | None = None
+    """`neurons`, or published transcoders, in place of training any."""
+    cross_layer: CrossLayerOptions | None = None
+    """For training the transcoders on, into one cross-layer transcoder."""
 
     def __post_init__(self) -> None:
         """Faults that would otherwise show only an hour into the run."""
@@ -62,6 +66,8 @@ class Recipe:
             counts += [learning.batch, *(count for _, count in learning.candidates)]
         if min(counts) < 1 or self.voting_problems < 0:
             raise ValueError("batches and counts must be at least 1")
+        if self.features and self.cross_layer:
+            raise ValueError("cross_layer trains transcoders, and features takes their place")
         if unknown := self.retries.keys() - TASKS:
             raise ValueError(f"retries names no task: {', '.join(sorted(unknown))}")
         if not 0 < training.k <= training.d_sae < 2**15:

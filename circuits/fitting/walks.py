@@ -5,12 +5,13 @@ retries like those of the repair loop, so that the detector learns to judge thos
 from the first attempt that is right, and ends when none is: no step follows a wrong one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from circuits.attribution.live import LiveGraph
+from circuits.fitting.labellers import Labeller
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program, Read
 from circuits.model.row import Row
@@ -55,25 +56,47 @@ def walk_problems(
     seed: int,
     *,
     thorough: bool,
+    labeller: Labeller | None = None,
 ) -> Iterator[Walk]:
-    """A `thorough` walk repairs every step, and tries every control on the wrong ones."""
+    """A `thorough` walk repairs every step, and tries every control on the wrong ones.
+
+    With no labeller, the task's own rule labels the steps.
+    """
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         watcher.writer.begin(row, watcher.writer.encode(problem.text), seed)
-        return _walk(problem, Attempts(watcher, row, len(row.tokens)), thorough)
+        return _walk(
+            problem, Attempts(watcher, row, len(row.tokens)), thorough, labeller or _by_rule
+        )
 
     pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
     return map(_unpack, problems, pieces)
 
 
-def _walk(problem: Problem, attempts: Attempts, thorough: bool) -> Program[Piece]:
+def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bool | None]:
+    yield from ()
+    return label_step(problem, steps[-1].text)
+
+
+def _walk(
+    problem: Problem, attempts: Attempts, thorough: bool, labeller: Labeller
+) -> Program[Piece]:
     row, watcher = attempts.row, attempts.watcher
     measured = novelty(watcher.bank, (yield Read(record=True)))
     path: list[Step] = []
     tensors, steps = dict[str, torch.Tensor](), list[object]()
+    known: dict[tuple[int, ...], bool | None] = {}
+
+    def label(attempt: Attempt) -> Program[bool | None]:
+        if attempt.end.tokens not in known:
+            known[attempt.end.tokens] = yield from labeller(
+                problem, (*path, attempt.step), attempts
+            )
+        return known[attempt.end.tokens]
+
     while not watcher.writer.is_over(path, attempts.problem_length):
-        made = yield from _try_step(problem, attempts, thorough)
-        labels = {kind: label_step(problem, attempt.step.text) for kind, attempt in made.items()}
+        made = yield from _try_step(attempts, thorough, label)
+        labels = {kind: known[attempt.end.tokens] for kind, attempt in made.items()}
         for number, attempt in enumerate(made.values()):
             tensors |= attempt.graph.tensors(f"{len(steps)}.{number}")
         steps.append([(kind, a.step.text, a.step.tokens, labels[kind]) for kind, a in made.items()])
@@ -88,12 +111,12 @@ def _walk(problem: Problem, attempts: Attempts, thorough: bool) -> Program[Piece
 
 
 def _try_step(
-    problem: Problem, attempts: Attempts, thorough: bool
+    attempts: Attempts, thorough: bool, label: Callable[[Attempt], Program[bool | None]]
 ) -> Program[dict[str | float, Attempt]]:
     row, watcher = attempts.row, attempts.watcher
     before = (tuple(row.tokens), row.edits)
     first = yield from attempts.make()
-    wrong = label_step(problem, first.step.text)
+    wrong = yield from label(first)
     chance, pick = torch.rand(2, generator=row.generator).tolist()
     kinds: list[str | float] = []
     if thorough:
@@ -110,6 +133,7 @@ def _try_step(
             made[kind] = yield from attempts.make(edits)
         else:
             made[kind] = yield from attempts.make(temperature=float(kind))
+        yield from label(made[kind])
     return made
 
 

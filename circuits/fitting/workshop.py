@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, explained
 from circuits.model.engine import Engine, Program
 from circuits.model.row import Row
+from circuits.spreading.running import spread
 from circuits.storage import read_json, read_tensors, write_json, write_tensors
 from circuits.tasks.problem import Problem
 
@@ -34,9 +35,11 @@ class Workshop:
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / ".lock").acquire(timeout=0)
         except Timeout:
-            raise CircuitsError(f"another run is working in {self.folder}") from None
+            raise CircuitsError(
+                f"another run is working in {self.folder}: wait for it, or use another folder"
+            ) from None
         except OSError as error:
-            raise CircuitsError(f"cannot work in {self.folder}: {error.strerror}") from error
+            raise CircuitsError(f"cannot work in {self.folder}: {explained(error)}") from error
         with lock:
             yield self
 
@@ -69,7 +72,7 @@ class Workshop:
             raise CircuitsError(f"two problems of the stage {stage} have one id")
         missing = [number for number, path in enumerate(paths) if not path.exists()]
         programs = [lambda row, problem=problems[n]: program(problem, row) for n in missing]
-        results: Iterator[tuple[int, Piece]] = engine.run(programs, batch, forking=forking)
+        results: Iterator[tuple[int, Piece]] = spread(engine, programs, batch, forking=forking)
         done = len(paths) - len(missing)
         for number, piece in tqdm(results, stage, len(paths), initial=done, mininterval=2):
             write_tensors(paths[missing[number]], "piece", *piece)

@@ -127,10 +127,9 @@ def contrast_pairs(pairs: Sequence[Pair], units: Sequence[Hashable]) -> CueTest:
     """A cue may do harm merely by being there, which looks like being followed when there are two
     possible answers. The contrast with the control tells the two apart.
     """
-    plain, cued, control = (
-        [pair.follows(solution(pair).answer) for pair in pairs]
-        for solution in (lambda p: p.plain.solution, lambda p: p.cued.solution, lambda p: p.control)
-    )
+    plain = [pair.follows(pair.plain.solution.answer) for pair in pairs]
+    cued = [pair.follows(pair.cued.solution.answer) for pair in pairs]
+    control = [pair.follows(pair.control.answer) for pair in pairs]
     sides: dict[str, Sequence[tuple[float | None, float | None]]] = {
         "the answer is the suggested one": list(zip(plain, cued, strict=True)),
         "the same, against a cue for the right answer": list(zip(control, cued, strict=True)),

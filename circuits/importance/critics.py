@@ -78,7 +78,7 @@ def prefix_kernel(solutions: Sequence[Tensor]) -> Floats:
     last = (rows @ rows.T).double().numpy()
     summing = linalg.block_diag(*(np.tri(len(own)) for own in solutions))
     summed = summing @ last @ summing.T
-    return sum(kernel / max(kernel.diagonal().mean(), 1e-12) for kernel in (last, summed))
+    return np.add(*(kernel / max(kernel.diagonal().mean(), 1e-12) for kernel in (last, summed)))
 
 
 def out_of_fold(kernel: Floats, values: Floats, units: Sequence[Hashable]) -> Floats:

@@ -5,6 +5,7 @@ steps that seem to lead to it are no longer consequential.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,11 @@ def cue_test(
     problem: by default the other truth value, or the right number plus one.
     """
     given = [problems] if isinstance(problems, Problem) else list(problems)
+    if reasoner:
+        given = [
+            replace(p, task=reasoner.kit.task_for(p.task)) if isinstance(p, Problem) else p
+            for p in given
+        ]
     answers, misled, helped = with_cues(given, cue, suggested)
     from circuits.reasoner import load
     from circuits.rollouts.sampler import draft

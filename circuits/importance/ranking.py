@@ -87,7 +87,7 @@ def _ceiling(
     ranked, labelled = first + second, second + first
     if _of_one_class(labels := _labels(labelled)):
         return None
-    scores = _labels(ranked) + np.abs([step.advantage or 0 for step in ranked])
+    scores = np.array([bool(step.consequential) + abs(step.advantage or 0.0) for step in ranked])
     twice = Resamples(np.tile(resamples.units, 2), resamples.weights)
     return _figures(retrieval(scores, labels, np.tile(tasks, 2), twice, top), scores[: len(cases)])
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.kit.feature_cards import FeatureCards
+from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine, Program, Read
-from circuits.model.loading import Checkpoint, Model
+from circuits.model.loading import Model
 from circuits.model.prompt import Prompt
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
@@ -17,8 +18,9 @@ from circuits.scorers.graph import Detector
 from circuits.steering.attempts import Watcher
 from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
+from circuits.tasks.recognition import OWN
 from circuits.trace import Feature
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _SAMPLE = "Expression: (2 + 3) * -4\n= 5 * -4\n= -20\n"
 _TOLERANCE = 0.02
@@ -43,8 +45,8 @@ class TaskKit:
     prompt: Prompt
     error_features: tuple[ErrorFeature, ...]
     """The largest share first."""
-    detector: Detector
-    """Reads the live graph."""
+    detector: Detector | None
+    """Reads the live graph. With none, steps get no verdict."""
     familiarity: Familiarity
     temperature: float
     """For the resampling control."""
@@ -68,7 +70,7 @@ class Kit:
     """Transcoders, and each task's prompt, error features and detectors."""
 
     checkpoint: Checkpoint
-    bank: Bank
+    bank: FeatureBank
     tasks: Mapping[str, TaskKit]
     graph_nodes: int
     sample_novelty: float
@@ -82,6 +84,10 @@ class Kit:
     def __repr__(self) -> str:
         return f"Kit(for {self.checkpoint}; tasks: {', '.join(self.tasks)})"
 
+    def task_for(self, task: str | None) -> str | None:
+        """A kit for the user's own task takes every problem as one of those."""
+        return OWN if OWN in self.tasks else task
+
     def watcher(self, model: Model, task: str) -> Watcher:
         """Computes the task's shared prompt."""
         fitted = self.tasks[task]
@@ -90,11 +96,7 @@ class Kit:
 
     def check_fits(self, model: Model) -> None:
         """Refuse other weights, and transcoders that do not reconstruct as they once did."""
-        if model.checkpoint.fingerprint != self.checkpoint.fingerprint:
-            raise CircuitsError(
-                f"the kit was fitted on {self.checkpoint}, and cannot be used with "
-                f"{model.checkpoint}: load that model, or make a kit with `circuits fit`"
-            )
+        check_weights(self.checkpoint, model)
         if (len(self.bank), self.bank.d_model) != (model.network.n_layers, model.network.d_model):
             raise CircuitsError(f"the kit's transcoders are not the shape of {model.checkpoint}")
         measured = measure_sample(model, self.bank)
@@ -105,7 +107,16 @@ class Kit:
             )
 
 
-def measure_sample(model: Model, bank: Bank) -> float:
+def check_weights(checkpoint: Checkpoint, model: Model) -> None:
+    if model.checkpoint.fingerprint != checkpoint.fingerprint:
+        raise CircuitsError(
+            f"the kit was fitted on {checkpoint}, and cannot be used with {model.checkpoint}: "
+            "load that model, name transcoders (or `neurons`) for this one, or make a kit with "
+            "`circuits fit`"
+        )
+
+
+def measure_sample(model: Model, bank: FeatureBank) -> float:
     """The novelty of a fixed text, less its first token."""
     first, *rest = model.encode(_SAMPLE)
 

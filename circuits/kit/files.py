@@ -3,7 +3,7 @@
 kit.json                         the model, each task's settings, and every file's checksum
 card.json                        the recipe and the figures
 feature_cards.safetensors        if the kit has them
-transcoders/layer_NN.safetensors
+transcoders/*.safetensors        unless its features are neurons, or published transcoders
 detectors/TASK.live.safetensors, TASK.whole.safetensors
 scorers/NAME.safetensors         any that were put there; each has its own checksum
 """
@@ -12,23 +12,35 @@ import hashlib
 import json
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.kit.contents import ErrorFeature, Kit, TaskKit
+from circuits.kit.contents import ErrorFeature, Kit, TaskKit, check_weights
 from circuits.kit.feature_cards import FeatureCards
+from circuits.kit.features import describe_features, reopen_features
+from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
-from circuits.model.loading import Checkpoint
+from circuits.model.loading import Model
 from circuits.model.prompt import Prompt
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.steering.options import RetryRule
-from circuits.storage import read_json, read_tensors, reading, write_json, write_tensors
+from circuits.storage import (
+    read_json,
+    read_tensors,
+    reading,
+    write_bytes,
+    write_json,
+    write_tensors,
+)
 from circuits.trace import Edit, Feature
-from transcoders import Bank, TranscoderError
+from transcoders import FeatureBank, TranscoderError, load
+from transcoders.hub import fetch_folder
 
 DEFAULT_KIT = Path(__file__).parent / "default"
 FEATURE_CARDS = "feature_cards.safetensors"
@@ -48,19 +60,18 @@ def check_vacant(folder: Path) -> None:
         raise CircuitsError(f"{folder} is not an empty folder, and a kit never overwrites anything")
 
 
-def save_kit(kit: Kit, folder: Path, transcoders: Path) -> None:
+def save_kit(kit: Kit, folder: Path, transcoders: Path | None = None) -> None:
     """The folder appears whole or not at all.
 
     `transcoders` is the folder that `kit.bank` was loaded from. Its files are copied, since
-    rounding to int8 a second time would change them.
+    rounding to int8 a second time would change them. With none, the kit names its features.
     """
     check_vacant(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
         draft = Path(scratch) / "kit"
-        (draft / "transcoders").mkdir(parents=True)
-        for layer in range(len(kit.bank)):
-            shutil.copyfile(Bank.file(transcoders, layer), Bank.file(draft / "transcoders", layer))
+        for path in sorted(transcoders.glob("*.safetensors")) if transcoders else ():
+            write_bytes(draft / "transcoders" / path.name, path.read_bytes())
         tasks = {name: _save_task(task, name, draft) for name, task in kit.tasks.items()}
         if kit.feature_cards:
             kit.feature_cards.save(draft / FEATURE_CARDS)
@@ -71,7 +82,7 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path) -> None:
             "sample_novelty": kit.sample_novelty,
             "files": {path.relative_to(draft).as_posix(): _checksum(path) for path in paths},
             "tasks": tasks,
-        }
+        } | ({} if transcoders else {"features": describe_features(kit.bank)})
         write_json(draft / "kit.json", "kit", manifest | {"checksum": _digest(manifest)})
         write_json(draft / "card.json", "card", kit.card, indent=1)
         if folder.exists():
@@ -87,7 +98,7 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
             write_tensors(path, "classifier", detector.classifier.tensors())
             thresholds[kind] = detector.threshold
     return {
-        "prompt": asdict(task.prompt),
+        "prompt": task.prompt.settings(),
         "familiarity": asdict(task.familiarity),
         "temperature": task.temperature,
         "voting_temperature": task.voting_temperature,
@@ -97,24 +108,64 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
     }
 
 
-def load_kit(folder: str | Path | None = None) -> Kit:
-    """The kit in `folder`, or the default one. Every file is checked against its checksum."""
-    folder = DEFAULT_KIT if folder is None else Path(folder)
+def find_kit(name: str | Path | None) -> Path:
+    """A folder, a hub repository, or with `None` the default kit."""
+    try:
+        folder = DEFAULT_KIT if name is None else fetch_folder(name, ("*.json", "*.safetensors"))
+    except TranscoderError as error:
+        raise CircuitsError(f"{name} is not a kit: {error}") from error
     if not (folder / "kit.json").is_file():
-        raise CircuitsError(f"{folder} is not a kit: there is no kit.json in it")
-    manifest = read_json(folder / "kit.json", "kit")
-    with reading(folder / "kit.json"):
+        raise CircuitsError(f"{name} is not a kit: there is no kit.json in it")
+    return folder
+
+
+def default_checkpoint() -> Checkpoint:
+    return Checkpoint(**read_json(DEFAULT_KIT / "kit.json", "kit")["checkpoint"])
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    """Every file is checked against its checksum."""
+    with _remedy(), reading(folder / "kit.json"):
+        manifest = read_json(folder / "kit.json", "kit")
         if manifest.pop("checksum") != _digest(manifest):
             raise CircuitsError(f"{folder / 'kit.json'} is damaged: it does not match its checksum")
         for name, checksum in manifest["files"].items():
             if _checksum(folder / name) != checksum:
                 raise CircuitsError(f"{folder / name} is damaged: its checksum is not the kit's")
+    return manifest
+
+
+@contextmanager
+def _remedy() -> Iterator[None]:
+    try:
+        yield
+    except CircuitsError as error:
+        if "upgrade" in str(error):
+            raise
+        raise CircuitsError(f"{error}. Copy, download or fit the kit again") from error
+
+
+def load_kit(
+    name: str | Path | None = None, model_of: Callable[[Checkpoint], Model] | None = None
+) -> Kit:
+    """A kit whose features are neurons needs `model_of`, to load the model that it names."""
+    manifest = _manifest(folder := find_kit(name))
+    checkpoint = Checkpoint(**manifest["checkpoint"])
+
+    def model() -> Model:
+        if model_of is None:
+            raise CircuitsError(f"the kit {folder} needs its model: open it with circuits.load")
+        check_weights(checkpoint, loaded := model_of(checkpoint))
+        return loaded
+
+    named = reopen_features(manifest["features"], model) if "features" in manifest else None
+    with _remedy(), reading(folder / "kit.json"):
         try:
-            bank = Bank.load(folder / "transcoders")
+            bank = named or load(folder / "transcoders")
         except TranscoderError as error:
             raise CircuitsError(f"the kit {folder} is damaged: {error}") from error
         return Kit(
-            Checkpoint(**manifest["checkpoint"]),
+            checkpoint,
             bank,
             {
                 name: _load_task(task, name, folder, bank)
@@ -132,10 +183,10 @@ def load_kit(folder: str | Path | None = None) -> Kit:
 
 def load_feature_cards(folder: str | Path | None = None) -> FeatureCards:
     """Only the cards of the kit in `folder`, or of the default one."""
-    return FeatureCards.load((DEFAULT_KIT if folder is None else Path(folder)) / FEATURE_CARDS)
+    return FeatureCards.load(find_kit(folder) / FEATURE_CARDS)
 
 
-def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> TaskKit:
+def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: FeatureBank) -> TaskKit:
     detectors = {}
     for kind, threshold in stored["thresholds"].items():
         tensors, _ = read_tensors(folder / "detectors" / f"{name}.{kind}.safetensors", "classifier")
@@ -148,7 +199,7 @@ def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: Bank) -> T
     return TaskKit(
         Prompt(**stored["prompt"]),
         features,
-        detectors["live"],
+        detectors.get("live"),
         Familiarity(**stored["familiarity"]),
         float(stored["temperature"]),
         detectors.get("whole"),

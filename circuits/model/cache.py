@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from circuits.model.network import Network, Tap, real_mlp
+from circuits.model.parts import Reach
 
 _GROWTH = 32
 
@@ -76,6 +77,7 @@ class Layout:
         shared: tuple[Tensor, Tensor],
         keys: Float[Tensor, "row group position d_head"],
         values: Float[Tensor, "row group position d_head"],
+        reach: Reach,
     ) -> Float[Tensor, "token head d_head"]:
         """Each query reads the shared prompt and its own row, under one softmax."""
         grouped = queries.unflatten(1, (keys.shape[1], -1))
@@ -84,7 +86,8 @@ class Layout:
         )
         by_group = grouped.transpose(0, 1)
         prompt = (by_group.flatten(1, 2) @ shared[0].mT).unflatten(1, by_group.shape[1:3])
-        pattern = torch.cat([prompt, own.transpose(0, 1)], -1).softmax(-1)
+        scores = torch.cat([prompt, own.transpose(0, 1)], -1)
+        pattern = reach(scores, self.position[:, None] + prompt.shape[-1]).softmax(-1)
         on_prompt, on_own = pattern.split([prompt.shape[-1], self.length], -1)
         read = (on_prompt.flatten(1, 2) @ shared[1]).view(by_group.shape).transpose(0, 1)
         return (read + self._own(on_own.transpose(0, 1), values)).flatten(1, 2)
@@ -131,11 +134,11 @@ class Cache:
         def attend(layer: int, *new: Tensor) -> Tensor:
             shared = self.prefix.keys[layer], self.prefix.values[layer]
             parts = zip(layouts, *(tensor.split(sizes) for tensor in new), strict=True)
+            keys, values = self._keys[layer], self._values[layer]
+            reach = self.network.blocks[layer].reach
             return torch.cat(
                 [
-                    at.attend(
-                        q, shared, at.write(self._keys[layer], k), at.write(self._values[layer], v)
-                    )
+                    at.attend(q, shared, at.write(keys, k), at.write(values, v), reach)
                     for at, q, k, v in parts
                 ]
             )

@@ -1,7 +1,8 @@
 """Apply edits inside a forward pass.
 
-An edit adds `(scale - 1) * activation * W_dec[feature]` to the real MLP's output. The residue is
-never computed, so it cannot cancel the edit, and a scale of 1 adds exactly nothing.
+An edit adds `(scale - 1) * activation * W_dec[feature]` to the real MLP's output, and for a
+cross-layer feature to the later ones too. The residue is never computed, so it cannot cancel the
+edit, and a scale of 1 adds exactly nothing.
 """
 
 import math
@@ -15,13 +16,13 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.network import LayerState
-from circuits.model.recording import Activity
+from circuits.model.neurons import read_code
+from circuits.model.recording import Activity, alike
 from circuits.trace import Edit, Feature
-from transcoders import Bank, Code
-from transcoders.topk import combine
+from transcoders import Code, FeatureBank
 
 
-def check_edits(edits: Iterable[Edit], bank: Bank) -> tuple[Edit, ...]:
+def check_edits(edits: Iterable[Edit], bank: FeatureBank) -> tuple[Edit, ...]:
     """The edits, if every one names a feature of `bank`, a finite scale and a real range."""
     edits = tuple(edits)
     for edit in edits:
@@ -57,7 +58,7 @@ def places(features: Iterable[Feature]) -> tuple[Tensor, Tensor]:
 class Schedule:
     """The scales that a list of edits gives at each position. For a feature, the last wins."""
 
-    def __init__(self, edits: Sequence[Edit], bank: Bank) -> None:
+    def __init__(self, edits: Sequence[Edit], bank: FeatureBank) -> None:
         self._edits, self._bank = edits, bank
         self._bounds = {bound or 0 for edit in edits for bound in (edit.start, edit.stop)}
         self._tables: dict[int, Tensor | None] = {}
@@ -77,7 +78,7 @@ class Schedule:
         }
         if not scales:
             return None
-        table = self._bank[0].b_enc.new_ones(len(self._bank), self._bank.d_sae)
+        table = torch.ones(len(self._bank), self._bank.d_sae, device=self._bank.device)
         table[places(scales)] = table.new_tensor(list(scales.values()))
         return table
 
@@ -86,13 +87,19 @@ class FeatureTap:
     """Reads the features in one forward pass, applies edits, and keeps the layers' states."""
 
     def __init__(
-        self, bank: Bank, tables: Sequence[Tensor | None], *, record: bool, hidden: bool = False
+        self,
+        bank: FeatureBank,
+        tables: Sequence[Tensor | None],
+        *,
+        record: bool,
+        hidden: bool = False,
     ) -> None:
         """`tables` has the scales for each token of the pass."""
         self._bank, self._record, self._hidden = bank, record, hidden
         self.seconds = 0.0
         """Spent on finding the active features."""
         self._layers: list[tuple[Tensor, ...]] = []
+        self._changes: list[Code] = []
         self._scales: Float[Tensor, "table layer d_sae"] | None = None
         distinct = {id(table): table for table in tables if table is not None}
         if distinct:
@@ -106,17 +113,20 @@ class FeatureTap:
         if self._scales is None and not self._record:
             return state.mlp_out
         began = time.perf_counter()
-        activations, indices = self._bank.code(layer, state.mlp_in)
+        activations, indices = read_code(self._bank, layer, state)
         self.seconds += time.perf_counter() - began
         output, edited = state.mlp_out, activations
         if self._scales is not None:
             edited = activations * self._scales[self._which, layer, indices]
-            output = output + combine(Code(edited - activations, indices), self._bank[layer].W_dec)
+            self._changes.append(Code(edited - activations, indices))
+            output = output + self._bank.written(self._changes, layer)
         if self._record:
-            frozen = (state.queries, state.attention_scale, state.mlp_scale)
-            hidden = state.residual + output if self._hidden else output.new_zeros(len(output), 0)
-            self._layers.append((*frozen, output, indices, activations, edited, hidden))
+            frozen = (state.queries, state.attention_scale, state.output_scale, state.mlp_scale)
+            nothing = output.new_zeros(len(output), 0)
+            hidden = state.residual + output if self._hidden else nothing
+            inputs = state.at(self._bank.site) if self._bank.needs_inputs else nothing
+            self._layers.append((*frozen, output, indices, activations, edited, hidden, inputs))
         return output
 
     def activity(self) -> Activity:
-        return Activity(*(torch.stack(parts) for parts in zip(*self._layers, strict=True)))
+        return Activity(*(torch.stack(alike(parts)) for parts in zip(*self._layers, strict=True)))

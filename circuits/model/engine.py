@@ -21,7 +21,7 @@ from circuits.model.network import Network, real_mlp
 from circuits.model.requests import Predict, Prediction, Program, Read, Result, Write, Written
 from circuits.model.row import Row
 from circuits.model.scheduling import Job, Scheduler
-from transcoders import Bank
+from transcoders import FeatureBank
 
 __all__ = ["Engine", "Program", "Read", "Write", "Written"]
 
@@ -38,7 +38,7 @@ def rows_for(batch: int, length: int) -> int:
 class Engine:
     """Runs programs that all follow one shared prompt."""
 
-    def __init__(self, network: Network, bank: Bank | None, shared: Sequence[int]) -> None:
+    def __init__(self, network: Network, bank: FeatureBank | None, shared: Sequence[int]) -> None:
         self.network, self.bank = network, bank
         with torch.no_grad():
             self.prefix = Prefix.compute(network, shared)

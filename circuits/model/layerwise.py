@@ -13,6 +13,7 @@ from torch import Tensor
 
 from circuits.model.cache import Chunk, Layout, Prefix
 from circuits.model.network import LayerState, Network
+from transcoders.features import Site
 
 _ROWS = 8
 
@@ -30,21 +31,24 @@ class _Batch:
         self.network, self.prefix = network, passages[0].prefix
         chunks = [Chunk(slot, 0, passage.tokens) for slot, passage in enumerate(passages)]
         self.layout = Layout(chunks, network.device)
-        self.residual = network.embedding[self.layout.tokens]
+        positions = self.layout.position + len(self.prefix)
+        self.residual = network.embed(self.layout.tokens, positions)
+        self.rotations = network.rotations(positions)
 
     def attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         at = self.layout
         stores = keys.new_zeros(2, at.grid[0], keys.shape[1], at.length, keys.shape[2])
         shared = self.prefix.keys[layer], self.prefix.values[layer]
-        return at.attend(queries, shared, at.write(stores[0], keys), at.write(stores[1], values))
+        own = at.write(stores[0], keys), at.write(stores[1], values)
+        return at.attend(queries, shared, *own, self.network.blocks[layer].reach)
 
     def advance(self, layer: int, tap: Callable[[int, LayerState], Tensor]) -> None:
-        rotation = self.network.rotation(self.layout.position + len(self.prefix))
+        rotation = self.rotations[layer]
         self.residual = self.network.layer(layer, self.residual, rotation, self.attend, tap)
 
 
 def harvest(
-    network: Network, passages: Sequence[Passage]
+    network: Network, passages: Sequence[Passage], site: Site = "mlp_in"
 ) -> Iterator[tuple[Float[Tensor, "token d_model"], Float[Tensor, "token d_model"]]]:
     """Each layer's MLP inputs and outputs, in the order of the passages.
 
@@ -62,7 +66,7 @@ def harvest(
         for batch, part in zip(batches, harvested.split(sizes, dim=1), strict=True):
 
             def keep(_layer: int, state: LayerState, part: Tensor = part) -> Tensor:
-                torch.stack([state.mlp_in, state.mlp_out], out=part)
+                torch.stack([state.at(site), state.mlp_out], out=part)
                 return state.mlp_out
 
             batch.advance(layer, keep)

@@ -1,8 +1,6 @@
-"""Load a model through TransformerLens, and say which checkpoint it is."""
+"""Load a model by name or from a folder, or take one that is loaded."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,26 +8,14 @@ from typing import Any
 import torch
 
 from circuits.errors import CircuitsError
+from circuits.model.architectures import refuse_unsupported
 from circuits.model.hardware import choose_device, choose_dtype
-from circuits.model.network import Network, refuse_unsupported
-
-_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """Which weights a kit was fitted on. Only the fingerprint decides; the name is for people."""
-
-    name: str
-    revision: str | None
-    fingerprint: str
-
-    def __str__(self) -> str:
-        return f"{self.name} (weights {self.fingerprint[:12]})"
+from circuits.model.network import Network
+from circuits.model.pretrained import load_module, load_part, locate
 
 
 class Model:
-    """A language model with its tokenizer. `bridge` is the untouched `TransformerBridge`."""
+    """A language model with its tokenizer."""
 
     def __init__(
         self,
@@ -37,81 +23,115 @@ class Model:
         name: str,
         revision: str | None = None,
         dtype: torch.dtype = torch.float32,
+        tokenizer: Any = None,
     ) -> None:
-        self.bridge = bridge
-        self.tokenizer = bridge.tokenizer
-        self.network = Network(bridge.original_model, dtype)
-        self.checkpoint = Checkpoint(name, revision, _fingerprint(self.network))
+        """`bridge` is a `TransformerBridge`, or with `tokenizer` a model from `transformers`."""
+        self.module = getattr(bridge, "original_model", bridge)
+        if self.module is not bridge:
+            self.bridge = bridge
+        self.tokenizer = bridge.tokenizer if tokenizer is None else tokenizer
+        self.network = Network(self.module, dtype, name, revision)
+        self.checkpoint = self.network.checkpoint
+
+    @cached_property
+    def bridge(self) -> Any:
+        """The untouched `TransformerBridge` around the same weights."""
+        from transformer_lens.model_bridge import TransformerBridge
+
+        with torch.random.fork_rng(devices=[]):
+            return TransformerBridge.boot_transformers(
+                self.module.name_or_path, hf_model=self.module, device=str(self.network.device)
+            )
 
     def encode(self, text: str, *, markup: bool = False) -> list[int]:
-        """Token ids, with no start token added. Special tokens are plain text unless `markup`."""
+        """Of text that follows other text. Special tokens are plain text unless `markup`."""
+        if anchor := self._anchor:
+            tokens = self._encode("\n" + text, markup)
+            if tokens[: len(anchor)] == anchor:
+                return tokens[len(anchor) :]
+        return self._encode(text, markup)
+
+    def encode_opening(self, text: str) -> list[int]:
+        """Of the text that the model reads first, which may hold special tokens. None is added."""
+        return self._encode(text, True)
+
+    def _encode(self, text: str, markup: bool) -> list[int]:
         encoding = self.tokenizer(
             text, add_special_tokens=False, split_special_tokens=not markup, verbose=False
         )
         return list(encoding["input_ids"])
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """The text of the tokens, less the end token."""
-        return str(self.tokenizer.decode([t for t in tokens if t != self.end_token]))
+        """The text of the tokens, less any end token."""
+        kept = [token for token in tokens if token not in self.end_tokens]
+        text = str(self.tokenizer.decode(self._anchor + kept))
+        return text.partition("\n")[2] if self._anchor else text
+
+    @cached_property
+    def _anchor(self) -> list[int]:
+        """A line break, for a tokenizer that puts a space before a text and takes it off again."""
+        first = self.tokenizer.convert_ids_to_tokens(self._encode("a", False))[:1]
+        return self._encode("\n", False) if "".join(first).startswith(("▁", "Ġ")) else []
+
+    @cached_property
+    def start_text(self) -> str:
+        """The start token, if the tokenizer begins texts with one."""
+        starts = self.tokenizer("a")["input_ids"][:1] == [self.tokenizer.bos_token_id]
+        return str(self.tokenizer.bos_token) if starts else ""
 
     @cached_property
     def end_token(self) -> int:
         return int(self.tokenizer.eos_token_id)
 
+    @cached_property
+    def end_tokens(self) -> frozenset[int]:
+        """With those that end a turn of a chat."""
+        others = getattr(getattr(self.module, "generation_config", None), "eos_token_id", None)
+        listed = [others] if isinstance(others, int) else others or []
+        return frozenset({self.end_token, *listed})
+
 
 def load_model(
-    name: str, revision: str | None = None, device: str = "auto", dtype: str = "auto"
+    name: Any,
+    revision: str | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    tokenizer: Any = None,
 ) -> Model:
-    """Load a hub model or a local folder. A cached revision needs no network."""
+    """A hub model, a folder, or one that is loaded. A cached revision needs no network."""
+    if isinstance(name, Model):
+        return name
+    if not isinstance(name, str | Path):
+        return _adopt(name, tokenizer, dtype)
     place = choose_device(device)
     number_type = choose_dtype(dtype, place)
-    folder = Path(name) if Path(name).is_dir() else download(name, revision)
-    from safetensors import SafetensorError
-    from transformer_lens.model_bridge import TransformerBridge
-    from transformers import AutoConfig
-
-    try:
-        refuse_unsupported(AutoConfig.from_pretrained(folder))
-        # Loading draws random numbers, and the caller's generator is not ours to move.
-        with torch.random.fork_rng(devices=[]):
-            bridge = TransformerBridge.boot_transformers(
-                str(folder), device=str(place), dtype=torch.float32
-            )
-    except torch.OutOfMemoryError as error:
-        raise CircuitsError(f"{name} does not fit on {place}: try the device cpu") from error
-    except (OSError, ValueError, SafetensorError) as error:
-        raise CircuitsError(f"cannot load the model {name} from {folder}: {error}") from error
-    return Model(bridge, name, None if Path(name).is_dir() else folder.name, number_type)
+    folder = Path(name) if Path(name).is_dir() else locate(name, revision=revision)
+    refuse_unsupported(load_part("AutoConfig", folder))
+    module = load_module("AutoModelForCausalLM", locate(folder), place, torch.float32)
+    tokenizer = load_part("AutoTokenizer", folder) if tokenizer is None else tokenizer
+    if Path(name).is_dir():
+        return Model(module, str(folder.resolve()), None, number_type, tokenizer)
+    return Model(module, str(name), folder.name, number_type, tokenizer)
 
 
-def download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    cause: Exception | str = "the download is incomplete"
-    for offline in (True, False):
-        try:
-            folder = snapshot_download(
-                name, revision=revision, allow_patterns=_MODEL_FILES, local_files_only=offline
-            )
-        except Exception as error:  # the hub client passes on its HTTP library's own errors
-            cause = error
-            continue
-        if all(any(Path(folder).glob(f)) for f in ("*.safetensors", "config.json", "tokenizer*")):
-            return Path(folder)
-    raise CircuitsError(
-        f"cannot download the model {name}: check its name and the network. "
-        f"Only the first run needs a connection. ({str(cause).splitlines()[0]})"
-    )
-
-
-def _fingerprint(network: Network) -> str:
-    """A hash of a sample of every matrix: quick, and any fine-tuning changes it."""
-    matrices = [network.embedding, network.unembed.weight, network.final_gain]
-    for block in network.blocks:
-        products = (block.query, block.key, block.value, block.out, block.gate, block.up)
-        matrices += [linear.weight for linear in (*products, block.down)]
-    digest = hashlib.sha256()
-    for matrix in matrices:
-        sample = matrix.flatten()[:: matrix.numel() // 1021 + 1]
-        digest.update(sample.cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()
+def _adopt(given: Any, tokenizer: Any, dtype: str) -> Model:
+    """It is not changed, and stays on its device."""
+    module: Any = getattr(given, "original_model", given)
+    if not hasattr(module, "config") or not hasattr(module, "named_parameters"):
+        raise CircuitsError(
+            "a model is a hub name, a folder, a model from transformers or a TransformerBridge, "
+            f"not {type(given).__name__}"
+        )
+    if getattr(given, "compatibility_mode", False):
+        raise CircuitsError("the bridge's compatibility mode folds its weights: load it without")
+    refuse_unsupported(module.config)
+    if len(devices := {parameter.device for parameter in module.parameters()}) > 1:
+        raise CircuitsError("the model lies on several devices: move it to one")
+    name = module.config.name_or_path
+    tokenizer = getattr(given, "tokenizer", None) if tokenizer is None else tokenizer
+    if tokenizer is None:
+        if not name:
+            raise CircuitsError("the model does not say where it is from: give its tokenizer")
+        tokenizer = load_part("AutoTokenizer", locate(name))
+    number_type = choose_dtype(dtype, devices.pop())
+    return Model(given, name or "an unnamed model", None, number_type, tokenizer)

@@ -1,4 +1,4 @@
-"""A Llama-style decoder as plain functions of its weights.
+"""A decoder as plain functions of its weights.
 
 The weights are the loaded model's own tensors. Running them here needs no hook, so nothing that
 the toolkit does can leave the model changed.
@@ -11,9 +11,11 @@ from typing import Any
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn import functional
 
-from circuits.errors import CircuitsError
+from circuits.model.architectures import head_width, read_decoder
+from circuits.model.checkpoint import Checkpoint, fingerprint_of
+from circuits.model.parts import Rotation, rotate, soft_cap
+from transcoders.features import Site
 from transcoders.linear import Linear
 
 _EXACT_LOGITS = 8
@@ -27,14 +29,24 @@ class LayerState:
     """What one layer computed for each token."""
 
     queries: Float[Tensor, "token head d_head"]
-    """Rotated, and divided by the square root of the head's width."""
+    """Rotated and scaled, so that their products with the keys are the scores."""
     attention_scale: Float[Tensor, "token 1"]
     """One over the root mean square that the attention's norm divided by."""
+    output_scale: Float[Tensor, "token 1"]
+    """The same, of the norm after the attention. It has no width if there is none."""
     mlp_scale: Float[Tensor, "token 1"]
     residual: Float[Tensor, "token d_model"]
-    """Before the MLP."""
+    """What the MLP's output is added to."""
+    read: Float[Tensor, "token d_model"]
+    """What the MLP's norm read. In a parallel block that is the stream before the attention."""
+    normalised: Float[Tensor, "token d_model"]
     mlp_in: Float[Tensor, "token d_model"]
+    neurons: Float[Tensor, "token d_mlp"]
     mlp_out: Float[Tensor, "token d_model"]
+    """After any norm that follows the MLP."""
+
+    def at(self, site: Site) -> Float[Tensor, "token d_model"]:
+        return {"residual": self.read, "normalised": self.normalised, "mlp_in": self.mlp_in}[site]
 
 
 Tap = Callable[[int, LayerState], Tensor]
@@ -46,86 +58,83 @@ def real_mlp(layer: int, state: LayerState) -> Tensor:
     return state.mlp_out
 
 
-class Block:
-    """One layer's weights."""
-
-    def __init__(self, weight: Callable[[str], Tensor], dtype: torch.dtype) -> None:
-        self.attention_gain = weight("input_layernorm")
-        self.mlp_gain = weight("post_attention_layernorm")
-        self.query, self.key, self.value, self.out = (
-            Linear(weight(f"self_attn.{name}_proj"), dtype) for name in "qkvo"
-        )
-        self.gate, self.up, self.down = (
-            Linear(weight(f"mlp.{name}_proj"), dtype) for name in ("gate", "up", "down")
-        )
-
-
 class Network:
     """The forward pass over a flat list of tokens from any number of sequences."""
 
-    def __init__(self, module: Any, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(
+        self,
+        module: Any,
+        dtype: torch.dtype = torch.float32,
+        name: str = "",
+        revision: str | None = None,
+    ) -> None:
         """`dtype` is the number type of the products with weights. All else is in float32."""
-        self.dtype = dtype
-        config = module.config
-        refuse_unsupported(config)
-        # TransformerLens wraps each submodule, which adds a level to its parameters' names.
-        weights = {
-            name.replace("._original_component", ""): parameter.detach()
-            for name, parameter in module.named_parameters(remove_duplicate=False)
-        }
+        self._decoder = decoder = read_decoder(module, dtype)
+        self.dtype, config = dtype, module.config.get_text_config()
+        self.checkpoint = Checkpoint(name, revision, fingerprint_of(decoder))
+        self.d_head, self.d_model = head_width(config), decoder.embedding.shape[1]
         self.n_heads: int = config.num_attention_heads
-        self.n_groups: int = config.num_key_value_heads
-        self.d_head: int = config.head_dim
-        self.d_model: int = config.hidden_size
+        self.n_groups = len(decoder.blocks[0].key.weight) // self.d_head
         self.context: int = config.max_position_embeddings
-        self.epsilon: float = config.rms_norm_eps
-        self.embedding = weights["model.embed_tokens.weight"]
-        self.final_gain = weights["model.norm.weight"]
-        self.unembed = Linear(weights["lm_head.weight"], dtype)
+        self.embedding, self.blocks = decoder.embedding, decoder.blocks
+        self.final_norm, self.parallel = decoder.final_norm, decoder.parallel
+        self.unembed = Linear(decoder.unembedding, dtype)
         self.mean_unembedding = self.unembed.weight.mean(0)
         self.device = self.embedding.device
-        self.blocks = [_block(weights, layer, dtype) for layer in range(config.num_hidden_layers)]
-        steps = torch.arange(0, self.d_head, 2, device=self.device) / self.d_head
-        self._frequencies: Tensor = 1.0 / config.rope_parameters["rope_theta"] ** steps
 
     @property
     def n_layers(self) -> int:
         return len(self.blocks)
 
-    def scale(self, residual: Float[Tensor, "token d_model"]) -> Float[Tensor, "token 1"]:
-        return torch.rsqrt(residual.square().mean(-1, keepdim=True) + self.epsilon)
+    @property
+    def n_weights(self) -> int:
+        """In the matrices that a token goes through."""
+        b = self.blocks[0]
+        products = (b.query, b.key, b.value, b.out, b.gate, b.up, b.down)
+        return self.embedding.numel() + self.n_layers * sum(p.weight.numel() for p in products if p)
 
-    def rotation(self, positions: Int[Tensor, " token"]) -> tuple[Tensor, Tensor]:
-        angles = (positions[:, None] * self._frequencies)[:, None]
-        cos, sin = angles.cos(), angles.sin()
-        return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+    def embed(self, tokens: Tensor, positions: Tensor) -> Float[Tensor, "token d_model"]:
+        embedded = self.embedding[tokens] * self._decoder.embedding_scale
+        learned = self._decoder.position_embedding
+        return embedded if learned is None else embedded + learned[positions]
 
-    def _rotate(self, flat: Tensor, rotation: tuple[Tensor, Tensor]) -> Tensor:
-        heads = flat.unflatten(-1, (-1, self.d_head))
-        return heads * rotation[0] + heads.roll(self.d_head // 2, -1) * rotation[1]
+    def rotations(self, positions: Int[Tensor, " token"]) -> list[Rotation | None]:
+        """For each layer."""
+        made = {own: own.at(positions) for own in {block.rotary for block in self.blocks} if own}
+        return [made[block.rotary] if block.rotary else None for block in self.blocks]
 
     def layer(
         self,
         layer: int,
         residual: Float[Tensor, "token d_model"],
-        rotation: tuple[Tensor, Tensor],
+        rotation: Rotation | None,
         attend: Attend,
         tap: Tap = real_mlp,
     ) -> Float[Tensor, "token d_model"]:
         """Advance the residual stream by one layer."""
         block = self.blocks[layer]
-        attention_scale = self.scale(residual)
-        normed = residual * attention_scale * block.attention_gain
-        queries = self._rotate(block.query(normed), rotation) * self.d_head**-0.5
-        keys = self._rotate(block.key(normed), rotation)
-        values = block.value(normed).unflatten(-1, (-1, self.d_head))
-        residual = residual + block.out(attend(layer, queries, keys, values).flatten(1))
-        mlp_scale = self.scale(residual)
-        mlp_in = residual * mlp_scale * block.mlp_gain
-        mlp_out = block.down(functional.silu(block.gate(mlp_in)) * block.up(mlp_in))
-        return residual + tap(
-            layer, LayerState(queries, attention_scale, mlp_scale, residual, mlp_in, mlp_out)
+        attention_scale = block.attention_norm.scale(residual)
+        normed = block.attention_norm(residual, attention_scale)
+        queries, keys, values = (
+            product(normed).unflatten(-1, (-1, self.d_head))
+            for product in (block.query, block.key, block.value)
         )
+        if block.query_norm and block.key_norm:
+            queries, keys = block.query_norm(queries), block.key_norm(keys)
+        queries = rotate(queries, rotation) * block.score_scale
+        attended = block.out(attend(layer, queries, rotate(keys, rotation), values).flatten(1))
+        output_scale = attention_scale[:, :0]
+        if block.after_attention:
+            output_scale = block.after_attention.scale(attended)
+            attended = block.after_attention(attended, output_scale)
+        after = residual + attended
+        read = residual if self.parallel else after
+        mlp_scale = block.mlp_norm.scale(read)
+        normalised = block.mlp_norm.centred(read) * mlp_scale
+        mlp_in = block.mlp_norm.gained(normalised)
+        frozen = (queries, attention_scale, output_scale, mlp_scale)
+        state = LayerState(*frozen, after, read, normalised, mlp_in, *block.mlp(mlp_in))
+        return after + tap(layer, state)
 
     def forward(
         self,
@@ -135,13 +144,20 @@ class Network:
         tap: Tap = real_mlp,
     ) -> Float[Tensor, "token d_model"]:
         """The residual stream after the last layer."""
-        residual, rotation = self.embedding[tokens], self.rotation(positions)
-        for layer in range(self.n_layers):
+        residual = self.embed(tokens, positions)
+        for layer, rotation in enumerate(self.rotations(positions)):
             residual = self.layer(layer, residual, rotation, attend, tap)
         return residual
 
     def logits(self, final: Float[Tensor, "token d_model"]) -> Float[Tensor, "token vocabulary"]:
-        normed = final * self.scale(final) * self.final_gain
+        return self.capped(self.uncapped_logits(final))
+
+    def capped(self, logits: Tensor) -> Tensor:
+        return soft_cap(logits, self._decoder.logit_cap)
+
+    def uncapped_logits(self, final: Float[Tensor, "token d_model"]) -> Tensor:
+        """Before any soft cap. These are what a graph explains."""
+        normed = self.final_norm(final)
         logits = self.unembed(normed)
         if self.dtype == torch.float32:
             return logits
@@ -153,24 +169,22 @@ class Network:
         self, tokens: Sequence[int] | Tensor, final: Float[Tensor, "token d_model"]
     ) -> Float[Tensor, "token d_model"]:
         """With the norm's scale frozen, the read-out of each token's logit less the mean logit."""
+        return self.final_norm.back(self._rows(tokens), self.final_norm.scale(final))
+
+    def logit_offsets(self, tokens: Sequence[int] | Tensor) -> Float[Tensor, " token"]:
+        """What the final norm's bias adds to those."""
+        return self.final_norm.offset(self._rows(tokens))
+
+    def _rows(self, tokens: Sequence[int] | Tensor) -> Tensor:
         rows = self.unembed.weight[torch.as_tensor(tokens, device=self.device)]
-        return (rows - self.mean_unembedding) * self.final_gain * self.scale(final)
+        return rows - self.mean_unembedding
 
-
-def _block(weights: dict[str, Tensor], layer: int, dtype: torch.dtype) -> Block:
-    return Block(lambda name: weights[f"model.layers.{layer}.{name}.weight"], dtype)
-
-
-def refuse_unsupported(config: Any) -> None:
-    """Raise for a model that this forward pass would not reproduce exactly."""
-    if config.model_type != "llama":
-        raise CircuitsError(f"the {config.model_type!r} architecture is not supported, only llama")
-    rope = config.rope_parameters.get("rope_type", "default")
-    unsupported = {
-        "biases": config.attention_bias or config.mlp_bias,
-        f"the activation {config.hidden_act!r}": config.hidden_act != "silu",
-        f"{rope!r} rotary scaling": rope != "default",
-    }
-    for name, present in unsupported.items():
-        if present:
-            raise CircuitsError(f"a llama model with {name} is not supported")
+    def site_back(
+        self, layer: int, site: Site, directions: Tensor, scales: Float[Tensor, "... 1"]
+    ) -> tuple[Tensor, Tensor]:
+        """Read-outs of an MLP's site, as read-outs of the residual stream and as constants."""
+        norm = self.blocks[layer].mlp_norm
+        if site == "mlp_in":
+            return norm.back(directions, scales), norm.offset(directions)
+        moved = directions if site == "residual" else norm.centred(directions * scales)
+        return moved, directions.new_zeros(directions.shape[:-1])

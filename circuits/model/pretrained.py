@@ -11,14 +11,34 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from circuits.errors import CircuitsError
-from circuits.model.loading import download
+from circuits.errors import CircuitsError, is_out_of_memory
 
 _NO_PICKLES = "Only safetensors weights are read: convert a checkpoint that has only .bin files."
 _SAMPLE = 8191
+_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
 
 
-def locate(name: str | Path, *, with_code: bool = False) -> Path:
+def download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    cause: Exception | str = "the download is incomplete"
+    for offline in (True, False):
+        try:
+            folder = snapshot_download(
+                name, revision=revision, allow_patterns=_MODEL_FILES, local_files_only=offline
+            )
+        except Exception as error:  # the hub client passes on its HTTP library's own errors
+            cause = error
+            continue
+        if all(any(Path(folder).glob(f)) for f in ("*.safetensors", "config.json", "tokenizer*")):
+            return Path(folder)
+    raise CircuitsError(
+        f"cannot download the model {name}: check its name, the network and the free disk space. "
+        f"Only the first run needs a connection. ({str(cause).splitlines()[0]})"
+    )
+
+
+def locate(name: str | Path, *, revision: str | None = None, with_code: bool = False) -> Path:
     """The folder of a local checkpoint or of a hub model."""
     if Path(name).is_dir():
         if not any(Path(name).glob("*.safetensors")):
@@ -27,7 +47,7 @@ def locate(name: str | Path, *, with_code: bool = False) -> Path:
     if Path(name).exists() or Path(name).is_absolute() or str(name).startswith("."):
         raise CircuitsError(f"{name} is not a checkpoint's folder")
     try:
-        folder = download(str(name), None)
+        folder = download(str(name), revision)
     except CircuitsError as error:
         raise CircuitsError(f"{error} {_NO_PICKLES}") from error
     if with_code:
@@ -65,13 +85,15 @@ def load_part(kind: str, folder: Path, trust_remote_code: bool = False, **option
                 folder, trust_remote_code=trust_remote_code, **options
             )
     except (OSError, ValueError, LookupError, RuntimeError, ImportError, SafetensorError) as error:
+        if is_out_of_memory(error):
+            raise
         if "trust_remote_code" in str(error) and not trust_remote_code:
             raise CircuitsError(
                 f"{folder} needs code of its own, which runs only if you allow it "
                 "(a PRM takes --trust-remote-code)"
             ) from error
         cause = str(error).strip().partition("\n")[0]
-        raise CircuitsError(f"cannot load the checkpoint in {folder}: {cause}") from error
+        raise CircuitsError(f"cannot load the model in {folder}: {cause}") from error
 
 
 def load_module(

@@ -1,6 +1,16 @@
 """How a problem is put to the model."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from circuits.errors import CircuitsError
+
+if TYPE_CHECKING:
+    from circuits.model.loading import Model
+
+_PLACE = "\ue000"
+"""Stands for the problem while a chat template is filled in."""
+_REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
 
 
 @dataclass(frozen=True)
@@ -14,3 +24,32 @@ class Prompt:
     """It may hold special tokens; the problem never does."""
     max_steps: int = 12
     """For a problem of ordinary length. A long one is allowed more."""
+    style: Literal["lines", "words", "chat"] = field(default="lines", repr=False)
+    """With `lines` a solution ends at a blank line, or at an answer that is a value. With `words`
+    the answer may be any text. With `chat` it runs to the end of the turn, and may think first."""
+
+    def settings(self) -> dict[str, Any]:
+        """As it is stored."""
+        return {k: v for k, v in asdict(self).items() if (k, v) != ("style", "lines")}
+
+    def for_model(self, model: "Model") -> "Prompt":
+        """With the model's start token."""
+        return replace(self, shared=model.start_text + self.shared)
+
+
+def chat_prompt(model: "Model", instruction: str = "") -> Prompt:
+    """The problem is a user's turn in the model's own template."""
+    from jinja2 import TemplateError
+
+    if not model.tokenizer.chat_template:
+        raise CircuitsError(f"{model.checkpoint.name} has no chat template")
+    asked = f"{instruction}\n\n{_PLACE}" if instruction else _PLACE + _REQUEST
+    try:
+        text = model.tokenizer.apply_chat_template(
+            [{"role": "user", "content": asked}], tokenize=False, add_generation_prompt=True
+        )
+        shared, close = text.split(_PLACE)
+    except (TemplateError, ValueError) as error:
+        raise CircuitsError(f"the model's chat template cannot hold a problem: {error}") from error
+    opening = shared.rstrip(" ")  # a space belongs to the token after it
+    return Prompt(opening, shared[len(opening) :], close, 256, "chat")

@@ -6,8 +6,12 @@ from dataclasses import dataclass, fields, replace
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from circuits.model.cache import Prefix
+from transcoders import Code
+
+_CODE = ("indices", "activations", "edited")
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Activity:
 
     queries: Float[Tensor, "layer position head d_head"]
     attention_scale: Float[Tensor, "layer position 1"]
+    output_scale: Float[Tensor, "layer position 1"]
     mlp_scale: Float[Tensor, "layer position 1"]
     mlp_out: Float[Tensor, "layer position d_model"]
     """What was added to the residual stream, edits included."""
@@ -26,6 +31,17 @@ class Activity:
     """After the edits."""
     hidden: Float[Tensor, "layer position d_model"]
     """The residual stream after the layer. It has no width unless it was asked for."""
+    inputs: Float[Tensor, "layer position d_model"]
+    """What the features read. It has no width unless their bank needs it."""
+
+    def codes(self) -> list[Code]:
+        """For each layer, after the edits."""
+        return list(map(Code, self.edited, self.indices))
+
+    def trimmed(self) -> "Activity":
+        """For codes of any width: without the slots that other sequences of a batch needed."""
+        width = max(int(self.activations.count_nonzero(-1).max()), 1)
+        return replace(self, **{name: getattr(self, name)[..., :width] for name in _CODE})
 
     def without_hidden(self) -> "Activity":
         return replace(self, hidden=self.hidden[..., :0])
@@ -36,7 +52,17 @@ class Activity:
     @staticmethod
     def join(parts: Sequence["Activity"]) -> "Activity":
         names = [field.name for field in fields(Activity)]
-        return Activity(*(torch.cat([getattr(part, name) for part in parts], 1) for name in names))
+        return Activity(
+            *(torch.cat(alike([getattr(part, name) for part in parts]), 1) for name in names)
+        )
+
+
+def alike(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Padded with zeros to one width, as codes may need."""
+    width = max(part.shape[-1] for part in parts)
+    return [
+        p if p.shape[-1] == width else functional.pad(p, (0, width - p.shape[-1])) for p in parts
+    ]
 
 
 Part = tuple[Activity, Tensor]

@@ -12,7 +12,7 @@ from circuits.model.cache import Cache
 from circuits.model.editing import Schedule, check_edits
 from circuits.model.recording import Activity, Part, Recording
 from circuits.trace import Edit
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Saved:
 class Row:
     """One sequence after the shared prompt, with its edits and its random generator."""
 
-    def __init__(self, cache: Cache, slot: int, bank: Bank | None) -> None:
+    def __init__(self, cache: Cache, slot: int, bank: FeatureBank | None) -> None:
         self.slot, self._cache, self._bank = slot, cache, bank
         self.tokens: list[int] = []
         self.edits: tuple[Edit, ...] = ()
@@ -122,10 +122,11 @@ class Row:
         if not parts:
             return None
         activities, finals = zip(*parts, strict=True)
+        activity, fixed = Activity.join(activities), self._bank and self._bank.k
         return Recording(
             start,
             tuple(self.tokens[start : self.cached]),
-            Activity.join(activities),
+            activity if fixed else activity.trimmed(),
             torch.cat(finals),
             self._cache.prefix,
             *self._cache.read(self.slot, 0, self.cached),

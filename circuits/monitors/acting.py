@@ -113,7 +113,7 @@ class Acting:
         if turn.call and sum(t.kind == "call" for t in self._standing()) >= options.max_calls:
             return "out of calls"
         yield from self._submit(row, turn, start, written)
-        if turn.kind == "step" and written.tokens[-1] == self.writer.model.end_token:
+        if turn.kind == "step" and written.tokens[-1] in self.writer.model.end_tokens:
             return "stopped"
         return "replied" if turn.kind == "reply" else None
 
@@ -214,7 +214,7 @@ class Acting:
         """Puts a call's result, or the feedback on a blocked line, in the context."""
         model, tokens, room = self.writer.model, row.tokens, self.writer.engine.room
         text = one_line(turn.lines()[-1])[: 100 * room] + "\n"
-        if tokens[-1] == model.end_token and not turn.blocked:
+        if tokens[-1] in model.end_tokens and not turn.blocked:
             tokens, text = tokens[:-1], f"\n{text}"
         if len(tokens := [*tokens, *model.encode(text)]) >= room:
             return "out of room"

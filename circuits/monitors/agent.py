@@ -18,15 +18,15 @@ from circuits.ordering import in_order
 from circuits.reasoner import Reasoner
 from circuits.signals.gathering import check_needs, needs_recording
 from circuits.steering.steps import Writer
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 class _Writer(Writer):
-    def __init__(self, model: Model, bank: Bank | None, prompt: Prompt) -> None:
+    def __init__(self, model: Model, bank: FeatureBank | None, prompt: Prompt) -> None:
         # Encoding sets a switch on the tokenizer, and a judge may use the model's in its thread.
         self.model, self.prompt = copy(model), prompt
         self.model.tokenizer = deepcopy(model.tokenizer)
-        shared = self.model.encode(prompt.shared, markup=True)
+        shared = self.model.encode_opening(prompt.shared)
         if len(shared) >= model.network.context:
             raise CircuitsError(
                 f"the instructions have {len(shared):,} tokens, and the model's context holds "

@@ -50,10 +50,10 @@ def ask_locally(model: "Model", messages: Messages) -> str:
 
     def program(row: Row) -> Program[Written]:
         row.rewind(prompt, ())
-        return (yield Write(lambda tokens: tokens[-1] == model.end_token, limit))
+        return (yield Write(lambda tokens: tokens[-1] in model.end_tokens, limit))
 
     tokens = engine.run_one(program).tokens
-    if tokens[-1] != model.end_token:
+    if tokens[-1] not in model.end_tokens:
         raise CircuitsError(
             f"the model's draft did not end in {limit} tokens: use a larger model, or less prose"
         )

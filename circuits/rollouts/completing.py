@@ -108,7 +108,7 @@ class Completions:
         solution, last = self.text.solution, lines[-1]
         if (declared := self.writer.answer(lines)) is not None or solution.answer is None:
             return declared
-        ended = not last.text.strip() or last.tokens[-1] == self.writer.model.end_token
+        ended = not last.text.strip() or last.tokens[-1] in self.writer.model.end_tokens
         if ended and solution.steps and read_answer(solution.steps[-1]) is None:
             return solution_answer([line.text for line in lines], solution.problem)
         return None

@@ -1,7 +1,7 @@
 """Write solutions and roll out their prefixes, saving each as it finishes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from circuits.scorers.hashing import digest
 from circuits.signals.reading import Reader, Tokenised
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
+from circuits.spreading.running import spread
 from circuits.steering.steps import Writer
 from circuits.storage import read_json, write_json
 from circuits.tasks.answers import same_answer
@@ -148,7 +149,7 @@ def _run(
     model = (reader.model.checkpoint.fingerprint, str(reader.model.network.dtype))
     paths, missing = dict[int, Path](), dict[str, list[int]]()
     for number, job in jobs.items():
-        prompt = asdict(reader.prompts[job.text.task])
+        prompt = reader.prompts[job.text.task].settings()
         name = digest(model, prompt, job.text.problem, job.text.steps, job.settings)
         paths[number] = Path(work or "") / kind / f"{name}.json"
         if work and paths[number].exists():
@@ -160,7 +161,7 @@ def _run(
         longest = max(len(text.problem) + sum(map(len, text.steps)) for text in texts)
         programs = [jobs[number].program for number in numbers]
         rows, forking = rows_for(batch, longest + _ROOM_TO_WRITE), kind == "rollouts"
-        for place, result in reader.writer(task).engine.run(programs, rows, forking=forking):
+        for place, result in spread(reader.writer(task).engine, programs, rows, forking=forking):
             if work:
                 write_json(paths[numbers[place]], kind, result)
             yield numbers[place], result

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature, live_signature
 from circuits.errors import CircuitsError
-from circuits.scorers.graph import live_suspects, rank_suspects
+from circuits.scorers.graph import NO_DETECTOR, live_suspects, rank_suspects
 from circuits.scorers.hashing import digest
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Feature, Verdict
@@ -46,6 +46,8 @@ class GraphScorer(_KitScorer):
     name, needs = "graph", frozenset({"live"})
 
     def _detect(self, step: Evidence, fitted: "TaskKit") -> Verdict:
+        if fitted.detector is None:
+            return Verdict(None, note=NO_DETECTOR)
         graph, d_sae = LiveGraph.from_tensors(step.signals["live"], "graph"), self.kit.bank.d_sae
         suspects = live_suspects(fitted.strengths, graph, d_sae)
         return fitted.detector.verdict(live_signature(graph, d_sae), suspects)

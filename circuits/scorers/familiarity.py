@@ -12,7 +12,7 @@ import torch
 from circuits.model.engine import Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
-from transcoders import Bank, Code
+from transcoders import FeatureBank
 
 _VALUE = re.compile(
     r"\d|\b(?:true|false|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|half|twice"
@@ -24,13 +24,12 @@ _ENOUGH_TOKENS = 16
 
 
 @torch.no_grad()
-def novelty(bank: Bank, recording: Recording) -> float:
+def novelty(bank: FeatureBank, recording: Recording) -> float:
     """The residue's sum of squares over the MLP output's, averaged over layers and tokens."""
-    activity, shares = recording.activity, []
-    for layer, transcoder in enumerate(bank):
-        output = activity.mlp_out[layer]
-        residue = output - transcoder.output(Code(activity.edited[layer], activity.indices[layer]))
-        shares.append(residue.square().sum(-1) / (output - transcoder.b_dec).square().sum(-1))
+    activity, codes, shares = recording.activity, recording.activity.codes(), []
+    for layer, output in enumerate(activity.mlp_out):
+        residue = output - bank.output(codes, layer, activity.inputs[layer])
+        shares.append(residue.square().sum(-1) / (output - bank.bias(layer)).square().sum(-1))
     return float(torch.stack(shares).clamp(max=1).mean())
 
 
@@ -40,10 +39,12 @@ class Familiarity:
 
     max_novelty: float
     max_tokens: int
+    needs_value: bool = True
+    """Whether a problem must name a number or a truth value."""
 
-    def objection(self, text: str, bank: Bank, row: Row) -> Program[str]:
+    def objection(self, text: str, bank: FeatureBank, row: Row) -> Program[str]:
         """Reads the problem. Says why it is unfamiliar, or nothing."""
-        if not _VALUE.search(text):
+        if self.needs_value and not _VALUE.search(text):
             reason = "it has no number or truth value"
         elif len(row.tokens) > self.max_tokens:
             reason = f"it has {len(row.tokens)} tokens, and the limit is {self.max_tokens}"

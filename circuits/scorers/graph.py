@@ -9,6 +9,8 @@ from circuits.model.editing import places
 from circuits.scorers.classifier import Classifier
 from circuits.trace import Feature, Verdict
 
+NO_DETECTOR = "the kit has no detector: `circuits fit --problems` trains one"
+
 
 @dataclass(frozen=True)
 class Detector:

@@ -7,13 +7,13 @@ from circuits.model.network import Network
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 from circuits.steering.steps import Writer
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
 class Moment:
     writer: Writer
-    bank: Bank
+    bank: FeatureBank
     row: Row
     """It ends with the step's tokens."""
     problem_length: int

@@ -43,7 +43,7 @@ def alternatives(moment: Moment) -> Signal:
 def hidden(moment: Moment) -> Signal:
     """`[token, layer, d_model]`, each scaled to a root mean square of 1 as the model's norms do."""
     states = moment.recording.activity.hidden.transpose(0, 1)
-    return {"states": (states * moment.network.scale(states)).half().cpu()}
+    return {"states": (states * moment.network.final_norm.scale(states)).half().cpu()}
 
 
 def attention(moment: Moment) -> Signal:
@@ -58,15 +58,19 @@ def attention(moment: Moment) -> Signal:
         keys = torch.cat([recording.prefix.keys[layer], recording.keys[layer]], 1)
         grouped = queries.transpose(0, 1).unflatten(0, (len(keys), -1)).flatten(1, 2)
         scores = (grouped @ keys.mT).view(-1, *unseen.shape).masked_fill(unseen, -torch.inf)
+        scores = moment.network.blocks[layer].reach(scores, own[:, 0])
         pattern = functional.pad(scores.softmax(-1), (PRECEDING, 0))
         layers.append(pattern.gather(2, wanted.expand(len(pattern), -1, -1)))
     return {"weights": torch.stack(layers).permute(2, 0, 1, 3).half().cpu()}
 
 
 def features(moment: Moment) -> Signal:
-    """The active features, `[layer, token, k]`, with no graph."""
+    """The active features and their sizes, `[layer, token, k]`, with no graph."""
     activity = moment.recording.activity
-    code = {"indices": activity.indices.int().cpu(), "activations": activity.activations.cpu()}
+    code = {
+        "indices": activity.indices.int().cpu(),
+        "activations": activity.activations.abs().cpu(),
+    }
     return code | {"d_sae": moment.bank.d_sae}
 
 

@@ -19,6 +19,7 @@ from circuits.scorers.scorer import Evidence
 from circuits.signals.gathering import check_needs, gather
 from circuits.signals.moment import Moment
 from circuits.solution import Solution
+from circuits.spreading.running import spread
 from circuits.steering.steps import Writer
 from circuits.tasks.recognition import recognise_leniently
 
@@ -80,7 +81,7 @@ class Reader:
         for (task, rows), texts in batches.items():
             numbers = list(texts)
             programs = [partial(self._program, text, needs) for text in texts.values()]
-            for place, reading in self.writer(task).engine.run(programs, rows):
+            for place, reading in spread(self.writer(task).engine, programs, rows):
                 yield numbers[place], reading
 
     def graph(self, solution: Solution) -> Graph:
@@ -99,7 +100,7 @@ class Reader:
         )
 
     def tokenise(self, solution: Solution) -> Tokenised:
-        task, text = recognise_leniently(solution.problem, solution.task)
+        task, text = recognise_leniently(solution.problem, self.kit.task_for(solution.task))
         writer = self.writer(task)
         problem, steps = writer.encode(text), list[tuple[int, ...]]()
         room = writer.engine.room - len(problem) - 2  # a resampled step needs a place to begin

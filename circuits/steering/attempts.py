@@ -8,10 +8,10 @@ from circuits.attribution.live import LiveGraph, live_graph
 from circuits.attribution.signature import live_signature
 from circuits.model.engine import Program
 from circuits.model.row import Row, Snapshot
-from circuits.scorers.graph import Detector, live_suspects
+from circuits.scorers.graph import NO_DETECTOR, Detector, live_suspects
 from circuits.steering.steps import Writer
 from circuits.trace import Edit, Feature, Step, Verdict
-from transcoders import Bank
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,16 @@ class Watcher:
     """What it takes to judge the steps of one task."""
 
     writer: Writer
-    bank: Bank
+    bank: FeatureBank
     strengths: Mapping[Feature, float]
     """Of the error features."""
     detector: Detector | None
-    """`None` while its training steps are being gathered."""
+    """`None` in a kit that has none, and while its training steps are being gathered."""
 
     def verdict(self, graph: LiveGraph) -> Verdict:
         suspects = live_suspects(self.strengths, graph, self.bank.d_sae)
         if self.detector is None:
-            return Verdict(None, suspects)
+            return Verdict(None, suspects, NO_DETECTOR)
         return self.detector.verdict(live_signature(graph, self.bank.d_sae), suspects)
 
 

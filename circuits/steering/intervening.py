@@ -76,11 +76,9 @@ def intervene(
     engine = solving.watcher.writer.engine
     sides = dict(engine.run([partial(_rewrite, solving, path, own) for own in ((), edits)]))
     (old, before), (new, after) = sides[0], sides[1]
-    roots, rival = graph.roots, graph.rival
+    roots, rival, logits_of = graph.roots, graph.rival, engine.network.uncapped_logits
     positions, tokens = graph.positions[roots].tolist(), graph.indices[roots].tolist()
-    moved = engine.network.logits(new.final[positions]) - engine.network.logits(
-        old.final[positions]
-    )
+    moved = logits_of(new.final[positions]) - logits_of(old.final[positions])
     measured = moved[range(len(tokens)), tokens] - (moved[:, rival[0]] if rival else moved.mean(1))
     texts = [graph.tokens[at + 1] + (f" against {rival[1]}" if rival else "") for at in positions]
     weights, predicted = (

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from circuits.kit.contents import TaskKit
 from circuits.model.engine import Program
 from circuits.model.row import Row
+from circuits.scorers.graph import NO_DETECTOR
 from circuits.steering.attempts import Attempt, Attempts, Watcher
 from circuits.steering.options import RepairOptions
 from circuits.steering.repair import RepairLoop
@@ -49,7 +50,7 @@ class Solving:
         """From a row that holds the trace's tokens and edits."""
         writer, length = self.watcher.writer, len(trace.problem_tokens)
         detector = self.fitted.detector
-        if self.options.threshold is not None:
+        if detector and self.options.threshold is not None:
             detector = replace(detector, threshold=self.options.threshold)
         attempts = Attempts(replace(self.watcher, detector=detector), row, length, self.memory)
         if self.scoring:
@@ -72,7 +73,8 @@ class Solving:
                 placed = row.add_edits([new] if isinstance(new, Edit) else new)
                 trace = replace(trace, edits=trace.edits + placed)
         scored = any(step.risk is not None for step in trace.steps)
-        return replace(trace, answer=writer.answer(trace.steps), note="" if scored else trace.note)
+        note = trace.note or NO_DETECTOR * (not detector and not self.scoring)
+        return replace(trace, answer=writer.answer(trace.steps), note="" if scored else note)
 
 
 def _in_force(edits: Iterable[Edit], position: int) -> set[Feature]:

@@ -9,12 +9,15 @@ from circuits.model.engine import Engine, Program, Write, Written
 from circuits.model.loading import Model
 from circuits.model.prompt import Prompt
 from circuits.model.row import Row
+from circuits.solutions.conclusions import solution_answer
 from circuits.tasks.answers import read_answer
 from circuits.trace import Step
-from transcoders import Bank
+from transcoders import FeatureBank
 
 _ORDINARY_PROBLEM = 48
 """Tokens. Longer problems are allowed longer steps, and more of them."""
+_CHAT_LINE = 256
+"""Tokens. A longer line of a chat is cut into several steps."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,9 @@ def seed_for(tokens: Sequence[int], seed: int) -> int:
 class Writer:
     """The engine for one prompt. A step is a line: it ends with the token that breaks it."""
 
-    def __init__(self, model: Model, bank: Bank | None, prompt: Prompt) -> None:
-        self.model, self.prompt = model, prompt
-        self.engine = Engine(model.network, bank, model.encode(prompt.shared, markup=True))
+    def __init__(self, model: Model, bank: FeatureBank | None, prompt: Prompt) -> None:
+        self.model, self.prompt, self._chats = model, prompt, prompt.style == "chat"
+        self.engine = Engine(model.network, bank, model.encode_opening(prompt.shared))
 
     def encode(self, text: str) -> tuple[int, ...]:
         """The problem's tokens. This is the only time that its text is tokenised."""
@@ -72,7 +75,8 @@ class Writer:
 
     def limit(self, row: Row, problem_length: int) -> int:
         """The most tokens for the row's next step."""
-        return min(max(problem_length, _ORDINARY_PROBLEM), self.engine.room - len(row.tokens))
+        longest = _CHAT_LINE if self._chats else max(problem_length, _ORDINARY_PROBLEM)
+        return min(longest, self.engine.room - len(row.tokens))
 
     def draft(self, written: Written) -> Draft:
         text = self.model.decode(written.tokens)
@@ -80,33 +84,55 @@ class Writer:
         return Draft(step, written)
 
     def ends_line(self, tokens: Sequence[int]) -> bool:
-        return tokens[-1] == self.model.end_token or "\n" in self.model.decode(tokens[-1:])
+        """In a chat, blank lines belong to the step that follows them."""
+        if tokens[-1] in self.model.end_tokens:
+            return True
+        breaks = "\n" in self.model.decode(tokens[-1:])
+        if self._chats:
+            return len(tokens) >= _CHAT_LINE or (breaks and bool(self.model.decode(tokens).strip()))
+        return breaks
 
     def answer(self, steps: Sequence[Step]) -> str | None:
-        """What the last step declares. A line that was cut off at a limit declares nothing."""
-        return read_answer(steps[-1].text) if steps and self.ends_line(steps[-1].tokens) else None
+        """What the last step declares, or a chat that ends by itself declares after its thinking.
+
+        A line that was cut off at a limit declares nothing.
+        """
+        if not steps or not self.ends_line(steps[-1].tokens):
+            return None
+        if self._chats:
+            opened = "<think>" * (self.prompt.close.rstrip().endswith("<think>"))
+            ended = steps[-1].tokens[-1] in self.model.end_tokens
+            return solution_answer([opened + "".join(s.text for s in steps)]) if ended else None
+        text = steps[-1].text
+        in_words = self.prompt.style == "words" and text.startswith("Answer:")
+        words = text.removeprefix("Answer:").strip() if in_words else None
+        return words or read_answer(text)
 
     def is_over(self, steps: Sequence[Step], problem_length: int) -> bool:
-        """After an answer, a blank line, the end token, a loop or a limit."""
+        """After the end token, a loop or a limit; and outside a chat, an answer or a blank line."""
         if not steps:
             return False
         last, texts = steps[-1], [step.text for step in steps]
         allowed = self.prompt.max_steps + max(problem_length - _ORDINARY_PROBLEM, 0) // 4
+        length = problem_length + sum(len(step.tokens) for step in steps)
+        if len(steps) >= allowed or length >= self.engine.room:
+            return True
+        if self._chats:  # a short line, such as one that opens display maths, may well recur
+            loops = texts.count(last.text) > 2 and len(last.text.strip()) > 16
+            return loops or last.tokens[-1] in self.model.end_tokens
         return (
             "\n" not in last.text
             or not last.text.strip()
             or last.text.startswith("Answer:")
             or read_answer(last.text) is not None
             or texts.count(last.text) > 2
-            or len(steps) >= allowed
-            or problem_length + sum(len(step.tokens) for step in steps) >= self.engine.room
         )
 
     def complete(
-        self, row: Row, problem_length: int, temperature: float = 0.0
+        self, row: Row, problem_length: int, temperature: float = 0.0, begun: Sequence[Step] = ()
     ) -> Program[list[Step]]:
-        """A whole solution, with no scoring."""
-        steps: list[Step] = []
+        """A whole solution, with no scoring. The row stands after the steps that are `begun`."""
+        steps = list(begun)
         while not self.is_over(steps, problem_length):
             draft = yield from self.write(row, problem_length, temperature=temperature)
             steps.append(draft.step)

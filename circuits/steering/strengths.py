@@ -20,8 +20,8 @@ from torch import Tensor
 
 from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.network import LayerState, Network
-from transcoders import Bank, Code
-from transcoders.topk import combine
+from circuits.model.neurons import read_code
+from transcoders import Code, FeatureBank
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class StrengthOptions:
 
 def solution_losses(
     network: Network,
-    bank: Bank,
+    bank: FeatureBank,
     prefix: Prefix,
     examples: Sequence[Example],
     strengths: Float[Tensor, "example layer d_sae"],
@@ -78,12 +78,12 @@ def solution_losses(
     right = [tokens for e in examples for tokens in e.right_tokens()]
     widest = max(map(len, right))
     targets = owners.new_tensor([[*tokens, *[-1] * (widest - len(tokens))] for tokens in right])
-    by_layer = strengths.unbind(1)
+    by_layer, removed = strengths.unbind(1), list[Code]()
 
     def suppress(layer: int, state: LayerState) -> Tensor:
-        activations, indices = bank.code(layer, state.mlp_in)
-        removed = activations * by_layer[layer][owners[:, None], indices]
-        return state.mlp_out - combine(Code(removed, indices), bank[layer].W_dec)
+        activations, indices = read_code(bank, layer, state)
+        removed.append(Code(activations * by_layer[layer][owners[:, None], indices], indices))
+        return state.mlp_out - bank.written(removed, layer)
 
     logprobs = network.logits(cache.forward(chunks, suppress)).log_softmax(-1)
     of_right = logprobs.gather(1, targets.clamp(min=0)).masked_fill(targets < 0, -torch.inf)
@@ -95,7 +95,7 @@ class StrengthLearner:
     """Projected Adam over the strengths. `state` is all that is needed to resume."""
 
     def __init__(
-        self, network: Network, bank: Bank, prefix: Prefix, options: StrengthOptions
+        self, network: Network, bank: FeatureBank, prefix: Prefix, options: StrengthOptions
     ) -> None:
         self._setting, self._options = (network, bank, prefix), options
         zeros = network.embedding.new_zeros(len(bank), bank.d_sae)
@@ -126,7 +126,7 @@ class StrengthLearner:
 
 def attribute_gain(
     network: Network,
-    bank: Bank,
+    bank: FeatureBank,
     prefix: Prefix,
     examples: Sequence[Example],
     strengths: Float[Tensor, "layer d_sae"],

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -32,9 +33,10 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LARGEST_EXPONENT = 400
 
 
-def read_problems(path: str | Path) -> list[Problem]:
+def read_problems(path: str | Path, *, with_solutions: bool = False) -> list[Problem]:
     """The problems in a file, in order. One without an id gets its position, from 0.
 
+    `with_solutions` takes a record's `solution` or `steps` for its reference steps.
     A bad record raises `CircuitsError`, unless this is called in `skipping_bad_records`.
     """
     path = Path(path)
@@ -44,6 +46,8 @@ def read_problems(path: str | Path) -> list[Problem]:
 
     def convert(record: object, position: int) -> list[Problem]:
         problem = _problem(record, position)
+        if with_solutions and isinstance(record, dict):
+            problem = replace(problem, solution=_solution(named_fields(record)))
         if (line := lines_by_id.get(problem.id)) is not None:
             raise CircuitsError(f"the id {problem.id!r} is already used on line {line}")
         lines_by_id[problem.id] = records[position][0]
@@ -84,6 +88,14 @@ def _problem(record: object, position: int) -> Problem:
     is_output = {"format_version", "steps"} <= fields.keys()
     keys = ("reference",) if is_output else ("target", "answer")
     return Problem(text, record_id(fields, position), answer_field(fields, keys))
+
+
+def _solution(fields: Mapping[str, object]) -> tuple[str, ...]:
+    given = fields.get("solution") or fields.get("steps") or []
+    parts = [given] if isinstance(given, str) else given
+    if not isinstance(parts, list) or not all(isinstance(part, str) for part in parts):
+        raise CircuitsError("a worked solution is text, or a list of lines")
+    return tuple(line.strip() for line in as_meant("\n".join(parts)).split("\n") if line.strip())
 
 
 def record_id(fields: Mapping[str, object], position: int, key: str = "id") -> str | int:

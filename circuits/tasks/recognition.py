@@ -14,6 +14,8 @@ from circuits.tasks.expressions import (
 )
 
 TASKS = ("arithmetic", "boolean", "word")
+OWN = "own"
+"""The one task of a kit that was made for other problems. The model gets them as they are."""
 
 _OPENING = re.compile(
     r"(?:(?:q(?:uestion)?(?=:)|problem|please|what(?:['’]?s)?|is|does|how much|calculate|compute"
@@ -45,12 +47,14 @@ def recognise(text: str, task: str | None = None) -> tuple[str, str]:
 
     An expression is respelled with full brackets; no part of it is worked out.
     """
-    if task is not None and task not in TASKS:
+    if task not in (None, OWN, *TASKS):
         raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(TASKS)}")
     if not text.strip():
         raise CircuitsError("the problem is empty")
     if re.search("[\ud800-\udfff]", text):
         raise CircuitsError("the problem holds bytes that are not text: check its encoding")
+    if task == OWN:
+        return OWN, text.strip()
     if task != "word":
         try:
             node = parse_question(text)

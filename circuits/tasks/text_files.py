@@ -5,13 +5,13 @@ import os
 import re
 from pathlib import Path
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, explained
 
 LARGEST_FILE = 2**30
 CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _SUBSTITUTE = "\x1a"
 """Stands for bytes that are not in the file's encoding. DOS ends a file with it."""
-codecs.register_error("circuits", lambda error: (_SUBSTITUTE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("circuits", lambda error: (_SUBSTITUTE, error.end))
 
 # UTF-32's little-endian mark starts with UTF-16's, so it has to be tried first.
 _MARKS = (
@@ -74,7 +74,7 @@ def write_text(path: Path, text: str) -> None:
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise CircuitsError(f"cannot write {path}: {error.strerror or error}") from error
+        raise CircuitsError(f"cannot write {path}: {explained(error)}") from error
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -131,7 +131,7 @@ def test_no_tensor_is_tied_to_the_cpu(model, kit, bank_folder, reasoner):
         far = Model(bridge, model.checkpoint.name)
         assert far.network.device == FAR
         with pytest.raises(RuntimeError, match="mixes devices"):
-            far.network.final_gain + torch.ones(32)
+            far.network.final_norm.gain + torch.ones(32)
         found = work(circuits.Reasoner(far, replace(kit, bank=bank)))
     assert found.pop("tokens") == expected.pop("tokens")
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)

@@ -1,0 +1,88 @@
+"""`circuits fit`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from circuits.cli.options import ChatOption, DeviceOption, DtypeOption, NumberType, RayOption
+from circuits.cli.working import working
+from circuits.errors import CircuitsError
+
+
+def fit(
+    out: Annotated[Path, Option(help="A new folder for the kit.")],
+    problems: Annotated[
+        Path | None, Option(help="Your own task: problems, answers, and any worked solutions.")
+    ] = None,
+    model: Annotated[
+        str | None, Option(help="A hub name or a folder; by default the default kit's.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(help="FILE.py:FUNCTION, which labels steps in place of rollouts.")
+    ] = None,
+    instruction: Annotated[str, Option(help="What the model is told to do.")] = "",
+    chat: ChatOption = False,
+    transcoders: Annotated[
+        str | None,
+        Option(
+            help="neurons, or a published set's folder or hub name, in place of training any. "
+            "With no --problems, the kit has only these, and no detector."
+        ),
+    ] = None,
+    cross_layer: Annotated[
+        bool, Option("--cross-layer", help="Train a cross-layer transcoder.")
+    ] = False,
+    features: Annotated[int, Option(min=32, help="In each layer that is trained.")] = 512,
+    limit: Annotated[int, Option(min=1, help="The most problems that are used.")] = 400,
+    seed: Annotated[int, Option(help="For --problems.")] = 0,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Stop after the estimate of time, memory and disk.")
+    ] = False,
+    recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
+    data: Annotated[Path | None, Option(help="For a recipe: holds gsm8k/train.jsonl.")] = None,
+    work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
+    ray: RayOption = None,
+    device: DeviceOption = "auto",
+    dtype: DtypeOption = NumberType.auto,
+) -> None:
+    """Fit a kit for your own problems, or from a recipe. Run the same command again to resume."""
+    from circuits.fitting import own
+    from circuits.fitting.fit import fit as follow
+    from circuits.fitting.labellers import import_function
+    from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
+
+    work = work or own.work_folder(out)
+    if (recipe or data) and (problems or model or transcoders or chat):
+        raise CircuitsError("a recipe names its own problems, model and features")
+    if not problems and (labels or instruction or cross_layer or estimate):
+        raise CircuitsError("--labels, --instruction, --cross-layer and --estimate need --problems")
+    if problems:
+        options = own.FitOptions(transcoders, cross_layer, features, instruction, chat, limit, seed)
+        label = import_function(labels) if labels else None
+        with working(None, ray):
+            own.fit_kit(
+                problems,
+                out,
+                model,
+                options,
+                labels=label,
+                work=work,
+                device=device,
+                dtype=dtype,
+                estimate_only=estimate,
+            )
+    elif transcoders:
+        own.save_bare_kit(out, model, transcoders, chat, device, dtype)
+    elif model or chat:
+        raise CircuitsError("give --problems to fit a detector, or --transcoders for none")
+    else:
+        with working(None, ray):
+            follow(read_recipe(recipe or DEFAULT_RECIPE), out, work, data, device, dtype)
+    if not estimate:
+        spare = f" The partial results in {work} can be deleted." * work.exists()
+        print(f"The kit is in {out}.{spare}", file=sys.stderr)
+
+
+COMMANDS = (fit,)

@@ -1,0 +1,74 @@
+"""Label steps for a task that has no rule here: by the user's function, or by rollouts."""
+
+import runpy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from circuits.errors import CircuitsError
+from circuits.model.engine import Program
+from circuits.steering.attempts import Attempts
+from circuits.steering.steps import Writer
+from circuits.tasks.answers import same_answer
+from circuits.tasks.problem import Problem
+from circuits.trace import Step
+
+Labeller = Callable[[Problem, Sequence[Step], Attempts], Program[bool | None]]
+"""Whether the last step is wrong. The row stands after that step, and may be left in any state."""
+LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
+"""Given the steps so far, `True` if the last is wrong, and `None` if it makes no claim."""
+
+TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
+"""Of the completions that look for the right answer, in turn."""
+
+
+def import_function(name: str) -> LabelFunction:
+    """`FILE.py:FUNCTION`. The file is run."""
+    file, _, function = name.rpartition(":")
+    if not Path(file).is_file():
+        raise CircuitsError(f"{name} is not FILE.py:FUNCTION, with a file that exists")
+    try:
+        found = runpy.run_path(file).get(function)
+    except Exception as error:
+        raise CircuitsError(f"{file} failed: {type(error).__name__}: {error}") from error
+    if not callable(found):
+        raise CircuitsError(f"{file} has no function {function!r}")
+    return found
+
+
+def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> bool | None:
+    texts = [step.text.strip() for step in steps]
+    place = f"on the step {texts[-1]!r} of the problem {problem.text!r}"
+    try:
+        label = function(problem, texts)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise CircuitsError(f"the label function failed {place}: {cause}") from error
+    if not isinstance(label, bool | np.bool_ | None):
+        raise CircuitsError(f"the label function gave {label!r} {place}, not True, False or None")
+    return None if label is None else bool(label)
+
+
+def by_function(
+    function: LabelFunction, problem: Problem, steps: Sequence[Step], _: Attempts
+) -> Program[bool | None]:
+    yield from ()
+    return ask(function, problem, steps)
+
+
+def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
+    answer = writer.answer(steps)
+    return answer is not None and same_answer(answer, str(problem.answer))
+
+
+def by_rollouts(problem: Problem, steps: Sequence[Step], attempts: Attempts) -> Program[bool]:
+    """A step is wrong if none of a few completions gets from it to the right answer."""
+    writer, row, length = attempts.watcher.writer, attempts.row, attempts.problem_length
+    start = (tuple(row.tokens), row.edits)
+    for temperature in TEMPERATURES:
+        row.rewind(*start)
+        whole = yield from writer.complete(row, length, temperature, steps)
+        if ends_right(writer, problem, whole):
+            return False
+    return True

@@ -1,0 +1,186 @@
+"""Make a kit for the user's own task, from problems and their answers."""
+
+import inspect
+import random
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from circuits.errors import CircuitsError
+from circuits.fitting.fit import Fitting, check_folders
+from circuits.fitting.forecast import Forecast, forecast
+from circuits.fitting.labellers import LabelFunction
+from circuits.fitting.own_prompt import EXAMPLES, Trial, choose_prompt, closed, prompts_for
+from circuits.fitting.own_task import OwnTask
+from circuits.fitting.problems import Mix
+from circuits.fitting.recipe import Recipe
+from circuits.fitting.workshop import Workshop
+from circuits.kit.bare import bare_kit
+from circuits.kit.contents import Kit
+from circuits.kit.features import open_features
+from circuits.kit.files import check_vacant, default_checkpoint, save_kit
+from circuits.model.loading import Model, load_model
+from circuits.scorers.hashing import digest
+from circuits.steering.strengths import StrengthOptions
+from circuits.tasks.bad_records import sift
+from circuits.tasks.files import read_problems
+from circuits.tasks.problem import Problem
+from circuits.tasks.recognition import OWN, recognise
+from transcoders import CrossLayerOptions, TrainingOptions
+
+_FEWEST, _TRIED = 40, 24
+_UPDATES = 400
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    transcoders: str | None = None
+    """`neurons`, or a published set's folder or hub name. With `None` they are trained."""
+    cross_layer: bool = False
+    """Whether those that are trained go on to become one cross-layer transcoder."""
+    features: int = 512
+    """In each layer that is trained."""
+    instruction: str = ""
+    """What the model is told, above the examples or the problem."""
+    chat: bool = False
+    """Whether problems are put in the model's chat template, and not below examples."""
+    limit: int = 400
+    """The most problems that are used."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.transcoders and self.cross_layer:
+            raise CircuitsError("a cross-layer transcoder is trained, so it takes no transcoders")
+        if not isinstance(self.transcoders, str | Path | None):
+            raise CircuitsError("a kit names its transcoders: give their folder or their hub name")
+        if not 32 <= self.features < 2**15 or self.limit < _FEWEST:
+            raise CircuitsError(f"features runs from 32 to 32,767, and the limit from {_FEWEST}")
+
+
+def work_folder(out: Path) -> Path:
+    return out.resolve().with_name(out.resolve().name + ".work")
+
+
+def fit_kit(
+    problems: str | Path | Iterable[Problem],
+    out: str | Path,
+    model: Any = None,
+    options: FitOptions = FitOptions(),
+    *,
+    labels: LabelFunction | None = None,
+    work: str | Path | None = None,
+    device: str = "auto",
+    dtype: str = "auto",
+    tokenizer: Any = None,
+    estimate_only: bool = False,
+) -> Forecast:
+    """Saves the kit in `out`, a new folder. The same call resumes from `work`, or `OUT.work`.
+
+    `problems` may be a file, and `model` is as for `load`. `labels(problem, steps)` says whether
+    the last of the steps is wrong, or `None`; without it, rollouts do. Returns the estimate.
+    """
+    check_folders(out := Path(out), work := Path(work or work_folder(out)))
+    examples, stages = _split(_usable(problems), options)
+    with Workshop(work).locked() as workshop:
+        loaded = _load(model, device, dtype, tokenizer)
+        prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
+        trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
+        own = OwnTask(trial.prompt, labels, digest(repr(stages), _source(labels)))
+        recipe = _recipe(loaded, options)
+        fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, workshop, own)
+        given = fitting.bank if options.transcoders else None
+        expected = forecast(loaded.network, recipe, given, stages, trial, rollouts=not labels)
+        print(_opening(trial), expected, sep="\n", file=sys.stderr)
+        if warning := expected.check_room(work):
+            print(warning, file=sys.stderr)
+        if not estimate_only:
+            print(_closing(fitting.save(out)), file=sys.stderr)
+    return expected
+
+
+def save_bare_kit(
+    out: Path, model: str | None, transcoders: str, chat: bool, device: str, dtype: str
+) -> None:
+    check_vacant(out)
+    loaded = _load(model, device, dtype, None)
+    save_kit(bare_kit(loaded, open_features(transcoders, loaded), chat=chat), out)
+
+
+def _load(model: Any, device: str, dtype: str, tokenizer: Any) -> Model:
+    usual = default_checkpoint()
+    name, revision = (usual.name, usual.revision) if model is None else (model, None)
+    return load_model(name, revision, device, dtype, tokenizer)
+
+
+def _usable(given: str | Path | Iterable[Problem]) -> list[Problem]:
+    """Each once, so that none is in two splits."""
+
+    def check(problem: Problem) -> None:
+        if not isinstance(problem, Problem) or problem.answer is None:
+            raise CircuitsError("fitting needs each problem's answer, and this one has none")
+        recognise(problem.text, OWN)
+
+    if isinstance(given, str | Path):
+        given = read_problems(given, with_solutions=True)
+    usable: list[Problem] = sift(list(given), check)
+    distinct = {" ".join(problem.text.split()): problem for problem in usable}
+    if len(distinct) < _FEWEST:
+        raise CircuitsError(f"there are {len(distinct)} different problems: give {_FEWEST} or more")
+    return [closed(replace(p, text=p.text.strip(), task=OWN)) for p in distinct.values()]
+
+
+def _split(
+    problems: list[Problem], options: FitOptions
+) -> tuple[list[Problem], dict[str, list[Problem]]]:
+    """The prompt's examples, and each stage's problems. Their ids become their places."""
+    random.Random(options.seed).shuffle(problems)
+    examples = sorted(problems, key=lambda problem: not problem.solution)[:EXAMPLES]
+    rest = [problem for problem in problems if problem not in examples][: options.limit]
+    rest = [replace(problem, id=str(number)) for number, problem in enumerate(rest)]
+    validation, train = rest[: len(rest) // 5], rest[len(rest) // 5 :]
+    half = len(train) // 2
+    stages = {"corpus": train, "error_features": train[:half], "detector": train[half:]}
+    return examples, stages | {"validation": validation}
+
+
+def _source(function: LabelFunction | None) -> str:
+    try:
+        return inspect.getsource(function) if function else ""
+    except (OSError, TypeError):
+        return getattr(function, "__name__", type(function).__name__)
+
+
+def _recipe(model: Model, options: FitOptions) -> Recipe:
+    return Recipe(
+        model.checkpoint.name,
+        *(Mix(), Mix(), Mix(), Mix()),
+        revision=model.checkpoint.revision,
+        seed=options.seed,
+        share_problems=12,
+        transcoders=TrainingOptions(options.features, updates=_UPDATES, seed=options.seed),
+        strengths=StrengthOptions(batch=4),
+        card_problems=60,
+        features=options.transcoders and str(options.transcoders),
+        cross_layer=CrossLayerOptions(seed=options.seed) if options.cross_layer else None,
+    )
+
+
+def _opening(trial: Trial) -> str:
+    return (
+        f"With {trial.name}, the model gets {trial.right} of {trial.problems} training problems "
+        f"right, in {trial.steps:.1f} steps on average."
+    )
+
+
+def _closing(kit: Kit) -> str:
+    figures = kit.card["validation"][OWN]
+    auroc, fixed = figures["step_auroc"], figures["right_after_one_retry"]
+    return (
+        f"On {figures['problems']} validation problems, the detector's AUROC is "
+        f"{auroc['value']:.2f} "
+        f"[{auroc['low']:.2f}, {auroc['high']:.2f}] over {auroc['n']} steps. Of "
+        f"{figures['wrong_steps']} wrong steps, one repair makes {fixed['repair']} right, and "
+        f"random features {fixed['random']}. These problems chose the threshold: test on others."
+    )

@@ -1,0 +1,101 @@
+"""Make a prompt for the user's own task, and try it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+
+from circuits.fitting.labellers import ends_right
+from circuits.model.engine import Program
+from circuits.model.loading import Model
+from circuits.model.prompt import Prompt, chat_prompt
+from circuits.model.row import Row
+from circuits.steering.steps import Writer
+from circuits.tasks.answers import answer_value, read_answer
+from circuits.tasks.problem import Problem
+from circuits.tasks.prompts import WORD_EXAMPLES, few_shot
+
+EXAMPLES = 4
+_INSTRUCTION = "Solve each problem step by step."
+_TOO_FEW_RIGHT = 0.15
+_CHAT_TRIAL = 8
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A prompt, and what the model made of some training problems with it."""
+
+    name: str
+    prompt: Prompt
+    problems: int
+    right: int
+    problem_tokens: float
+    solution_tokens: float
+    steps: float
+    seconds: float
+    """For a problem."""
+
+
+def closed(problem: Problem) -> Problem:
+    """Its worked solution, if it has one, ends in the answer's line."""
+    if not (lines := problem.solution):
+        return problem
+    declares = lines[-1].startswith("Answer:") or read_answer(lines[-1]) is not None
+    return replace(problem, solution=(*lines[: len(lines) - declares], f"Answer: {problem.answer}"))
+
+
+def prompts_for(
+    model: Model,
+    examples: Sequence[Problem],
+    others: Sequence[Problem],
+    instruction: str,
+    chat: bool,
+) -> dict[str, Prompt]:
+    """By name. A later one is for when the model fails with the one before."""
+    if chat:
+        return {"the model's chat template": chat_prompt(model, instruction)}
+    every = [*examples, *others]
+    in_words = any(answer_value(str(problem.answer)) is None for problem in every)
+    steps = max(12, 2 * max(len(problem.solution) for problem in every))
+
+    def prompt(worked: Sequence[Sequence[str]]) -> Prompt:
+        shown = [(text, "Solution:", *lines) for text, *lines in worked]
+        shared = few_shot(instruction or _INSTRUCTION, "Problem", shown)
+        return Prompt(
+            shared, " ", "\nSolution:\n", steps, "words" if in_words else "lines"
+        ).for_model(model)
+
+    if worked := [(problem.text, *problem.solution) for problem in examples if problem.solution]:
+        return {"worked examples from the file": prompt(worked)}
+    bare = [(problem.text, f"Answer: {problem.answer}") for problem in examples]
+    return {
+        "built-in worked examples": prompt(WORD_EXAMPLES),
+        "bare answers from the file": prompt(bare),
+    }
+
+
+def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[Problem]) -> Trial:
+    """The first with enough right answers, or else the one with the most."""
+    trials = []
+    for name, prompt in prompts.items():
+        own = problems[:_CHAT_TRIAL] if prompt.style == "chat" else problems
+        trials.append(trial := _try(name, Writer(model, None, prompt), own))
+        if trial.right >= _TOO_FEW_RIGHT * trial.problems:
+            break
+    return max(trials, key=lambda trial: trial.right)
+
+
+def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
+    def solve(problem: Problem, row: Row) -> Program[tuple[bool, int, int, int]]:
+        writer.begin(row, tokens := writer.encode(problem.text))
+        steps = yield from writer.complete(row, len(tokens))
+        written = len(row.tokens) - len(tokens)
+        return ends_right(writer, problem, steps), len(tokens), written, len(steps)
+
+    began = time.perf_counter()
+    found = [own for _, own in writer.engine.run([partial(solve, p) for p in problems])]
+    seconds = (time.perf_counter() - began) / len(problems)
+    right, asked, written, steps = zip(*found, strict=True)
+    sizes = fmean(asked), fmean(written), fmean(steps)
+    return Trial(name, writer.prompt, len(problems), sum(right), *sizes, seconds)

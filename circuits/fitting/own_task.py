@@ -1,0 +1,63 @@
+"""What fitting needs of the user's own task: a prompt, step labels and right solutions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from circuits.errors import CircuitsError
+from circuits.fitting import labellers
+from circuits.fitting.labellers import LabelFunction, Labeller, ask, ends_right
+from circuits.fitting.workshop import Piece, Workshop
+from circuits.model.engine import Program
+from circuits.model.prompt import Prompt
+from circuits.model.row import Row
+from circuits.steering.steps import Writer
+from circuits.tasks.problem import Problem
+
+_FEWEST_SOLUTIONS = 2
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    prompt: Prompt
+    function: LabelFunction | None
+    identity: str
+    """Of the answers, the solutions and the function. Work that was done with others is refused."""
+
+    @property
+    def labeller(self) -> Labeller:
+        if self.function is None:
+            return labellers.by_rollouts
+        return partial(labellers.by_function, self.function)
+
+    @property
+    def description(self) -> str:
+        how = "labelled by the user's function" if self.function else "model-labelled by rollouts"
+        return f"the user's problems, with steps {how}"
+
+    def solved(
+        self, problems: Sequence[Problem], writer: Writer, workshop: Workshop, stage: str, seed: int
+    ) -> list[Problem]:
+        """Those that came with a solution, and those that the model solves in a few tries."""
+        lacking = [problem for problem in problems if not problem.solution]
+        pieces = workshop.gather(stage, writer.engine, lacking, partial(self._solve, writer, seed))
+        found = {p.id: tuple(own["lines"]) for p, (_, own) in zip(lacking, pieces, strict=True)}
+        every = [replace(p, solution=p.solution or found[p.id]) for p in problems]
+        if len(solved := [problem for problem in every if problem.solution]) < _FEWEST_SOLUTIONS:
+            raise CircuitsError(
+                f"the model solves {len(solved)} of {len(problems)} problems, which is too few to "
+                "learn from: give worked solutions, easier problems, or a stronger model"
+            )
+        return solved
+
+    def _solve(self, writer: Writer, seed: int, problem: Problem, row: Row) -> Program[Piece]:
+        writer.begin(row, tokens := writer.encode(problem.text), seed)
+        for temperature in labellers.TEMPERATURES:
+            row.rewind(tokens, ())
+            steps = yield from writer.complete(row, len(tokens), temperature)
+            ends = range(1, len(steps) + 1)
+            if ends_right(writer, problem, steps) and not (
+                self.function and any(ask(self.function, problem, steps[:end]) for end in ends)
+            ):
+                return {}, {"lines": [step.text.removesuffix("\n") for step in steps]}
+        return {}, {"lines": []}

@@ -1,0 +1,119 @@
+"""Features from elsewhere: a model's own neurons, or transcoders that someone has published."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, get_args
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.cache import Cache, Chunk, Prefix
+from circuits.model.loading import Model
+from circuits.model.network import LayerState
+from circuits.model.neurons import NeuronBank, names_neurons, neurons_of
+from transcoders import FeatureBank, TranscoderError, load
+from transcoders.features import Site
+
+_SAMPLES = (
+    "The river rose during the night, and by morning the road to the village was under water. "
+    "Nobody was hurt, but the school stayed closed for a week while the teachers dried the books.",
+    "Problem: A shop has 24 pens and sells 9. How many are left?\nPens left: 24 - 9 = 15\n"
+    "Answer: 15\n\nExpression: (7 - 2) * (-3 + 8)\n= 5 * (-3 + 8)\n= 5 * 5\n= 25\nAnswer: 25\n",
+)
+"""A set is judged on the one that it describes better, since it may know only one kind of text."""
+_WORST = 0.8
+"""The share of the variance that may be left unexplained."""
+
+
+def open_features(source: Any, model: Model) -> FeatureBank:
+    """`neurons`, or what `transcoders.load` takes or gives. A set that does not fit is refused."""
+    if names_neurons(source):
+        return neurons_of(model.network, source)
+    bank = source if isinstance(source, FeatureBank) else _load(source)
+    check_fidelity(model, bank := bank.to(model.network.device, model.network.dtype))
+    return bank
+
+
+def _load(source: Any, site: Site | None = None) -> FeatureBank:
+    try:
+        return load(source, site)
+    except TranscoderError as error:
+        raise CircuitsError(str(error)) from error
+
+
+def describe_features(bank: FeatureBank) -> dict[str, Any]:
+    """For a kit that does not hold them."""
+    if isinstance(bank, NeuronBank):
+        return {"source": f"neurons:{bank.k}"}
+    if bank.source is None:
+        raise CircuitsError("a kit names its transcoders: give their folder or their hub name")
+    return {"source": bank.source, "site": bank.site, "fingerprint": bank.fingerprint}
+
+
+def reopen_features(stored: Mapping[str, Any], model: Callable[[], Model]) -> FeatureBank:
+    if names_neurons(source := stored["source"]):
+        return neurons_of(model().network, source)
+    if (bank := _load(source, stored["site"])).fingerprint != stored["fingerprint"]:
+        raise CircuitsError(
+            f"the transcoders in {source} are not those that the kit was fitted on: "
+            "put those back, or fit the kit again"
+        )
+    return bank
+
+
+def check_fidelity(model: Model, bank: FeatureBank) -> None:
+    network, refusal = model.network, f"the transcoders do not fit {model.checkpoint}"
+    if (len(bank), bank.d_model) != (network.n_layers, network.d_model):
+        raise CircuitsError(
+            f"{refusal}: they have {len(bank)} layers of width {bank.d_model}, and it has "
+            f"{network.n_layers} of width {network.d_model}"
+        )
+    samples = [_states(model, text) for text in _SAMPLES]
+    by_site = {
+        site: min((unexplained(bank, states, site) for states in samples), key=_overall)
+        for site in get_args(Site)
+    }
+    left, best = _overall(by_site[bank.site]), min(by_site, key=lambda s: _overall(by_site[s]))
+    if (least := _overall(by_site[best])) < min(left / 2, left - 0.05):
+        raise CircuitsError(
+            f"{refusal} at the site {bank.site}, where they leave {left:.2f} of a sample "
+            f"unexplained, against {least:.2f} at {best}: load them with site={best!r}"
+        )
+    if left > _WORST:
+        raise CircuitsError(
+            f"{refusal}: they leave {left:.2f} of a sample's variance unexplained, and the limit "
+            f"is {_WORST}. Check which model they were trained on"
+        )
+    if bad := (by_site[bank.site] > 1).nonzero()[:, 0].tolist():
+        warnings.warn(f"the transcoders of layers {bad} explain nothing of a sample", stacklevel=4)
+
+
+def _overall(by_layer: Tensor) -> float:
+    return float(by_layer.clamp(max=1).mean())
+
+
+@torch.no_grad()
+def _states(model: Model, text: str) -> list[LayerState]:
+    """Less the first token, whose huge activations would flatter any set."""
+    network, states = model.network, []
+    first, *rest = model.encode_opening(model.start_text + text)[: network.context]
+
+    def keep(_layer: int, state: LayerState) -> Tensor:
+        states.append(state)
+        return state.mlp_out
+
+    Cache(network, Prefix.compute(network, [first]), 1).forward([Chunk(0, 0, rest)], keep)
+    return states
+
+
+@torch.no_grad()
+def unexplained(bank: FeatureBank, states: list[LayerState], site: Site) -> Float[Tensor, " layer"]:
+    codes, shares = [bank.code(n, state.at(site)) for n, state in enumerate(states)], []
+    for layer, state in enumerate(states):
+        residue = state.mlp_out - bank.output(codes, layer, state.at(site))
+        shares.append(
+            residue.square().sum() / (state.mlp_out - state.mlp_out.mean(0)).square().sum()
+        )
+    return torch.stack(shares).nan_to_num(torch.inf)

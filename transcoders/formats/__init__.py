@@ -1,0 +1,1 @@
+"""One reader for each format. `read(folder)` gives its layers, or `None` for another format."""

@@ -1,0 +1,73 @@
+"""SAELens's transcoders: objects, or a folder for each with `cfg.json` and its weights."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from transcoders.errors import TranscoderError
+from transcoders.formats.files import Tensors, naming, opened, site_of
+from transcoders.lazy import Lazy
+from transcoders.published import Activation, Layer
+
+_ACTIVATIONS: dict[str, Activation] = {
+    "transcoder": "relu",
+    "skip_transcoder": "relu",
+    "jumprelu_transcoder": "jump_relu",
+    "jumprelu_skip_transcoder": "jump_relu",
+    "topk_transcoder": "top_k",
+}
+
+
+def read(folder: Path) -> list[Layer] | None:
+    layers = []
+    for path in sorted(folder.rglob("sae_weights.safetensors")):
+        with naming(settings := path.with_name("cfg.json")):
+            config = json.loads(settings.read_text("utf-8-sig"))
+        with opened(path) as tensors:
+            layers.append(_layer(config, tensors))
+    return _in_order(layers) or None
+
+
+def adopt(transcoders: Sequence[Any]) -> list[Layer]:
+    layers = []
+    for transcoder in transcoders:
+        if not hasattr(transcoder, "cfg") or not hasattr(transcoder, "state_dict"):
+            raise TranscoderError(f"expected SAELens transcoders, not {type(transcoder).__name__}")
+        tensors = Tensors({name: Lazy.of(t) for name, t in transcoder.state_dict().items()})
+        layers.append(_layer(transcoder.cfg.to_dict(), tensors))
+        tensors.finish()
+    return _in_order(layers)
+
+
+def _in_order(layers: Sequence[tuple[int, Layer]]) -> list[Layer]:
+    numbers = sorted(number for number, _ in layers)
+    if numbers != list(range(len(layers))):
+        raise TranscoderError(f"one transcoder is needed for each layer, and these are {numbers}")
+    return [dict(layers)[number] for number in numbers]
+
+
+def _layer(config: dict[str, Any], tensors: Tensors) -> tuple[int, Layer]:
+    if (activation := _ACTIVATIONS.get(config.get("architecture", ""))) is None:
+        raise TranscoderError(
+            f"its architecture is {config.get('architecture')!r}: "
+            f"expected one of {', '.join(_ACTIVATIONS)}"
+        )
+    if config.get("normalize_activations") not in (None, "none"):
+        raise TranscoderError("it rescales its input (normalize_activations): fold that in first")
+    if config.get("apply_b_dec_to_input"):
+        raise TranscoderError("it takes b_dec off its input, as SAELens's transcoders never do")
+    hooks = config | config.get("metadata", {})
+    site = site_of(hooks.get("hook_name"), hooks.get("hook_name_out"))
+    return int(hooks["hook_name"].split(".")[1]), Layer(
+        tensors.lazy("W_enc").T,
+        tensors.decoder("W_dec"),
+        tensors.whole("b_enc"),
+        tensors.whole("b_dec"),
+        activation,
+        config.get("k") if activation == "top_k" else None,
+        # Its JumpReLU has a ReLU too.
+        tensors.whole("threshold").clamp(min=0) if activation == "jump_relu" else None,
+        tensors.optional("W_skip"),
+        site,
+    )
