@@ -1,8 +1,7 @@
 """Fine-tune SmolLM2-135M on verified traces, then run GRPO with and without step rewards.
 
-python benchmarks/policy_training.py WORK [--until STAGE] [--split validation|test] [--json]
-
-Finished stages are kept in WORK, so the same command resumes.
+Finished stages are kept in WORK, so the same command resumes. The report has every stage that is
+finished.
 """
 
 import argparse
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 from datasets import Dataset, load_dataset
 from peft import LoraConfig, PeftModel, get_peft_model
+from policy_report import report
 from policy_traces import TASK, draw, save, solve, write_traces
 from policy_trainer import SparingTrainer
 from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
@@ -198,6 +198,8 @@ def main() -> None:
     given = parser.parse_args()
     for stage in given.stages:
         run(given.work, stage, given.split, given.problems)
+    name = f"{given.split}-{given.problems}.jsonl"
+    print(report({s: path for s in STAGES if (path := given.work / s / name).exists()}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Every command that reads problems or traces goes on past a bad record."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -22,7 +23,8 @@ def run(reasoner, tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["circuits", *arguments])
         with pytest.raises(SystemExit) as stop:
             main()
-        return stop.value.code, *capsys.readouterr()
+        out, err = capsys.readouterr()
+        return stop.value.code, re.sub(r'(?<=seconds": )[-\d.e]+', "0", out), err
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(solving, "load", lambda *_: reasoner)

@@ -410,3 +410,13 @@ def test_training_refuses_bad_input(options, trained, tmp_path):
     (tmp_path / "a.partial" / "mine").mkdir(parents=True)
     with pytest.raises(CircuitsError, match="other files"):
         train_prm(labelled(8), tmp_path / "a", options)
+
+
+def test_an_outcome_model_learns_every_step_from_the_final_answer(encoder, options, tmp_path):
+    solutions = [replace(s, labels=(), correct=not s.labels[-1]) for s in labelled(16)]
+    examples = make_examples(solutions, encoder, 256, outcome=True)
+    assert [e.wrong for e in examples] == [(not s.correct,) * len(s.steps) for s in solutions]
+    train_prm(solutions, tmp_path / "orm", replace(options, outcome=True, epochs=1))
+    assert read_card(tmp_path / "orm")["options"]["outcome"] is True
+    with pytest.raises(CircuitsError, match="known to end right"):
+        train_prm(labelled(16), tmp_path / "other", replace(options, outcome=True))

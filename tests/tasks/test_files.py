@@ -134,7 +134,7 @@ def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
         ("problem,answer\n", "no problems"),
         ('{"problem": "a"}\n{"problem": " "}', "line 2: the problem is empty"),
         ('[\n{"problem": "a"},\n{"text": "b"}]', "line 3: there is no `problem`.*found text"),
-        ('{"problem": ["a"]}', "line 1: `problem` must be text"),
+        ('{"problem": [["a"]]}', "line 1: `problem` must be text"),
         ('{"problem": "a"}\n7', "line 2: expected an object"),
         ('{"problem": "a"}\n{"problem": "b"\n{"problem": "c"}', "line 2: broken JSON"),
         ('{"problem": "a"}\nwhat is 1 + 1?', "line 2: broken JSON"),
