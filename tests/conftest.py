@@ -9,7 +9,8 @@ import torch
 from hypothesis import settings
 from tokenizers import Tokenizer, decoders, models
 from transformers import (
-    LlamaConfig,
+    AutoConfig,
+    AutoModelForCausalLM,
     LlamaForCausalLM,
     LlamaForSequenceClassification,
     PreTrainedTokenizerFast,
@@ -42,7 +43,7 @@ settings.load_profile("quick")
 LAYERS, WIDTH, FEATURES, K = 3, 32, 64, 6
 
 
-def save_tiny_model(folder, seed):
+def save_tiny_model(folder, seed, architecture="llama", **settings):
     """One token a character, and some that end a line, so that random text has short steps."""
     pieces = ["<s>", "</s>", *string.printable[:95], *(f"{c}\n" for c in string.ascii_letters[:24])]
     vocabulary = {piece: number for number, piece in enumerate([*pieces, "\n"])}
@@ -51,26 +52,35 @@ def save_tiny_model(folder, seed):
     PreTrainedTokenizerFast(
         tokenizer_object=characters, bos_token="<s>", eos_token="</s>", pad_token="</s>"
     ).save_pretrained(folder)
-    config = LlamaConfig(
-        vocab_size=len(vocabulary),
-        hidden_size=WIDTH,
-        intermediate_size=48,
-        num_hidden_layers=LAYERS,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        max_position_embeddings=1024,
-        initializer_range=0.2,
-        bos_token_id=0,
-        eos_token_id=1,
-        pad_token_id=1,
-    )
+    usual = {
+        "vocab_size": len(vocabulary),
+        "hidden_size": WIDTH,
+        "intermediate_size": 48,
+        "num_hidden_layers": LAYERS,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 1024,
+        "initializer_range": 0.2,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+        "pad_token_id": 1,
+    }
     torch.manual_seed(seed)
-    module = LlamaForCausalLM(config)
-    for name, parameter in module.named_parameters():
-        if "norm" in name:  # gains of 1 would hide mistakes
+    module = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model(architecture, **usual | settings)
+    )
+    for name, parameter in module.named_parameters():  # gains of 1 and biases of 0 hide mistakes
+        if name.endswith("bias"):
+            parameter.data.normal_(std=0.2)
+        elif "norm" in name or "ln_" in name:
             parameter.data.uniform_(0.5, 1.5)
     module.save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def save_model():
+    return save_tiny_model
 
 
 @pytest.fixture(scope="session")

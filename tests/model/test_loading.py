@@ -2,7 +2,7 @@ import shutil
 
 import huggingface_hub
 import pytest
-from transformers import GPT2Config
+from transformers import AutoConfig
 
 from circuits import CircuitsError
 from circuits.model.loading import load_model
@@ -15,9 +15,19 @@ def test_no_network_on_the_first_run_is_a_clear_error(monkeypatch, tmp_path):
         load_model("some/model")
 
 
-def test_another_architecture_is_refused_by_name(tmp_path):
-    GPT2Config().save_pretrained(tmp_path)
-    with pytest.raises(CircuitsError, match="'gpt2' architecture"):
+@pytest.mark.parametrize(
+    ("architecture", "settings", "cause"),
+    [
+        ("mixtral", {}, "'mixtral' architecture is a mixture of experts"),
+        ("qwen3_moe", {}, "'qwen3_moe' architecture is a mixture of experts"),
+        ("mamba", {}, "'mamba' architecture is not supported"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "'dynamic' rotary"),
+        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "quantised"),
+    ],
+)
+def test_what_cannot_be_traced_is_refused_by_name(tmp_path, architecture, settings, cause):
+    AutoConfig.for_model(architecture, **settings).save_pretrained(tmp_path)
+    with pytest.raises(CircuitsError, match=cause):
         load_model(str(tmp_path))
 
 
