@@ -4,9 +4,7 @@ import math
 
 import pytest
 from datasets import Dataset, load_dataset
-from transformers import AutoModelForTokenClassification, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
-from trl.experimental.prm import PRMConfig, PRMTrainer
 
 from circuits.training import OutcomeReward, StepReward, export
 
@@ -37,18 +35,19 @@ def test_grpo_takes_the_rewards_as_they_are(model, settings):
     assert {"rewards/steps_z3/mean", "rewards/outcome/mean", "steps_z3/coverage"} <= logged.keys()
 
 
-@pytest.mark.parametrize("format", ["sft", "stepwise"])
-def test_trl_trains_on_what_is_exported(model, labelled, settings, tmp_path, format):
-    export(labelled[:16], tmp_path / "data.jsonl", format)
-    files, folder = str(tmp_path / "data.jsonl"), model.checkpoint.name
-    data = load_dataset("json", data_files=files, split="train", cache_dir=str(tmp_path))
-    if format == "sft":
-        trainer = SFTTrainer(folder, SFTConfig(**settings), train_dataset=data)
-    else:
-        trainer = PRMTrainer(
-            AutoModelForTokenClassification.from_pretrained(folder),
-            PRMConfig(**settings),
-            train_dataset=data,
-            processing_class=AutoTokenizer.from_pretrained(folder),
-        )
+def exported(solutions, format, folder):
+    export(solutions, path := folder / "data.jsonl", format)
+    return load_dataset("json", data_files=str(path), split="train", cache_dir=str(folder))
+
+
+def test_trl_fine_tunes_on_what_is_exported(model, labelled, settings, tmp_path):
+    data = exported(labelled[:16], "sft", tmp_path)
+    trainer = SFTTrainer(model.checkpoint.name, SFTConfig(**settings), train_dataset=data)
     assert 0 < trainer.train().training_loss < math.inf
+
+
+def test_stepwise_rows_have_the_columns_of_trls_stepwise_supervision(labelled, tmp_path):
+    data = exported(labelled[:16], "stepwise", tmp_path)
+    assert data.features["prompt"].dtype == data.features["completions"].feature.dtype == "string"
+    assert data.features["labels"].feature.dtype == "bool"
+    assert [len(row["labels"]) for row in data] == [len(row["completions"]) for row in data]

@@ -1,0 +1,115 @@
+import json
+import shutil
+import sys
+import zlib
+from collections import namedtuple
+
+import pytest
+
+import circuits
+from circuits import CircuitsError, FitOptions, Problem, RepairOptions
+from circuits.cli.main import main
+from circuits.fitting import own
+from circuits.steering.steps import Writer
+
+PROBLEMS = [
+    Problem(f"Top of {n}, 7?", answer=str(max(n, 7)), solution=(f"max({n}, 7)",)) for n in range(48)
+]
+LABELS = "import zlib\ndef wrong(p, steps): return zlib.crc32((p.text + steps[-1]).encode()) % 2 == 0"
+
+
+def arbitrary(problem, steps):
+    """A random model writes no right step, and a detector needs both kinds."""
+    return zlib.crc32((problem.text + steps[-1]).encode()) % 2 == 0
+
+
+@pytest.fixture(autouse=True)
+def brief_training(monkeypatch):
+    crossing = own.CrossLayerOptions
+    monkeypatch.setattr(own, "_UPDATES", 10)
+    monkeypatch.setattr(own, "CrossLayerOptions", lambda seed: crossing(updates=4, seed=seed))
+
+
+def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
+    model, tmp_path, monkeypatch, capsys
+):
+    rows = [{"question": p.text, "answer": p.answer, "solution": p.solution[0]} for p in PROBLEMS]
+    (tmp_path / "problems").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "labels.py").write_text(LABELS)
+    given = "fit --problems problems --labels labels.py:wrong --features 32 --out kit --model"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["circuits", *given.split(), model.checkpoint.name])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    message = capsys.readouterr().err
+    assert stop.value.code == 0, message
+    assert message.index("GB of disk") < message.index("corpus") < message.index("AUROC")
+    reasoner = circuits.load("kit")
+    trace = reasoner.solve("Top of 60, 7?", RepairOptions(threshold=0))
+    assert trace.task == "own" and 0 <= trace.steps[0].risk <= 1
+    assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
+    assert reasoner.kit.card["data"] == [
+        "the user's problems, with steps labelled by the user's function"
+    ]
+
+
+@pytest.mark.parametrize(
+    "options", [FitOptions("neurons:8"), FitOptions(cross_layer=True, features=32)], ids=str
+)
+def test_a_kit_may_have_neurons_or_a_cross_layer_transcoder(model, options, tmp_path):
+    circuits.fit_kit(PROBLEMS, tmp_path / "kit", model.checkpoint.name, options, labels=arbitrary)
+    shutil.rmtree(tmp_path / "kit.work")
+    reasoner = circuits.load(tmp_path / "kit")
+    trace = reasoner.solve("Top of 60, 7?", RepairOptions(threshold=0))
+    assert reasoner.kit.bank.cross_layer == options.cross_layer
+    assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
+    assert reasoner.graph(trace, 0, nodes=4).feature_influence()
+
+
+def test_problems_and_answers_alone_are_enough(model, tmp_path, monkeypatch):
+    def answer(_, steps):
+        return str(zlib.crc32(steps[0].text.encode()) % 2)
+
+    monkeypatch.setattr(Writer, "answer", answer)
+    bare = [Problem(problem.text, answer="1") for problem in PROBLEMS]
+    circuits.fit_kit(bare, tmp_path / "kit", model.checkpoint.name, FitOptions("neurons:8"))
+    reasoner = circuits.load(tmp_path / "kit")
+    assert "model-labelled by rollouts" in reasoner.kit.card["data"][0]
+    assert reasoner.solve("Top of 60, 7?").steps[0].risk is not None
+
+
+def test_no_problem_is_in_two_splits():
+    again = [Problem(f" {p.text}".replace(" ", "  "), answer=p.answer) for p in PROBLEMS]
+    examples, stages = own._split(own._usable(PROBLEMS + again), FitOptions())
+    parts = [examples, *(stages[name] for name in ("error_features", "detector", "validation"))]
+    texts = [" ".join(problem.text.split()) for part in parts for problem in part]
+    assert sorted(texts) == sorted(problem.text for problem in PROBLEMS)
+    assert not {p.text for p in stages["corpus"]} & {p.text for p in stages["validation"]}
+
+
+def test_an_estimate_fits_nothing_and_a_small_disk_is_refused(model, tmp_path, monkeypatch):
+    given = (PROBLEMS, tmp_path / "kit", model.checkpoint.name)
+    expected = circuits.fit_kit(*given, estimate_only=True)
+    assert min(expected.seconds, expected.memory, expected.disk) > 0
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(1000))
+    with pytest.raises(CircuitsError, match="free some space"):
+        circuits.fit_kit(*given)
+    assert not (tmp_path / "kit").exists() and not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("problems", "labels", "cause"),
+    [
+        (PROBLEMS[:9] * 9, None, "9 different problems"),
+        ([*PROBLEMS, Problem("Top of 1?")], None, "has none"),
+        (PROBLEMS, lambda *_: 1 / 0, "label function failed on the step .*ZeroDivisionError"),
+        (PROBLEMS, lambda *_: "wrong", "gave 'wrong'"),
+        (PROBLEMS, lambda *_: True, "right"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused(model, tmp_path, problems, labels, cause):
+    with pytest.raises(CircuitsError, match=cause):
+        circuits.fit_kit(
+            problems, tmp_path / "kit", model.checkpoint.name, FitOptions("neurons"), labels=labels
+        )
+    assert not (tmp_path / "kit").exists()
