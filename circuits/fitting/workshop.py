@@ -39,7 +39,8 @@ class Workshop:
                 f"another run is working in {self.folder}: wait for it, or use another folder"
             ) from None
         except OSError as error:
-            raise CircuitsError(f"cannot work in {self.folder}: {explained(error)}") from error
+            cause = explained(error)
+            raise CircuitsError(f"cannot use {self.folder} as a folder: {cause}") from error
         with lock:
             yield self
 

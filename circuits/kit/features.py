@@ -25,6 +25,8 @@ _SAMPLES = (
 """A set is judged on the one that it describes better, since it may know only one kind of text."""
 _WORST = 0.8
 """The share of the variance that may be left unexplained."""
+_MARGIN = 0.05
+"""By which another site must be better, for the given one to be wrong."""
 
 
 def open_features(source: Any, model: Model) -> FeatureBank:
@@ -76,7 +78,7 @@ def check_fidelity(model: Model, bank: FeatureBank) -> None:
         for site in get_args(Site)
     }
     left, best = _overall(by_site[bank.site]), min(by_site, key=lambda s: _overall(by_site[s]))
-    if (least := _overall(by_site[best])) < min(left / 2, left - 0.05):
+    if (least := _overall(by_site[best])) < left - _MARGIN:
         raise CircuitsError(
             f"{refusal} at the site {bank.site}, where they leave {left:.2f} of a sample "
             f"unexplained, against {least:.2f} at {best}: load them with site={best!r}"

@@ -11,7 +11,7 @@ from circuits.tasks.records import Broken, Record, fault_in, spanning
 _PROBLEM = re.compile(
     r"[#* ]*+(problem|question|q|expression)"
     r"(?:(?: ?#?\d++)?[* ]*+:| ?#?\d++(?:[.)]|[* ]*+$))[* ]*+",
-    re.IGNORECASE,
+    re.IGNORECASE | re.MULTILINE,
 )
 _SOLUTION = re.compile(r"^[#* ]*+(?:solution|steps|reasoning)[* ]*+(?::\**+|$)\s*+", re.I | re.M)
 _REFERENCE = re.compile(r"^ *+(?:reference|target|ground truth) *+:(.*)\n?", re.I | re.M)

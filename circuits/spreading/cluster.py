@@ -47,6 +47,8 @@ def _start(workers: str, stack: ExitStack) -> None:
 
     if ray.is_initialized():
         return
+    # Ray reads that variable when it is first imported, which may have been earlier.
+    stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
     stack.callback(ray.shutdown)
     # Even with both off, Ray starts the dashboard's process, to ask cloud providers' metadata
     # addresses where it is running. It has no setting for that.

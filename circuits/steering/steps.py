@@ -36,8 +36,12 @@ class Writer:
     """The engine for one prompt. A step is a line: it ends with the token that breaks it."""
 
     def __init__(self, model: Model, bank: FeatureBank | None, prompt: Prompt) -> None:
-        self.model, self.prompt, self._chats = model, prompt, prompt.style == "chat"
+        self.model, self.prompt = model, prompt
         self.engine = Engine(model.network, bank, model.encode_opening(prompt.shared))
+
+    @property
+    def _chats(self) -> bool:
+        return self.prompt.style == "chat"
 
     def encode(self, text: str) -> tuple[int, ...]:
         """The problem's tokens. This is the only time that its text is tokenised."""

@@ -159,7 +159,8 @@ class _Table:
         for index in range(self._end_of_cell(broken) + 1, len(self.lines)):
             cells, _ = self._row(index)
             unquoted = re.sub(r'"[^"]*"?', "", self.lines[index])
-            is_prose = ", " in unquoted and ", " not in self.lines[self.header]
+            spaced = f"{self.delimiter} "
+            is_prose = spaced in unquoted and spaced not in self.lines[self.header]
             if cells is None or (len(cells) >= width and not is_prose):
                 return index
         return len(self.lines)

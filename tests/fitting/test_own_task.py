@@ -15,7 +15,9 @@ from circuits.steering.steps import Writer
 PROBLEMS = [
     Problem(f"Top of {n}, 7?", answer=str(max(n, 7)), solution=(f"max({n}, 7)",)) for n in range(48)
 ]
-LABELS = "import zlib\ndef wrong(p, steps): return zlib.crc32((p.text + steps[-1]).encode()) % 2 == 0"
+LABELS = (
+    "import zlib\ndef wrong(p, steps): return zlib.crc32((p.text + steps[-1]).encode()) % 2 == 0"
+)
 
 
 def arbitrary(problem, steps):

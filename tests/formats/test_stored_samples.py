@@ -85,6 +85,15 @@ def test_a_kit_repairs_as_it_did(beside, path):
     assert [s.risk for s in now] == pytest.approx([s.risk for s in then], abs=1e-3)
 
 
+@each("*/own_trace.jsonl")
+def test_a_kit_with_other_features_repairs_as_it_did(path):
+    stored = records.from_record(line_of(path))
+    reasoner = circuits.load(path.with_name("kit"), str(SAMPLES / "model"))
+    now = reasoner.solve(stored.problem, circuits.RepairOptions(threshold=0))
+    assert now.tokens == stored.tokens and stored.steps[0].rejected
+    assert now.steps[0].risk == pytest.approx(stored.steps[0].risk, abs=1e-3)
+
+
 @each("graph.safetensors")
 def test_a_graph_loads_whole_and_exports(path, tmp_path):
     graph = circuits.Graph.load(path)

@@ -206,6 +206,38 @@ def write_newer(reasoner, solution, trace, out):
     monitors.read_policy(out / "policy.yaml")
 
 
+def write_other_features(trace, out):
+    """Kits with a cross-layer transcoder and with neurons, and a result that `--work` keeps."""
+    from circuits.cli.resuming import Kept
+    from circuits.fitting import own
+    from transcoders import CrossLayerOptions
+
+    work = Path(tempfile.mkdtemp())
+    Kept(work, circuits.Trace, [PROBLEM], tuple).save(0, trace)
+    problems = [circuits.Problem(f"{n} + 3", answer="5", solution=("= 5",)) for n in range(44)]
+    kinds = {
+        "cross": {"cross_layer": True, "features": 32},
+        "neurons": {"transcoders": "neurons:4"},
+    }
+    for name, options in kinds.items():
+        with (
+            patch.multiple(own, _UPDATES=4),
+            patch.object(
+                own, "CrossLayerOptions", lambda seed: CrossLayerOptions(updates=4, seed=seed)
+            ),
+        ):
+            circuits.fit_kit(
+                *(problems, out / name / "kit", "model", circuits.FitOptions(**options)),
+                labels=lambda problem, steps: len(problem.text + steps[-1]) % 2 == 1,
+                work=work / name,
+            )
+        solved = circuits.load(out / name / "kit").solve(
+            PROBLEM, circuits.RepairOptions(threshold=0)
+        )
+        write_lines(out / name / "own_trace.jsonl", records.to_record(solved))
+    adopt(work, out)
+
+
 def write_all(out):
     if not Path("model").exists():
         write_model()
@@ -226,6 +258,8 @@ def write_all(out):
         solution = write_scoring(reasoner, out)
     if has("rollouts"):
         write_newer(reasoner, solution, trace, out)
+    if has("fitting/own.py"):
+        write_other_features(trace, out)
 
 
 def adopt(folder, out):

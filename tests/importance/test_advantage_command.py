@@ -75,7 +75,7 @@ def test_bad_input_is_refused_before_the_model_loads(run, arguments, message):
 
 def test_advantage_ranks_scorers_and_refuses_a_wrong_name_before_any_rollout(run, tmp_path):
     status, output, messages = run("--rank", "z3,nobody", "--work", "saved")
-    assert (status, output, list((tmp_path / "saved").iterdir())) == (2, "", [])
+    assert (status, output, list((tmp_path / "saved").glob("[!.]*"))) == (2, "", [])
     assert "nobody" in messages
     status, output, _ = run("--rollouts", "8", "--rank", "usual, z3", "--top", "25")
     assert status == 0

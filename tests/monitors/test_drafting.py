@@ -65,7 +65,7 @@ def test_a_local_model_replies_greedily_and_must_finish(model, reference, monkey
     prompt = model.tokenizer("Hello", return_tensors="pt", add_special_tokens=False).input_ids
     tokens = reference.generate(prompt, max_new_tokens=6, do_sample=False)[0, 5:].tolist()
     ask = partial(drafters.ask_locally, model, [{"role": "user", "content": "Hello"}])
-    monkeypatch.setattr(model, "end_token", tokens[-1])
+    monkeypatch.setattr(model, "end_tokens", {tokens[-1]})
     assert ask() == model.decode(tokens[: tokens.index(tokens[-1])]) != ""
     monkeypatch.setattr(drafters, "_MOST_TOKENS", 1)
     with pytest.raises(CircuitsError, match="did not end"):

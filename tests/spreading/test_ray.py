@@ -41,7 +41,9 @@ def test_there_is_no_dashboard_and_nothing_listens_beyond_loopback():
     children = psutil.Process().children(recursive=True)
     assert not [child for child in children if "dashboard.py" in " ".join(child.cmdline()[:3])]
     sockets = [s for child in children for s in child.net_connections("inet")]
-    assert sockets and all(s.laddr.ip.endswith(("127.0.0.1", "::1")) for s in sockets)
+    assert sockets and not [
+        s.laddr for s in sockets if not s.laddr.ip.endswith(("127.0.0.1", "::1"))
+    ]
 
 
 def test_workers_solve_search_check_and_roll_out_as_this_process_does(reasoner, problems):
@@ -70,7 +72,7 @@ def test_a_worker_that_is_killed_in_mid_run_loses_and_doubles_nothing(reasoner, 
             try:
                 (tmp_path / "killed").touch(exist_ok=False)
             except FileExistsError:
-                return [self.verdict(len(step.text) % 3 / 3) for step in steps]
+                return [self.verdict(len(step.steps[-1]) % 3 / 3) for step in steps]
             os.kill(os.getpid(), signal.SIGKILL)
 
     finished = []
@@ -83,7 +85,9 @@ def test_a_worker_that_is_killed_in_mid_run_loses_and_doubles_nothing(reasoner, 
 
 def test_fitting_on_workers_gives_the_same_transcoders_and_features(model, tmp_path, monkeypatch):
     monkeypatch.setattr(own, "_UPDATES", 5)
-    problems = [Problem(f"Twice {n}?", answer=str(2 * n), solution=(f"2 * {n}",)) for n in range(44)]
+    problems = [
+        Problem(f"Twice {n}?", answer=str(2 * n), solution=(f"2 * {n}",)) for n in range(44)
+    ]
 
     def fit(name):
         circuits.fit_kit(

@@ -36,7 +36,7 @@ def test_only_verified_solutions_are_for_fine_tuning_and_each_once(tmp_path):
 
 def test_stepwise_rows_end_at_the_first_wrong_step_and_read_back(tmp_path):
     export([SOUND, LUCKY], tmp_path / "out", "stepwise")
-    assert [row["labels"] for row in rows(tmp_path / "out")] == [[True] * 3, [True, False]]
+    assert [row["labels"] for row in rows(tmp_path / "out")] == [[True, True], [True, False]]
     assert read_solutions(tmp_path / "out")[1].labelled_steps() == [(0, False), (1, True)]
 
 

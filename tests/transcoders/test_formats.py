@@ -67,7 +67,7 @@ def outputs(bank, x=X):
 
 def write(path, tensors):
     path.parent.mkdir(parents=True, exist_ok=True)
-    save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path)
+    save_file({name: tensor.contiguous().clone() for name, tensor in tensors.items()}, path)
 
 
 def configure(folder, kind="transcoder_set", reads="mlp.hook_in", **more):
