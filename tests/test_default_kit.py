@@ -127,6 +127,12 @@ def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
         "docs/exploring.md",
         "docs/kit.md",
         "docs/scorers.md",
+        "docs/transcoders.md",
+        "docs/rollouts.md",
+        "docs/importance.md",
+        "docs/search.md",
+        "docs/monitors.md",
+        "docs/training.md",
     ):
         for block in re.findall(
             r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL

@@ -35,7 +35,7 @@ class Forecast:
 
     def __str__(self) -> str:
         return (
-            f"Estimate, to about a factor of two: {max(self.seconds / 60, 1):,.0f} minutes, "
+            f"Estimate, to about a factor of two: {max(self.seconds / 60, 1):,.0f} min, "
             f"{self.memory / 1e9:.1f} GB of memory and {self.disk / 1e9:.2f} GB of disk."
         )
 

@@ -123,7 +123,7 @@ class Episode:
     def to_record(self) -> dict[str, Any]:
         """What took effect, as a transcript in the OpenAI messages format that `audit` reads."""
         messages: list[dict[str, Any]] = [{"role": "user", "content": self.request}]
-        states = {}
+        states: dict[str, Any] = {}
         for turn in self.turns:
             if not turn.blocked:
                 states |= {} if turn.state is None else {str(len(messages)): turn.state}

@@ -262,6 +262,12 @@ def write_all(out):
         write_other_features(trace, out)
 
 
+def named_relatively(name, *rest):
+    from circuits.model.checkpoint import Checkpoint
+
+    return Checkpoint(Path(name).name, *rest)
+
+
 def adopt(folder, out):
     have = {None, *map(stamp, SAMPLES.rglob("*"))}
     for path in sorted(folder.rglob("*.*"), key=lambda path: path.stat().st_size):
@@ -278,6 +284,7 @@ if __name__ == "__main__":
     SAMPLES.mkdir(exist_ok=True)
     os.chdir(SAMPLES)  # so that no kit names a folder outside it
     if not Path(commit).exists():
-        write_all(Path(commit))
+        with patch("circuits.model.network.Checkpoint", named_relatively):
+            write_all(Path(commit))
     for source in sources:
         adopt(source, Path(commit))
