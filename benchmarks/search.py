@@ -1,7 +1,7 @@
 """Accuracy against generated tokens and time, for every search strategy.
 
-`--choose` runs the candidates for the default on validation problems instead. A problem's searches
-share one tree of steps. Each finds, and is charged, what it would have been alone.
+A problem's searches share one tree of steps. Each finds, and is charged, what it would have been
+alone.
 """
 
 import math
@@ -32,15 +32,11 @@ from circuits.tasks.problem import unit_of
 
 VOTES = {f"majority {n}": SearchOptions("majority", n) for n in (16, 8, 4, 2)}
 BAR = "majority 16"
-REPAIR = {"greedy + repair": SearchOptions("backtrack", 1, steer=True)}
-CANDIDATES = REPAIR | {
-    "backtrack 3 + repair": SearchOptions("backtrack", 3, steer=True),
+REPAIR = {
+    "greedy + repair": SearchOptions("backtrack", 1, steer=True),
     "backtrack 4 + repair": SearchOptions("backtrack", 4, steer=True),
-    "mcts 3 + repair": SearchOptions("mcts", 3, steer=True),
     "mcts 4 + repair": SearchOptions("mcts", 4, steer=True),
     "best-of-n 2 + repair": SearchOptions("best-of-n", 2, steer=True),
-    "adaptive best-of-n 3 + repair": SearchOptions("best-of-n", 3, steer=True, adaptive=True),
-    "beam 2 of 2 + repair": SearchOptions("beam", 2, steer=True, continuations=2),
 }
 _GUIDED = {
     **{f"best-of-n {n}": SearchOptions("best-of-n", n) for n in (8, 4, 2)},
@@ -55,7 +51,7 @@ _GUIDED = {
 _REPAIRED = {"majority 4": VOTES["majority 4"]} | {
     name: options for name, options in _GUIDED.items() if options.budget <= 4
 }
-HEADLINE = VOTES | REPAIR | {"default": SearchOptions()}
+HEADLINE = VOTES | REPAIR
 EVERY = (
     HEADLINE
     | _GUIDED
@@ -158,20 +154,15 @@ def pass_at(count: int, right: Sequence[bool]) -> float:
 def measure(bench: Bench) -> dict[str, Any]:
     options, every, headline = bench.options, [], []
     for name in bench.sets:
-        if options.choose:
-            problems = circuits.generate_problems(name, options.problems, 70, "validation")
-            headline += run(bench, "choice", name, CANDIDATES, problems)
-            continue
         problems = bench.problems(name)
         every += (first := run(bench, "every", name, EVERY, problems[: options.every]))
         headline += first + run(bench, "headline", name, HEADLINE, problems[options.every :])
-    bar = "greedy" if options.choose else BAR
     figures = {
-        name: summarise([row for row in headline if name in (row["set"], "all")], bar)
+        name: summarise([row for row in headline if name in (row["set"], "all")], BAR)
         for name in ("all", *bench.sets)
     }
     if every:
-        figures["every strategy"] = summarise(every, bar)
+        figures["every strategy"] = summarise(every, BAR)
         if options.chart:
             draw(figures["every strategy"]).write_image(options.chart, scale=1.5)
     return figures
@@ -195,7 +186,6 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--choose", action="store_true")
     options.add_argument("--every", type=positive, default=15, help="problems that get them all")
     options.add_argument("--chart", type=Path, help="an image to write, which needs Chromium")
     options.set_defaults(problems=50)

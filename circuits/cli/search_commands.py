@@ -44,7 +44,7 @@ def search(
     problems: Annotated[Path, Option(help="JSON Lines, JSON, CSV or plain text.")],
     strategy: Annotated[
         Strategy | None,
-        Option(help="By default the best within four samples' worth of tokens, with repair."),
+        Option(help="By default backtrack, with repair."),
     ] = None,
     samples: Annotated[
         int | None,

@@ -14,7 +14,7 @@ _SAMPLES = {"best-of-n": 8, "majority": 16, "weighted": 8, "beam": 5, "backtrack
 @dataclass(frozen=True)
 class SearchOptions:
     strategy: Strategy | None = None
-    """`None` is the one that measured best within four samples' worth of tokens, with repair."""
+    """`None` is `backtrack`, with repair."""
     samples: int | None = None
     """The budget: whole samples, beams, or for `backtrack` and `mcts` samples' worth of tokens.
     By default it is 16 for `majority`, 8 for `best-of-n` and `weighted`, 5 beams, and 4."""
