@@ -15,9 +15,8 @@ def draw(figures: dict[str, Any]) -> go.Figure:
     conditions, chart = figures["conditions"], make_subplots(1, 2, shared_yaxes=True)
     lines: dict[tuple[str, bool], list[dict[str, Any]]] = {}
     for title, found in conditions.items():
-        if title != "default":
-            strategy = re.sub(r" \d+| \+ repair", "", title)
-            lines.setdefault((strategy, title.endswith("repair")), []).append(found)
+        strategy = re.sub(r" \d+| \+ repair", "", title)
+        lines.setdefault((strategy, title.endswith("repair")), []).append(found)
     colours = dict(zip(dict.fromkeys(name for name, _ in lines), qualitative.D3, strict=False))
     for column, (cost, label) in enumerate(_COSTS.items(), start=1):
         shown, place = column == 1, {"row": 1, "col": column}

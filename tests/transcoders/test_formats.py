@@ -210,6 +210,20 @@ def test_what_would_be_dropped_or_guessed_is_refused(spoil, cause, tmp_path):
         transcoders.load(tmp_path)
 
 
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_file_that_sparsify_wrote_gives_its_output(skip, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSIFY_DISABLE_TRITON", "1")
+    sparsify = pytest.importorskip("sparsify")
+    config = sparsify.SparseCoderConfig(num_latents=48, k=5, transcode=True, skip_connection=skip)
+    torch.manual_seed(0)
+    coder, x = sparsify.SparseCoder(16, config).requires_grad_(False), torch.randn(9, 16)
+    for parameter in coder.parameters():
+        parameter.normal_(std=0.3)
+    coder.save_to_disk(tmp_path / "layers.0.mlp")
+    bank = transcoders.load(tmp_path)
+    torch.testing.assert_close(bank.output([bank.code(0, x)], 0, x), coder(x, x).sae_out)
+
+
 def test_bfloat16_is_read_exactly_and_decoders_only_by_the_row(tmp_path):
     big = {"W_enc": torch.randn(4096, 256), "W_dec": torch.randn(4096, 256).bfloat16()}
     write(
