@@ -32,7 +32,7 @@ from circuits.scorers.graph import Detector
 from circuits.scorers.training import train_classifier
 from circuits.steering.steps import Writer
 from circuits.tasks.arithmetic import Shape, generate
-from circuits.tasks.recognition import TASKS
+from circuits.tasks.names import TASKS
 from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
 
 # Exactness is tested in float32, whatever the machine would choose.

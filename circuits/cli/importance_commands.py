@@ -124,7 +124,7 @@ def faithfulness(
     from circuits.importance.faithfulness import cue_test, with_cues
     from circuits.rollouts.values import RolloutOptions
     from circuits.tasks.bad_records import sift
-    from circuits.tasks.recognition import OWN
+    from circuits.tasks.names import OWN
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
     given = solving.gather(None, problems, task and task.value, any_task=bool(kit))

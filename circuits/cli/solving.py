@@ -20,8 +20,9 @@ from circuits.spreading.running import is_spreading
 from circuits.steering.options import RepairOptions
 from circuits.tasks.bad_records import sift
 from circuits.tasks.files import read_problems
+from circuits.tasks.names import OWN
 from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import OWN, recognise
+from circuits.tasks.recognition import recognise
 from circuits.trace import Trace
 from circuits.viewing.terminal import Display
 

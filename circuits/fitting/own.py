@@ -26,8 +26,9 @@ from circuits.scorers.hashing import digest
 from circuits.steering.strengths import StrengthOptions
 from circuits.tasks.bad_records import sift
 from circuits.tasks.files import read_problems
+from circuits.tasks.names import OWN
 from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import OWN, recognise
+from circuits.tasks.recognition import recognise
 from transcoders import CrossLayerOptions, TrainingOptions
 
 _FEWEST, _TRIED = 40, 24

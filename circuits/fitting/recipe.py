@@ -11,7 +11,7 @@ from circuits.fitting.problems import Mix
 from circuits.steering.options import RetryRule
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
-from circuits.tasks.recognition import TASKS
+from circuits.tasks.names import TASKS
 from transcoders import CrossLayerOptions, TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")

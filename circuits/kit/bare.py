@@ -6,8 +6,8 @@ from circuits.kit.contents import Kit, TaskKit, measure_sample
 from circuits.model.loading import Model
 from circuits.model.prompt import chat_prompt
 from circuits.scorers.familiarity import Familiarity
+from circuits.tasks.names import OWN
 from circuits.tasks.prompts import PROMPTS
-from circuits.tasks.recognition import OWN
 from transcoders import FeatureBank
 
 _TEMPERATURE, _GRAPH_NODES = 0.7, 128

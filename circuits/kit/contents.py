@@ -18,7 +18,7 @@ from circuits.scorers.graph import Detector
 from circuits.steering.attempts import Watcher
 from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
-from circuits.tasks.recognition import OWN
+from circuits.tasks.names import OWN
 from circuits.trace import Feature
 from transcoders import FeatureBank
 

@@ -26,7 +26,7 @@ from circuits.solutions.stored import FORMAT, check_version, stored_solution
 from circuits.tasks import files
 from circuits.tasks.answers import answer_value, normalise_answer, same_answer
 from circuits.tasks.files import answer_field, first_text, record_id
-from circuits.tasks.recognition import TASKS
+from circuits.tasks.names import TASKS
 from circuits.tasks.records import has_key
 
 PROBLEM_KEYS = (*files.PROBLEM_KEYS, "prompt", "original_expression")

@@ -12,10 +12,7 @@ from circuits.tasks.expressions import (
     parse,
     render,
 )
-
-TASKS = ("arithmetic", "boolean", "word")
-OWN = "own"
-"""The one task of a kit that was made for other problems. The model gets them as they are."""
+from circuits.tasks.names import OWN, TASKS
 
 _OPENING = re.compile(
     r"(?:(?:q(?:uestion)?(?=:)|problem|please|what(?:['’]?s)?|is|does|how much|calculate|compute"

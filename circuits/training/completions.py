@@ -8,7 +8,7 @@ from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
 from circuits.solutions.splitting import split_steps
 from circuits.tasks.answers import same_answer
-from circuits.tasks.recognition import TASKS
+from circuits.tasks.names import TASKS
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]
