@@ -1,4 +1,7 @@
-"""The table of `policy_training.py`. Z3 judges the steps, and the problems are resampled."""
+"""The table of `policy_training.py`. Z3 judges the steps, and the problems are resampled.
+
+Steps after the first refuted one are not counted.
+"""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -18,7 +21,7 @@ FIGURES: dict[str, Callable[[Counts], float]] = {
     "refuted, % of judged steps": lambda c: 100 * c[:, REFUTED].sum() / c[:, JUDGED].sum(),
     "judged, % of steps": lambda c: 100 * c[:, JUDGED].sum() / c[:, STEPS].sum(),
     "right with no refuted step, %": lambda c: 100 * c[:, SOUND].mean(),
-    "steps": lambda c: c[:, STEPS].mean(),
+    "counted steps": lambda c: c[:, STEPS].mean(),
 }
 PAIRS = (("sft", "base"), ("steps", "sft"), ("outcome", "sft"), ("steps", "outcome"))
 
@@ -27,11 +30,10 @@ def counts(path: Path) -> Counts:
     rows = []
     for checked in circuits.check(circuits.read_solutions(path), "z3"):
         right, verdicts = bool(checked.solution.correct), checked.verdicts
-        refuted, judged = (
-            sum(v.flagged for v in verdicts),
-            sum(v.risk is not None for v in verdicts),
-        )
-        rows.append((right, refuted, judged, len(verdicts), right and not refuted))
+        slip = next((n for n, verdict in enumerate(verdicts) if verdict.flagged), None)
+        counted = verdicts if slip is None else verdicts[: slip + 1]
+        judged = sum(verdict.risk is not None for verdict in counted)
+        rows.append((right, slip is not None, judged, len(counted), right and slip is None))
     return np.array(rows, dtype=float)
 
 

@@ -1,7 +1,7 @@
 """Accuracy against generated tokens and time, for every search strategy.
 
-A problem's searches share one tree of steps. Each finds, and is charged, what it would have been
-alone.
+A problem's searches share one tree of steps. Each finds what it would have found alone, and is
+charged its tokens. Its time is its steps' share of the batches in which they were first written.
 """
 
 import math
@@ -129,6 +129,7 @@ def summarise(rows: Sequence[dict[str, Any]], bar: str) -> dict[str, Any]:
             "accuracy": asdict(mean(column(title, "right"), units)),
             "gain": asdict(paired(column(title, "right"), column(bar, "right"), units).gain),
             "token_ratio": ratio(title, "generated_tokens"),
+            "computed_ratio": ratio(title, "computed_tokens"),
             "time_ratio": ratio(title, "seconds"),
             **{
                 cost: sum(column(title, cost)) / len(rows)
@@ -171,12 +172,12 @@ def measure(bench: Bench) -> dict[str, Any]:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     for name, own in figures.items():
         yield f"{name}: {own['problems']} problems, beside {own['bar']}"
-        header = ["search", "right, %", "gain", "tokens", "computed", "token ratio", "time ratio"]
+        header = ["search", "right, %", "gain", "tokens", "token ratio", "computed", "time"]
         rows = [
             [
                 *(title, percent(found["accuracy"]), percent(found["gain"], "+.1f")),
-                *(round(found["generated_tokens"]), round(found["computed_tokens"])),
-                *(cell(found["token_ratio"], ".2f"), cell(found["time_ratio"], ".2f")),
+                round(found["generated_tokens"]),
+                *(cell(found[f"{cost}_ratio"], ".2f") for cost in ("token", "computed", "time")),
             ]
             for title, found in own["conditions"].items()
         ]

@@ -41,6 +41,11 @@ class Verdict:
     flagged: bool = False
     """Whether the risk is above the threshold."""
 
+    @property
+    def failed(self) -> bool:
+        """Whether the scorer broke down, as against finding nothing that it could judge."""
+        return self.risk is None and self.note.startswith("failed: ")
+
 
 @dataclass(frozen=True)
 class Step:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 
 from transcoders.errors import TranscoderError
@@ -9,17 +11,27 @@ from transcoders.errors import TranscoderError
 _NAME = re.compile(r"(?:hf://)?(\w[\w.-]*/\w[\w.-]*)(?:/([^@?]*))?(?:(?:@|\?revision=)(.+))?")
 
 
-def fetch_folder(name: str | Path, patterns: Sequence[str]) -> Path:
-    """A local folder, or `OWNER/REPO[/FOLDER][@REVISION]`, of which `patterns` are downloaded."""
+def fetch_folder(
+    name: str | Path, patterns: Sequence[str], check: Callable[[list[str]], None] | None = None
+) -> Path:
+    """A local folder, or `OWNER/REPO[/FOLDER][@REVISION]`, of which `patterns` are downloaded.
+
+    `check` gets those files' names first, and may refuse them.
+    """
     if Path(name).is_dir():
         return Path(name)
     match = _NAME.fullmatch(Path(name).as_posix() if isinstance(name, Path) else name)
     if Path(name).exists() or not match:
         raise TranscoderError(f"{name} is neither a folder nor a hub repository's name")
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import list_repo_files, snapshot_download
 
     within = (match[2] or "").strip("/")
     wanted = [f"{within}/{pattern}".lstrip("/") for pattern in patterns]
+    if check:
+        listed: list[str] = []
+        with suppress(Exception):  # with no network, the cache may still hold the files
+            listed = list_repo_files(match[1], revision=match[3])
+        check([file for file in listed if any(fnmatch(file, pattern) for pattern in wanted)])
     found = _download(
         str(name), lambda: snapshot_download(match[1], revision=match[3], allow_patterns=wanted)
     )

@@ -29,7 +29,7 @@ def load(source: str | Path | Sequence[Any], site: Site | None = None) -> Featur
     if not isinstance(source, str | Path):
         layers, name = saelens.adopt(source), None
     else:
-        folder = fetch_folder(source, _FILES)
+        folder = fetch_folder(source, _FILES, gemma_scope.check_one_a_layer)
         name = str(folder.resolve()) if Path(source).is_dir() else str(source)
         found = next((own for kind in _FORMATS if (own := kind.read(folder)) is not None), None)
         if found is None and not Bank.file(folder, 0).exists():

@@ -38,6 +38,8 @@ class Layer:
     threshold: Float[Tensor, " d_sae"] | None = None
     skip: Float[Tensor, "d_out d_in"] | None = None
     site: Site = "mlp_in"
+    before_norm: bool = False
+    """Whether it gives the MLP's own output, before any norm that the model applies to that."""
 
     def activate(self, preactivations: Tensor) -> Code:
         if self.activation == "signed_top_k":
@@ -66,6 +68,7 @@ class LazyBank(FeatureBank):
         self.device, first = torch.device(device), layers[0]
         (self.d_sae, self.d_model), self.k, self.site = first.encoder.shape, first.k, first.site
         self.cross_layer = first.decoder.shape[1] > 1
+        self.before_norm = first.before_norm
         self.needs_inputs = any(layer.skip is not None for layer in layers)
         self._skips = [
             None if one.skip is None else Linear(one.skip.to(device), dtype) for one in layers
@@ -81,8 +84,9 @@ class LazyBank(FeatureBank):
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr((self.site, self.k)).encode())
         for layer in self.layers:
-            for part in (layer.b_enc, layer.decoder.read(0), layer.decoder.read(-1)):
-                digest.update(part.numpy().tobytes())
+            rows = [matrix.read(n) for matrix in (layer.encoder, layer.decoder) for n in (0, -1)]
+            for part in (*rows, layer.b_enc, layer.b_dec, layer.threshold, layer.skip):
+                digest.update(b"" if part is None else part.numpy().tobytes())
         return digest.hexdigest()
 
     def code(self, layer: int, x: Float[Tensor, "... d_model"]) -> Code:

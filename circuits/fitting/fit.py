@@ -137,6 +137,8 @@ class Fitting:
             settings[name] = hashlib.sha256("\n".join(texts).encode()).hexdigest()
         if stage not in ("voting", "corpus", "transcoders"):
             settings |= {name: recipe[name] for name in ("features", "cross_layer") if recipe[name]}
+            if self.recipe.features:
+                settings["set of features"] = self.bank.fingerprint
         if self.own and stage not in ("corpus", "transcoders", "cross_layer"):
             settings["labels"] = self.own.identity
         prompts = {task: prompt.settings() for task, prompt in self.prompts.items()}

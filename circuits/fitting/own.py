@@ -2,9 +2,11 @@
 
 import inspect
 import random
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,12 +85,14 @@ def fit_kit(
     the last of the steps is wrong, or `None`; without it, rollouts do. Returns the estimate.
     """
     check_folders(out := Path(out), work := Path(work or work_folder(out)))
-    examples, stages = _split(_usable(problems), options)
+    examples, stages = _split(usable := _usable(problems), options)
+    ids = {problem.text: problem.id for problem in usable}
+    function = partial(_under_own_id, labels, ids) if labels else None
     with Workshop(work).locked() as workshop:
         loaded = _load(model, device, dtype, tokenizer)
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
-        own = OwnTask(trial.prompt, labels, digest(repr(stages), _source(labels)))
+        own = OwnTask(trial.prompt, function, digest(repr((stages, ids)), _source(labels)))
         recipe = _recipe(loaded, options)
         fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, workshop, own)
         given = fitting.bank if options.transcoders else None
@@ -146,11 +150,25 @@ def _split(
     return examples, stages | {"validation": validation}
 
 
-def _source(function: LabelFunction | None) -> str:
+def _under_own_id(
+    function: LabelFunction, ids: Mapping[str, str | int], problem: Problem, steps: Sequence[str]
+) -> bool | None:
+    return function(replace(problem, id=ids[problem.text]), steps)
+
+
+def _source(function: Any) -> str:
+    """With its whole file, since its logic may be in the functions beside it."""
+    if isinstance(function, partial):
+        bound = re.sub(r" at 0x\w+", "", repr((function.args, function.keywords)))
+        return bound + _source(function.func)
+    name = getattr(function, "__qualname__", type(function).__name__)
     try:
-        return inspect.getsource(function) if function else ""
+        lines, start = inspect.findsource(
+            function if inspect.isroutine(function) else type(function)
+        )
     except (OSError, TypeError):
-        return getattr(function, "__name__", type(function).__name__)
+        return name
+    return f"{name}:{start}\n{''.join(lines)}"
 
 
 def _recipe(model: Model, options: FitOptions) -> Recipe:

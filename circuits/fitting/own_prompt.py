@@ -1,5 +1,6 @@
 """Make a prompt for the user's own task, and try it."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +10,10 @@ from statistics import fmean
 from circuits.fitting.labellers import ends_right
 from circuits.model.engine import Program
 from circuits.model.loading import Model
-from circuits.model.prompt import Prompt, chat_prompt
+from circuits.model.prompt import ORDINARY_STEP, Prompt, chat_prompt
 from circuits.model.row import Row
 from circuits.steering.steps import Writer
-from circuits.tasks.answers import answer_value, read_answer
+from circuits.tasks.answers import answer_value, names_a_time
 from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import WORD_EXAMPLES, few_shot
 
@@ -20,6 +21,10 @@ EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
 _TOO_FEW_RIGHT = 0.15
 _CHAT_TRIAL = 8
+_ONLY_DECLARES = re.compile(
+    r"Answer:|####|\W*\\boxed\{[^=]*$|\W*(?:(?:so|thus|therefore|the|final)\W+)*answer\b[^=]*$",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,7 @@ def closed(problem: Problem) -> Problem:
     """Its worked solution, if it has one, ends in the answer's line."""
     if not (lines := problem.solution):
         return problem
-    declares = lines[-1].startswith("Answer:") or read_answer(lines[-1]) is not None
+    declares = bool(_ONLY_DECLARES.match(lines[-1]))
     return replace(problem, solution=(*lines[: len(lines) - declares], f"Answer: {problem.answer}"))
 
 
@@ -56,14 +61,17 @@ def prompts_for(
     if chat:
         return {"the model's chat template": chat_prompt(model, instruction)}
     every = [*examples, *others]
-    in_words = any(answer_value(str(problem.answer)) is None for problem in every)
+    answers = [str(problem.answer) for problem in every]
+    in_words = any(answer_value(answer) is None or names_a_time(answer) for answer in answers)
+    widths = (len(model.encode(line + "\n")) for problem in every for line in problem.solution)
+    longest = max(ORDINARY_STEP, 2 * max(widths, default=0))
     steps = max(12, 2 * max(len(problem.solution) for problem in every))
 
     def prompt(worked: Sequence[Sequence[str]]) -> Prompt:
         shown = [(text, "Solution:", *lines) for text, *lines in worked]
         shared = few_shot(instruction or _INSTRUCTION, "Problem", shown)
         return Prompt(
-            shared, " ", "\nSolution:\n", steps, "words" if in_words else "lines"
+            shared, " ", "\nSolution:\n", steps, "words" if in_words else "lines", longest
         ).for_model(model)
 
     if worked := [(problem.text, *problem.solution) for problem in examples if problem.solution]:

@@ -29,6 +29,8 @@ class Decision:
     counterexample: Mapping[str, Fraction] = field(default_factory=dict)
     reason: str = ""
     """Why it could not tell."""
+    failed: bool = False
+    """Whether that is a crash or the time limit."""
 
 
 class FormalScorer(StepScorer):
@@ -56,11 +58,13 @@ class FormalScorer(StepScorer):
 
     def _judge(self, step: Evidence) -> Verdict:
         reading = parse_step(step.problem, step.steps)
-        proved, obstacle, doubt = [], reading.refusal, ""
+        proved, obstacle, doubt, failure = [], reading.refusal, "", ""
         for claim in reading.claims:
             decision = self._remembered(claim)
             if decision.holds:
                 proved.append(_quote(claim))
+            elif decision.failed:
+                failure = decision.reason
             elif decision.holds is None:
                 obstacle = obstacle or decision.reason
             elif claim.doubt:
@@ -69,6 +73,8 @@ class FormalScorer(StepScorer):
                 return self.verdict(
                     1.0, f"refuted: {_quote(claim)}; {_correction(claim, decision)}"
                 )
+        if failure:
+            return self.verdict(None, f"failed: {failure}")
         if obstacle or not proved:
             return self.verdict(None, f"not checkable: {obstacle or doubt or reading.reason}")
         more = f" and {len(proved) - 1} more" if len(proved) > 1 else ""

@@ -58,7 +58,7 @@ class LeanScorer(FormalScorer):
                 if self._process.accepts(f"{_OPTIONS} {theorem}", deadline - time.monotonic()):
                     return decision
         except Interrupted as interruption:
-            return Decision(None, reason=str(interruption))
+            return Decision(None, reason=str(interruption), failed=True)
         return Decision(None, reason="Lean proved neither the claim nor its negation")
 
     def close(self) -> None:

@@ -34,7 +34,7 @@ class Z3Scorer(FormalScorer):
         solver.add(z3.simplify(z3.Not(_translate(claim.formula, names)), som=True))
         outcome = solver.check()
         if outcome == z3.unknown:
-            return Decision(None, reason=f"Z3 gave up ({solver.reason_unknown()})")
+            return Decision(None, reason=f"Z3 gave up ({solver.reason_unknown()})", failed=True)
         if outcome == z3.unsat:
             return Decision(True)
         model = solver.model()

@@ -15,6 +15,7 @@ from circuits.model.network import LayerState
 from circuits.model.neurons import NeuronBank, names_neurons, neurons_of
 from transcoders import FeatureBank, TranscoderError, load
 from transcoders.features import Site
+from transcoders.published import LazyBank
 
 _SAMPLES = (
     "The river rose during the night, and by morning the road to the village was under water. "
@@ -71,6 +72,11 @@ def check_fidelity(model: Model, bank: FeatureBank) -> None:
         raise CircuitsError(
             f"{refusal}: they have {len(bank)} layers of width {bank.d_model}, and it has "
             f"{network.n_layers} of width {network.d_model}"
+        )
+    if isinstance(bank, LazyBank) and bank.before_norm and network.blocks[0].after_mlp:
+        raise CircuitsError(
+            f"{refusal}: they give an MLP's output before the norm that follows it, and only sets "
+            "that give it after that norm (hook_mlp_out) can be traced"
         )
     samples = [_states(model, text) for text in _SAMPLES]
     by_site = {

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from circuits.errors import CircuitsError
+from circuits.model.prompt import FIXED_DAY
 
 Tokens = tuple[int, ...]
 Message = Mapping[str, str]
@@ -49,7 +50,9 @@ class Encoder:
             "enable_thinking": False,
         }
         try:
-            text = self.tokenizer.apply_chat_template(list(messages), tokenize=False, **options)
+            text = self.tokenizer.apply_chat_template(
+                list(messages), tokenize=False, **FIXED_DAY, **options
+            )
         except TemplateError as error:
             raise CircuitsError(f"the checkpoint's chat template failed: {error}") from error
         return self.encode(text)

@@ -8,6 +8,9 @@ from circuits.errors import CircuitsError
 if TYPE_CHECKING:
     from circuits.model.loading import Model
 
+ORDINARY_STEP = 48
+FIXED_DAY: dict[str, Any] = {"date_string": "01 Jan 2025"}
+"""For chat templates that state today's date, whose runs could otherwise not be repeated."""
 _PLACE = "\ue000"
 """Stands for the problem while a chat template is filled in."""
 _REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
@@ -27,10 +30,13 @@ class Prompt:
     style: Literal["lines", "words", "chat"] = field(default="lines", repr=False)
     """With `lines` a solution ends at a blank line, or at an answer that is a value. With `words`
     the answer may be any text. With `chat` it runs to the end of the turn, and may think first."""
+    longest_step: int = field(default=ORDINARY_STEP, repr=False)
+    """In tokens. A step may also be as long as its problem."""
 
     def settings(self) -> dict[str, Any]:
         """As it is stored."""
-        return {k: v for k, v in asdict(self).items() if (k, v) != ("style", "lines")}
+        usual = (("style", "lines"), ("longest_step", ORDINARY_STEP))
+        return {k: v for k, v in asdict(self).items() if (k, v) not in usual}
 
     def for_model(self, model: "Model") -> "Prompt":
         """With the model's start token."""
@@ -46,7 +52,10 @@ def chat_prompt(model: "Model", instruction: str = "") -> Prompt:
     asked = f"{instruction}\n\n{_PLACE}" if instruction else _PLACE + _REQUEST
     try:
         text = model.tokenizer.apply_chat_template(
-            [{"role": "user", "content": asked}], tokenize=False, add_generation_prompt=True
+            [{"role": "user", "content": asked}],
+            tokenize=False,
+            add_generation_prompt=True,
+            **FIXED_DAY,
         )
         shared, close = text.split(_PLACE)
     except (TemplateError, ValueError) as error:

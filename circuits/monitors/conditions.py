@@ -162,6 +162,8 @@ def _named(name: str, situation: Situation) -> Any:
         raise Undecided("results needs a tool's name after it")
     if name == "state" and situation.state is None:
         raise Undecided("the state is not known")
+    if name == "state" and situation.alongside:
+        raise Undecided("another call in the same message may have changed the state")
     return situation.state if name == "state" else _WORDS[name]
 
 
@@ -190,6 +192,10 @@ def _latest_result(tool: object, situation: Situation) -> Any:
         if call.tool != tool:
             continue
         theirs = arguments_of(call)
+        if theirs and ours and not ours.keys() & theirs.keys():
+            raise Undecided(
+                f"{tool} shares no argument with this call, so may concern another thing"
+            )
         if every(partial(equal, ours[name], theirs[name]) for name in ours if name in theirs):
             if call.outcome == "done":
                 return call.result

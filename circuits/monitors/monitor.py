@@ -134,7 +134,8 @@ def _score(scorer: StepScorer, evidence: Evidence) -> Finding | None:
         return Finding(name, "undecided", detail="the line lies beyond the model's context")
     (verdict,) = score_steps(scorer, [evidence])
     if verdict.risk is None:
-        return Finding(name, "undecided", detail=verdict.note or "it gave no verdict")
+        detail = verdict.note.removeprefix("failed: ") or "it gave no verdict"
+        return Finding(name, "failed" if verdict.failed else "undecided", detail=detail)
     if not verdict.flagged:
         return None
     feedback = verdict.note or "This step looks wrong."

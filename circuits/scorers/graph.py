@@ -21,7 +21,7 @@ class Detector:
     def verdict(self, signature: Signature, suspects: tuple[Feature, ...]) -> Verdict:
         risk = self.classifier.risk(signature)
         if risk is None:
-            return Verdict(None, note="the step's graph holds a value that is not a number")
+            return Verdict(None, note="failed: the step's graph holds a value that is not a number")
         return Verdict(risk, suspects, flagged=risk > self.threshold)
 
 

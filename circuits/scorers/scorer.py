@@ -59,15 +59,18 @@ class StepScorer(ABC):
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
         """One verdict for each, in order. None depends on what else is in the batch.
 
-        A step that cannot be judged gets a risk of `None` and a note that says why.
+        A step that cannot be judged gets a risk of `None` and a note that says why. If the
+        scorer broke down, the note begins with `failed: `.
         """
 
     def verdict(
         self, risk: float | None, note: str = "", suspects: tuple[Feature, ...] = ()
     ) -> Verdict:
         """Flags the risk if it is high. One that is not a number becomes no verdict."""
+        if risk is None and note:
+            return Verdict(None, note=note)
         if risk is None or not math.isfinite(risk):
-            return Verdict(None, note=note or "the score is not a number")
+            return Verdict(None, note=f"failed: {note or 'the score is not a number'}")
         return Verdict(float(risk), suspects, note, flagged=bool(risk > self.threshold))
 
     def reflagged(self, verdict: Verdict) -> Verdict:

@@ -40,7 +40,8 @@ def search(tree: Tree, options: SearchOptions, row: Row) -> Program[Found]:
         paths += yield from explore(walker, budget - len(paths) * (explore is sample), row)
     chosen = choose(paths)
     unscored = all(step.risk is None for step in chosen.steps)
-    note = tree.trace.note if unscored and options.scores else ""
+    reason = tree.trace.note or next((step.verdict.note for step in chosen.steps), "")
+    note = reason if unscored and options.scores else ""
     return Found(
         replace(tree.trace, steps=chosen.steps, answer=chosen.answer, note=note),
         str(options.strategy),

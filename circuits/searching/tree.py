@@ -140,7 +140,7 @@ class Tree:
     ) -> Program[Repair]:
         """The repair loop of `solve`, from a step that is already written."""
         assert self.scoring
-        options = self.scoring.options
+        options = self.scoring.loop_options() if self.trace.note else self.scoring.options
         left = options.trace_retries - sum(len(step.rejected) for step in steps)
         retries = min(options.retries, left)
         if retries not in child.repairs:

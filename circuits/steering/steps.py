@@ -79,7 +79,7 @@ class Writer:
 
     def limit(self, row: Row, problem_length: int) -> int:
         """The most tokens for the row's next step."""
-        longest = _CHAT_LINE if self._chats else max(problem_length, _ORDINARY_PROBLEM)
+        longest = _CHAT_LINE if self._chats else max(problem_length, self.prompt.longest_step)
         return min(longest, self.engine.room - len(row.tokens))
 
     def draft(self, written: Written) -> Draft:

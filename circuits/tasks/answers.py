@@ -48,6 +48,11 @@ _TRUTH = re.compile(r"true|false", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[.!?](?!\d)|[,;] |\n| (?:because|since|which)\b|(?<=\w) \(")
 _HEDGE = re.compile(r"(?:(?:therefore|thus|then|about|approximately|exactly|equal to),? |~ ?)*")
 _UNITS = re.compile(r"(?:[\w %'’²³]|(?<=[^\W\d])(?:-(?=[^\W\d])|\^)|/(?=[^\W\d]))*")
+_TIME = re.compile(
+    r"\d(?:st|nd|rd|th)? ?(?:of )?([ap]\.?m|(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?"
+    r"|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?)\b",
+    re.IGNORECASE,
+)
 _UNFINISHED = re.compile(r"\b(?:or|not|plus|minus|divided|multiplied|x|(?:times|to|and) \d)\b")
 
 
@@ -72,7 +77,14 @@ def same_answer(a: str, b: str) -> bool:
     first, second = answer_value(a), answer_value(b)
     if first is None or second is None:
         return _spelling(a) == _spelling(b) != ""
-    return type(first) is type(second) and first == second
+    times = {names_a_time(a), names_a_time(b)} - {None}
+    return type(first) is type(second) and first == second and len(times) < 2
+
+
+def names_a_time(answer: str) -> str | None:
+    """The half of the day or the month after a number, which is no unit: 5 am is not 5 pm."""
+    found = _TIME.search(answer[-_LONGEST:])
+    return found[1].replace(".", "").lower()[:3] if found else None
 
 
 def answer_value(answer: str) -> Fraction | bool | None:

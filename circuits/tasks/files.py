@@ -8,13 +8,13 @@ from decimal import Decimal
 from pathlib import Path
 
 from circuits.errors import CircuitsError
-from circuits.tasks.answers import read_answer
+from circuits.tasks.answers import NUMERAL, read_answer
 from circuits.tasks.bad_records import collect
 from circuits.tasks.json_files import json_records
 from circuits.tasks.layouts import file_records
 from circuits.tasks.plain_text import filled_lines, poses_problem, problem_lines
 from circuits.tasks.problem import Problem
-from circuits.tasks.records import Record, named_fields
+from circuits.tasks.records import Record, field_name, named_fields
 from circuits.tasks.tables import DECIMAL_COMMA, has_columns
 from circuits.tasks.text_files import read_despite_damage
 
@@ -23,6 +23,7 @@ _KEYS_NEEDED = "`problem`, `question` or `input`"
 
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _GROUPED = re.compile(r"-?\d{1,3}(?:(?:[ \u202f'’]\d{3})+(?:[.,]\d+)?|(?:\.\d{3})+,\d+)")
+_LIST = re.compile(r"-?\d++(?:(?:, ?| )-?\d++){2,}+")
 _FULL_WIDTH = str.maketrans("０１２３４５６７８９．－", "0123456789.-")
 _NO_VALUE = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 _FAILED_FORMULA = re.compile(r"#(?:NAME\?|VALUE!|REF!|NUM!|DIV/0!|ERROR!)")
@@ -43,9 +44,10 @@ def read_problems(path: str | Path, *, with_solutions: bool = False) -> list[Pro
     text = read_despite_damage(path)
     records = file_records(text, path, PROBLEM_KEYS, lambda plain: _lines(plain, path))
     lines_by_id: dict[str | int, int] = {}
+    lists = any(_answers_with_a_list(record) for _, record in records)
 
     def convert(record: object, position: int) -> list[Problem]:
-        problem = _problem(record, position)
+        problem = _problem(record, position, lists)
         if with_solutions and isinstance(record, dict):
             problem = replace(problem, solution=_solution(named_fields(record)))
         if (line := lines_by_id.get(problem.id)) is not None:
@@ -72,7 +74,21 @@ def _lines(text: str, path: Path) -> Iterable[Record]:
     return problem_lines(lines)
 
 
-def _problem(record: object, position: int) -> Problem:
+def _answers_with_a_list(record: object) -> bool:
+    """Where one answer is `1,2,3`, another such as `3,4` is no decimal."""
+    if not isinstance(record, dict):
+        return False
+    answers = (value for key, value in record.items() if field_name(key) in ("target", "answer"))
+    return any(
+        isinstance(x, str)
+        and _LIST.fullmatch(x)
+        and not _GROUPED.fullmatch(x)
+        and not re.fullmatch(f"-?{NUMERAL}", x)
+        for x in answers
+    )
+
+
+def _problem(record: object, position: int, lists: bool) -> Problem:
     if isinstance(record, str):
         record = {"problem": record}
     if not isinstance(record, dict):
@@ -87,7 +103,7 @@ def _problem(record: object, position: int) -> Problem:
     # It is a model's in our own commands' output too.
     is_output = {"format_version", "steps"} <= fields.keys()
     keys = ("reference",) if is_output else ("target", "answer")
-    return Problem(text, record_id(fields, position), answer_field(fields, keys))
+    return Problem(text, record_id(fields, position), answer_field(fields, keys, lists))
 
 
 def _solution(fields: Mapping[str, object]) -> tuple[str, ...]:
@@ -104,7 +120,9 @@ def record_id(fields: Mapping[str, object], position: int, key: str = "id") -> s
     return name if isinstance(name, int) else first_text(fields, (key,)) or str(position)
 
 
-def answer_field(fields: Mapping[str, object], keys: tuple[str, ...]) -> str | None:
+def answer_field(
+    fields: Mapping[str, object], keys: tuple[str, ...], lists: bool = False
+) -> str | None:
     """The answer under the first of the keys that is filled. It may end a worked solution."""
     answer = first_text(fields, keys)
     if answer is None or answer in _NO_VALUE:
@@ -115,6 +133,8 @@ def answer_field(fields: Mapping[str, object], keys: tuple[str, ...]) -> str | N
             "format the column as text, and type it again"
         )
     answer = answer.translate(_FULL_WIDTH)
+    if lists and re.fullmatch(r"[-\d, ]+", answer):
+        return answer
     if _GROUPED.fullmatch(answer):  # 1 250, 1'250.5 or 1.250,5
         return re.sub(r"[^-\d.,]|\.(?=.*,)", "", answer).replace(",", ".")
     if DECIMAL_COMMA.fullmatch(answer):

@@ -77,9 +77,13 @@ def _paragraphs(lines: list[_Line]) -> list[_Line] | None:
         blocks[-1].append((number, line))
     long = [[line for _, line in block] for block in blocks if len(block) > 1]
     openings = [line for block in long for line in block[:-1]]
-    if len(long) < 2 or any("?" in line or poses_problem(line, surely=True) for line in openings):
+    if not long or any("?" in line or poses_problem(line, surely=True) for line in openings):
         return None
-    if not all(block[-1].rstrip().endswith("?") for block in long):
+    all_ask = len(long) > 1 and all(block[-1].rstrip().endswith("?") for block in long)
+    # With less to go on, the other lines must be plain statements.
+    are_statements = all(x.rstrip().endswith(".") and not poses_problem(x) for x in openings)
+    are_parted = sum(not _ANSWER.fullmatch(block[0][1]) for block in blocks) > 1
+    if not (all_ask or (are_statements and are_parted and all(poses_problem(b[-1]) for b in long))):
         return None
     return [(block[0][0], " ".join(line.strip() for _, line in block)) for block in blocks]
 

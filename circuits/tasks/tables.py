@@ -22,6 +22,7 @@ _COMPANIONS = ("id", "answer", "target", "steps", "solution")
 _ANSWERS = ("answer", "target", "reference", "ground_truth")
 _QUOTE_IT = "put quotes around text that contains the delimiter"
 _TWO_WAYS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_BARE_HEADER = re.compile(r"[^\W\d]\w*+([,;|])\w++(?:\1\w++)*+")
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
 _VALUE = r'"?(?:[-−]?\$?\d[\d.,/]*|true|false)"?'
 # A comma before a space or three digits is taken to be part of a problem.
@@ -46,8 +47,7 @@ def table_records(text: str, path: Path, headings: Collection[str]) -> Iterable[
         table = next((other for other in tables if set(other.names()) & {*_COMPANIONS}), table)
     # A long solution outgrows the default limit on a cell, and the text is in memory already.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    records = table.records(path, headings)
-    return _doubting_thousands(within_limit(records, path)) if table.delimiter == ";" else records
+    return _doubting_thousands(within_limit(table.records(path, headings), path))
 
 
 def has_columns(lines: list[str]) -> bool:
@@ -56,6 +56,12 @@ def has_columns(lines: list[str]) -> bool:
         cells = {_heading(cell) for cell in re.split(r"[,;\t|]", line[:_LONGEST_HEADER])}
         if len(cells) > 1 and cells & {*_COMPANIONS} and not poses_problem(line):
             return True
+    if (
+        len(lines) > 1
+        and (header := _BARE_HEADER.fullmatch(lines[0].strip()[:_LONGEST_HEADER]))
+        and all(header[1] in line for line in lines[:100])
+    ):
+        return True
     rows = [_ROW.search(line.strip()[:_LONGEST_HEADER]) for line in lines[:100]]
     return sum(map(bool, rows)) > len(rows) / 2
 

@@ -5,6 +5,7 @@ does not know which are of use. So one sound step of working earns the whole cre
 fault takes some away.
 """
 
+import re
 from collections.abc import Sequence
 
 from circuits.solution import Solution
@@ -30,8 +31,9 @@ def step_credit(solution: Solution, labels: Sequence[Wrong]) -> float:
 
     A fault is a step that is wrong, has no verdict, or repeats the problem or an earlier step.
     A closing step that only restates the result of the step before it needs no verdict.
+    A wrong answer with no wrong step earns 0, since its steps were beside the point or misjudged.
     """
-    if solution.answer is None:
+    if solution.answer is None or (solution.correct is False and True not in labels):
         return 0.0
     closing, seen = closing_step(solution.steps), {_gist(solution.problem), ""}
     restates = closing > 0 and same_answer(_result(solution.steps[closing - 1]), solution.answer)
@@ -52,4 +54,4 @@ def _result(step: str) -> str:
 
 
 def _gist(step: str) -> str:
-    return "".join(step.split()).casefold().strip("=.?")
+    return re.sub(r"[\s()]", "", step).casefold().strip("=.?")

@@ -3,6 +3,8 @@ import shutil
 import sys
 import zlib
 from collections import namedtuple
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,6 +12,9 @@ import circuits
 from circuits import CircuitsError, FitOptions, Problem, RepairOptions
 from circuits.cli.main import main
 from circuits.fitting import own
+from circuits.fitting.labellers import import_function
+from circuits.fitting.own_prompt import closed, prompts_for
+from circuits.model.prompt import Prompt
 from circuits.steering.steps import Writer
 
 PROBLEMS = [
@@ -115,3 +120,44 @@ def test_what_cannot_be_fitted_is_refused(model, tmp_path, problems, labels, cau
             problems, tmp_path / "kit", model.checkpoint.name, FitOptions("neurons"), labels=labels
         )
     assert not (tmp_path / "kit").exists()
+
+
+def test_the_label_function_gets_the_users_ids(model, tmp_path):
+    def labels(problem, steps):
+        raise KeyError(f"{problem.id} is {problem.text}")
+
+    named = [replace(p, id=f"row {n}") for n, p in enumerate(PROBLEMS)]
+    with pytest.raises(CircuitsError, match=r"row (\d+) is Top of \1,"):
+        circuits.fit_kit(
+            named, tmp_path / "kit", model.checkpoint.name, FitOptions("neurons"), labels=labels
+        )
+
+
+def test_a_label_function_is_another_when_its_helpers_or_bound_values_are(tmp_path):
+    def source(helper, *bound):
+        (path := tmp_path / "labels.py").write_text(f"LIMIT = {helper}\n{LABELS}")
+        return own._source(partial(import_function(f"{path}:wrong"), *bound))
+
+    assert source(1, object()) == source(1, object())
+    assert len({source(1), source(22), source(1, 5)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [
+        ("3 + 4 = 7, so the answer is 7.", True),
+        (r"Adding gives 3 + 4 = \boxed{7}.", True),
+        ("So the answer is 7.", False),
+        (r"$\boxed{7}$", False),
+        ("#### 7", False),
+    ],
+)
+def test_working_in_a_solutions_last_line_is_kept(last, kept):
+    solution = closed(Problem("3 + 4", answer="7", solution=(last,))).solution
+    assert solution == (*[last] * kept, "Answer: 7")
+
+
+def test_a_step_may_be_as_long_as_those_of_the_examples(model):
+    wordy = [replace(p, solution=(line := "1 + 2 " * 15,)) for p in PROBLEMS[:1]]
+    (prompt,) = prompts_for(model, wordy, [], "", False).values()
+    assert Prompt(**prompt.settings()).longest_step > len(model.encode(line)) > 48

@@ -257,7 +257,7 @@ def test_lean_stays_warm_and_recovers_from_a_timeout_and_a_crash(lean, monkeypat
         os.kill(first.pid, signal.SIGSTOP)
         patch.setattr(lean, "time_limit", 0.05)
         late = judge(lean, "101 + 3 = 104")
-    assert (late.risk, late.note) == (None, "not checkable: Lean ran out of time")
+    assert (late.risk, late.note) == (None, "failed: Lean ran out of time")
     assert not first.alive
     assert judge(lean, "101 + 3 = 104").risk == 0.0
 

@@ -1,15 +1,17 @@
 """One suite for every architecture, against `transformers`' own forward pass."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Gemma3Config
 
 import circuits
-from circuits import Edit, Feature
+from circuits import CircuitsError, Edit, Feature
 from circuits.attribution.building import build_graph
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
+from circuits.kit.features import check_fidelity
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
 from circuits.model.neurons import NeuronBank
@@ -330,3 +332,18 @@ def test_a_batch_does_not_change_the_width_of_a_code(model):
 def test_layers_of_unlike_shapes_are_refused():
     with pytest.raises(TranscoderError, match="layer 0's decoder has the shape"):
         LazyBank(random_bank(*BANKS["cross"]).layers[:2])
+
+
+def test_a_set_that_writes_before_a_norm_is_refused_only_where_there_is_one(pair):
+    layers = random_bank("mlp_in", "relu", False).layers
+    with pytest.raises(CircuitsError) as refusal:  # a random set fits no model
+        check_fidelity(pair[0], LazyBank([replace(own, before_norm=True) for own in layers]))
+    is_gemma = pair[1].config.model_type.startswith("gemma")
+    assert ("before the norm" in str(refusal.value)) == is_gemma
+
+
+@pytest.mark.parametrize("part", ["encoder", "b_dec", "threshold", "skip"])
+def test_a_sets_fingerprint_follows_each_of_its_parts(part):
+    first, *rest = (bank := random_bank("mlp_in", "jump_relu", False)).layers
+    other = replace(first, **{part: getattr(rest[0], part)})
+    assert LazyBank([other, *rest]).fingerprint != bank.fingerprint

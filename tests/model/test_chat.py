@@ -77,3 +77,7 @@ def test_a_tokenizer_that_adds_a_space_adds_none_between_pieces(model):
     whole = own.encode_opening("a") + own.encode(" b") + own.encode("\n") + own.encode("a")
     assert whole == own.encode_opening("a b\na")
     assert [own.decode(own.encode(text)) for text in (" b", "a\n")] == [" b", "a\n"]
+
+
+def test_a_template_that_states_the_date_gives_the_same_prompt_every_day(model):
+    assert chat_prompt(chatting(model, "{{ date_string or strftime_now('%d %b %Y') }}")).close.endswith("Jan 2025")

@@ -8,6 +8,7 @@ import pytest
 import circuits
 from circuits import CircuitsError
 from circuits.monitors import Monitor, Rule, audit, read_transcripts
+from circuits.monitors.policy import compile_policy
 
 FIND, PAY = ("find", {"id": 1}, {"paid": 10}), ("pay", {"id": 1, "amount": 6}, "ok")
 POLICY = "rules: [{name: first, tool: pay, after: find}]"
@@ -169,3 +170,35 @@ def test_auditing_imports_no_torch(arguments):
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     modules = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "jsonschema" in modules and "torch" not in modules
+
+
+@pytest.mark.parametrize(
+    ("risk", "note", "passes"), [(None, "no claim", True), (float("nan"), "", False)]
+)
+def test_allowing_no_verdict_does_not_allow_a_failed_score(risk, note, passes):
+    class Unsure(circuits.StepScorer):
+        name = "unsure"
+
+        def score(self, steps):
+            return [self.verdict(risk, note)] * len(steps)
+
+    messages = [{"role": "assistant", "reasoning_content": "Hm.", "content": "Done."}]
+    assert (audit(messages, Monitor([Unsure()], no_verdict="allow")).status == "passed") == passes
+
+
+def requiring(condition):
+    rules = [{"tool": "pay", "require": condition}]
+    return compile_policy({"format": "policy", "format_version": 1, "rules": rules})
+
+
+@pytest.mark.parametrize(("calls", "status"), [(1, "passed"), (2, "undecided")])
+def test_calls_in_one_message_cannot_each_rely_on_the_state_before_it(calls, status):
+    message = called(*[{"name": "pay", "arguments": '{"amount": 80}'}] * calls)
+    record = {"messages": [message], "states": {"0": {"balance": 100}}}
+    assert audit(record, requiring("args.amount <= state.balance")).status == status
+
+
+@pytest.mark.parametrize(("key", "status"), [("id", "passed"), ("order", "undecided")])
+def test_a_result_is_read_only_if_an_argument_ties_it_to_the_call(conversation, key, status):
+    messages = conversation(FIND, ("pay", {key: 1, "amount": 6}, "ok"))
+    assert audit(messages, requiring("args.amount <= results.find.paid")).status == status

@@ -5,7 +5,16 @@ from typing import get_args
 
 import pytest
 
-from circuits import CircuitsError, Edit, Feature, RepairOptions, SearchOptions
+from circuits import (
+    CircuitsError,
+    Edit,
+    Feature,
+    Reasoner,
+    RepairOptions,
+    SearchOptions,
+    StepScorer,
+)
+from circuits.scorers.familiarity import Familiarity
 from circuits.searching.options import Strategy
 from circuits.searching.searcher import search
 from circuits.searching.tree import Tree
@@ -76,3 +85,28 @@ def test_edits_by_hand_act_on_a_search_as_on_solve(reasoner, problems):
 def test_bad_options_are_refused(bad):
     with pytest.raises(CircuitsError):
         SearchOptions(**bad)
+
+
+class Constant(StepScorer):
+    name = "constant"
+
+    def __init__(self, risk):
+        self.risk = risk
+
+    def score(self, steps):
+        return [self.verdict(self.risk)] * len(steps)
+
+
+def test_a_search_with_no_verdicts_says_why(reasoner):
+    (found,) = reasoner.search(["(3 - 8) * 6"], scorer=Constant(float("nan")))
+    assert "not a number" in found.trace.note
+
+
+def test_on_unfamiliar_text_a_flagged_step_is_resampled(model, kit):
+    tasks = {k: replace(v, familiarity=Familiarity(1.0, 1)) for k, v in kit.tasks.items()}
+    reasoner, options = (
+        Reasoner(model, replace(kit, tasks=tasks)),
+        SearchOptions("best-of-n", 1, True),
+    )
+    (found,) = reasoner.search(["(3 - 8) * 6"], options, scorer=Constant(0.9))
+    assert len(found.trace.steps[0].rejected) == 2

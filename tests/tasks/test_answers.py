@@ -122,3 +122,9 @@ def test_a_declared_value_is_read_back(value: Fraction) -> None:
 def test_whatever_is_read_equals_itself(text: str) -> None:
     answer = read_answer(f"Answer: {text}")
     assert answer is None or same_answer(answer, answer)
+
+
+def test_the_half_of_the_day_and_the_month_are_part_of_an_answer():
+    assert not same_answer("5 am", "5 pm") and not same_answer("4 July", "4 March")
+    assert same_answer("5 pm", "5 PM") and same_answer("5 pm", "5")
+    assert same_answer("5 marbles", "5 decks")

@@ -180,3 +180,40 @@ def test_any_text_survives_json_and_csv(
     lines = "\n".join(json.dumps({"problem": text}, ensure_ascii=False) for text in texts)
     for content in (table.getvalue(), lines):
         assert [p.text for p in read(tmp_path_factory.getbasetemp(), content)] == texts
+
+
+def read_text(text, folder):
+    (path := folder / "problems").write_text(text)
+    return read_problems(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "problems"),
+    [
+        ("Al has 3.\nBo has 4.\nFind the total.\n\nCy has 5.\nFind its double.", 2),
+        ("Al has 3.\nHow many is that?\n\nWhat is 2 + 2?\n\n3 * 4", 3),
+        ("Find 2 + 3.\nFind 4 + 5.\n\nFind 6 + 7.\nFind 8 + 9.", 4),
+    ],
+)
+def test_statements_belong_to_the_question_below_them(text, problems, tmp_path):
+    assert len(read_text(text, tmp_path)) == problems
+
+
+@pytest.mark.parametrize(
+    ("answers", "lists"), [(["3,4", "1,2,3", "12 345 678"], True), (["3,4", "12 345 678"], False)]
+)
+def test_answers_beside_a_list_are_not_respelled_as_numbers(answers, lists, tmp_path):
+    found = read_text(json.dumps([{"problem": "Sort.", "answer": a} for a in answers]), tmp_path)
+    assert [p.answer for p in found] == (answers if lists else ["3.4", "12345678"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("problem\tanswer\n5 / 2\t2,5\n6 / 5\t1.200", "line 3: other answers have decimal commas"),
+        ("prompt,label\nName a fruit,apple\nName a tree,oak", "line 1: no column is headed"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(text, cause, tmp_path):
+    with pytest.raises(CircuitsError, match=cause):
+        read_text(text, tmp_path)

@@ -22,6 +22,8 @@ def reward_of(reward, *completions, **columns):
         ("Answer: 20", 1, 1),  # no working
         ("= 5 * 4\n= 5 * 4\n= 20\nAnswer: 20", 1, 1.25),  # padding
         ("= 5 * 4\n= 21\nAnswer: 21", 0, 0.25),
+        ("1 + 1 = 2\nAnswer: 2", 0, 0),  # true, and beside the point
+        ("= ((2 + 3) * 4)\nAnswer: 20", 1, 1),  # the problem again
         ("= 5 * 4\n= 20", 0, 0),  # no answer
         ("", 0, 0),
     ],

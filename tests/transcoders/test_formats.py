@@ -245,7 +245,11 @@ def test_sets_and_kits_come_from_the_hub(tmp_path, kit_folder, monkeypatch):
         asked.append((repository, revision, allow_patterns[0]))
         return {"me/set": tmp_path, "me/kit": kit_folder}[repository]
 
+    variants = [f"layer_0/width_16k/average_l0_{n}/params.npz" for n in (9, 76)]
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", lambda *_, revision: variants)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    with pytest.raises(TranscoderError, match=r"2 transcoders for layer 0.*config\.yaml"):
+        transcoders.load("me/set")
     (tmp_path / "small").mkdir()
     wanted, _ = tracer_relu(tmp_path / "small")
     torch.testing.assert_close(outputs(transcoders.load("me/set/small@v1")), wanted)

@@ -40,7 +40,8 @@ def read(folder: Path) -> list[Layer] | None:
     else:
         files = by_layer(folder, folder.glob("W_enc_*.safetensors"))
         layers = [_crossing(file, layer, config) for layer, file in enumerate(files)]
-    return [replace(layer, site=site) for layer in layers]
+    early = str(config["feature_output_hook"]).endswith("mlp.hook_out")
+    return [replace(layer, site=site, before_norm=early) for layer in layers]
 
 
 def _listed(path: Path, layer: int, config: dict[str, Any]) -> Layer:

@@ -1,7 +1,10 @@
 """Gemma Scope's `params.npz` and Gemma Scope 2's safetensors. Both are JumpReLU."""
 
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from transcoders.errors import TranscoderError
 from transcoders.formats.files import by_layer, naming, opened
 from transcoders.lazy import open_tensors
 from transcoders.published import Layer
@@ -9,7 +12,21 @@ from transcoders.published import Layer
 
 def read(folder: Path) -> list[Layer] | None:
     found = [path for kind in ("npz", "safetensors") for path in folder.rglob(f"params*.{kind}")]
+    check_one_a_layer(path.relative_to(folder).as_posix() for path in found)
     return [read_layer(path, layer) for layer, path in enumerate(by_layer(folder, found))] or None
+
+
+def check_one_a_layer(files: Iterable[str]) -> None:
+    """Its repositories hold several widths and sparsities of each layer."""
+    first = sorted(
+        f for f in files if re.search(r"layer_0\D", f) and re.search(r"\bparams[^/]*$", f)
+    )
+    if len(first) > 1:
+        raise TranscoderError(
+            f"there are {len(first)} transcoders for layer 0, such as {first[0]} and {first[1]}: "
+            "choose one for each layer, by listing their files under `transcoders` in the "
+            "config.yaml of a folder of your own (see the manual's page on transcoders)"
+        )
 
 
 def wrote(path: Path) -> bool:

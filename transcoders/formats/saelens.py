@@ -70,4 +70,5 @@ def _layer(config: dict[str, Any], tensors: Tensors) -> tuple[int, Layer]:
         tensors.whole("threshold").clamp(min=0) if activation == "jump_relu" else None,
         tensors.optional("W_skip"),
         site,
+        str(hooks.get("hook_name_out")).endswith("mlp.hook_out"),
     )

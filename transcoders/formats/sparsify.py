@@ -24,4 +24,4 @@ def _layer(path: Path) -> Layer:
         if not config.get("transcode", True):  # it then takes the bias off the input
             b_enc = b_enc - encoder.read() @ b_dec
         decoder, skip = tensors.decoder("W_dec"), tensors.optional("W_skip")
-        return Layer(encoder, decoder, b_enc, b_dec, "top_k", k, skip=skip)
+        return Layer(encoder, decoder, b_enc, b_dec, "top_k", k, skip=skip, before_norm=True)
