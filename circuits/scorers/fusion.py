@@ -97,7 +97,7 @@ class Fusion(StepScorer):
         return [
             self.verdict(
                 risk,
-                "; ".join(dict.fromkeys(verdict.note for verdict in row if verdict.note)),
+                _notes(row),
                 next((verdict.suspects for verdict in row if verdict.suspects), ()),
             )
             for risk, row in zip(risks, rows, strict=True)
@@ -124,3 +124,9 @@ def _out_of_fold(
         for row, verdict in zip(held, verdicts, strict=True):
             risks[row] = verdict.risk
     return risks
+
+
+def _notes(verdicts: Sequence[Verdict]) -> str:
+    """A failure comes first, where `Verdict.failed` finds it."""
+    ordered = sorted(verdicts, key=lambda verdict: not verdict.failed)
+    return "; ".join(dict.fromkeys(verdict.note for verdict in ordered if verdict.note))

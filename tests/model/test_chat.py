@@ -80,4 +80,6 @@ def test_a_tokenizer_that_adds_a_space_adds_none_between_pieces(model):
 
 
 def test_a_template_that_states_the_date_gives_the_same_prompt_every_day(model):
-    assert chat_prompt(chatting(model, "{{ date_string or strftime_now('%d %b %Y') }}")).close.endswith("Jan 2025")
+    assert chat_prompt(
+        chatting(model, "{{ date_string or strftime_now('%d %b %Y') }}")
+    ).close.endswith("Jan 2025")

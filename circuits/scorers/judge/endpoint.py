@@ -89,7 +89,9 @@ class EndpointBackend(Backend):
             if about_options and response.is_success:
                 self._takes_extras = False
         if _about_the_text(response):
-            return Reply(None, f"the endpoint refused this text: {self._excerpt(response.text)}")
+            return Reply(
+                None, f"failed: the endpoint refused this text: {self._excerpt(response.text)}"
+            )
         if not response.is_success:
             raise CircuitsError(self._complaint(response))
         with suppress(ValueError, LookupError, TypeError):
