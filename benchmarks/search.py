@@ -76,9 +76,10 @@ def searches(
 
     plain = yield from Tree.plant(watcher, fitted, None, blank, (), 0, row)
     scored = yield from Tree.plant(watcher, fitted, graph, blank, (), 0, row)
+    familiar = not scored.trace.note
     walker = Walker(plain, VOTES[BAR])
     greedy = yield from walker.finish(walker.start, row)
-    results["greedy"] = _result(right(greedy.answer), walker)
+    results["greedy"] = _result(right(greedy.answer), walker) | {"familiar": familiar}
     for title, options in conditions.items():
         found = yield from search(scored if options.scores else plain, options, row)
         results[title] = _result(right(found.trace.answer), found)
@@ -144,7 +145,8 @@ def summarise(rows: Sequence[dict[str, Any]], bar: str) -> dict[str, Any]:
         for n in (1, 2, 4, 8, 16)
         if BAR in figures
     }
-    return {"problems": len(rows), "bar": bar, "conditions": figures, "pass": bounds}
+    counts = {"problems": len(rows), "familiar": sum(column("greedy", "familiar"))}
+    return counts | {"bar": bar, "conditions": figures, "pass": bounds}
 
 
 def pass_at(count: int, right: Sequence[bool]) -> float:
@@ -171,7 +173,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
     for name, own in figures.items():
-        yield f"{name}: {own['problems']} problems, beside {own['bar']}"
+        yield f"{name}: {own['problems']} problems, {own['familiar']} with verdicts, beside {own['bar']}"
         header = ["search", "right, %", "gain", "tokens", "token ratio", "computed", "time"]
         rows = [
             [

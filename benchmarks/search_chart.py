@@ -8,6 +8,7 @@ from plotly.colors import qualitative
 from plotly.subplots import make_subplots
 
 _COSTS = {"generated_tokens": "generated tokens a problem", "seconds": "CPU seconds a problem"}
+_TICKS = [digit * 10**power for power in range(-1, 5) for digit in (1, 2, 5)]
 
 
 def draw(figures: dict[str, Any]) -> go.Figure:
@@ -47,7 +48,7 @@ def draw(figures: dict[str, Any]) -> go.Figure:
                 showlegend=shown,
                 **place,
             )
-        chart.update_xaxes(title=label, type="log", dtick="D2", **place)
+        chart.update_xaxes(title=label, type="log", tickvals=_TICKS, **place)
     chart.update_yaxes(title=f"right, % of {figures['problems']} problems", row=1, col=1)
     margin = {"l": 60, "r": 10, "t": 10, "b": 50}
     return chart.update_layout(template="plotly_white", width=1050, height=480, margin=margin)

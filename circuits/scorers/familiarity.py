@@ -44,6 +44,7 @@ class Familiarity:
 
     def objection(self, text: str, bank: FeatureBank, row: Row) -> Program[str]:
         """Reads the problem. Says why it is unfamiliar, or nothing."""
+        row.cached = 0  # positions that the row has read before would not be recorded
         if self.needs_value and not _VALUE.search(text):
             reason = "it has no number or truth value"
         elif len(row.tokens) > self.max_tokens:

@@ -84,16 +84,16 @@ class Tree:
     ) -> Program["Tree"]:
         """Reads the problem. The edits act on all that follows."""
         watcher.writer.begin(row, blank.problem_tokens)
-        note = ""
+        row.cached, note = 0, ""
+        began, features_began = row.seconds, row.feature_seconds
         if scoring:
             text = watcher.writer.model.decode(blank.problem_tokens)
             note = yield from fitted.familiarity.objection(text, watcher.bank, row)
         placed = row.add_edits(replace(edit, start=edit.start or 0) for edit in edits)
         yield Read()
         problem = Step(watcher.writer.model.decode(blank.problem_tokens), (), 0.0, 0.0)
-        root = Place(
-            problem, row.save(None), row.seconds - row.feature_seconds, row.feature_seconds
-        )
+        features = row.feature_seconds - features_began
+        root = Place(problem, row.save(None), row.seconds - began - features, features)
         return cls(watcher, fitted, scoring, replace(blank, note=note, edits=placed), root, seed)
 
     def grow(

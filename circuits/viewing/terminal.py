@@ -33,7 +33,7 @@ class Display:
             self._showing, self._shown = trace.id, 0
             self.line(_printable(" ".join(trace.problem.split())), "bold")
             if trace.note:
-                self.line(f"  This is {trace.note}.", "yellow")
+                self.line(f"  Note: {trace.note}.", "yellow")
         for number, step in enumerate(trace.steps[self._shown :], self._shown):
             for attempt in sorted((step, *step.rejected), key=lambda made: made.attempt):
                 self._attempt(attempt, step, self.remark(trace, number, attempt))

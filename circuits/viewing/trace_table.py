@@ -42,7 +42,7 @@ def trace_html(
             for made in (step, *step.rejected)
         )
         rows.append([str(number), kept, *["".join(rejected)] * any_rejected])
-    note = f"<div>This is {escape(trace.note)}.</div>" if trace.note else ""
+    note = f"<div>Note: {escape(trace.note)}.</div>" if trace.note else ""
     header = ["step", "risk and text", *["rejected attempts"] * any_rejected]
     end = code(outcome(trace)) if finished else "…"
     problem = code(" ".join(trace.problem.split()))

@@ -57,6 +57,24 @@ def test_searches_that_share_a_tree_in_one_slot_find_what_each_finds_alone(reaso
         assert alone.generated_tokens >= alone.trace.generated_tokens
 
 
+def test_a_problem_that_the_row_has_read_is_still_judged_whole(reasoner, problems, monkeypatch):
+    blank, lengths = reasoner._blank(problems[0]), []
+    watcher, fitted = reasoner._watcher(blank.task), reasoner.kit.tasks[blank.task]
+
+    def novelty(bank, recording):
+        lengths.append(len(recording.tokens))
+        return 0.0
+
+    def program(row):
+        for _ in range(2):
+            watcher.writer.begin(row, blank.problem_tokens)
+            yield from fitted.familiarity.objection(blank.problem, watcher.bank, row)
+
+    monkeypatch.setattr("circuits.scorers.familiarity.novelty", novelty)
+    watcher.writer.engine.run_one(program)
+    assert lengths == [len(blank.problem_tokens) - 1] * 2  # the last is read with the first step
+
+
 def test_the_reference_answer_changes_nothing_but_the_grade(reasoner, problems):
     told, blind = reasoner.search([problems[1], replace(problems[1], answer=None)], SMALL[-1])
     assert essence(told) == essence(blind)
