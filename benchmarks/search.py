@@ -173,7 +173,7 @@ def measure(bench: Bench) -> dict[str, Any]:
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
     for name, own in figures.items():
-        yield f"{name}: {own['problems']} problems, {own['familiar']} with verdicts, beside {own['bar']}"
+        yield f"{name}: {own['problems']} problems, {own['familiar']} with verdicts"
         header = ["search", "right, %", "gain", "tokens", "token ratio", "computed", "time"]
         rows = [
             [
