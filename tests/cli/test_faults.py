@@ -45,7 +45,7 @@ def files(model, kit_folder, labelled, tmp_path_factory):
         for n in range(40)
     ]
     (folder / "labelled").write_text("\n".join(map(json.dumps, rows)))
-    (folder / "labels").write_text("def wrong(p, _): return int(p.answer) % 4 == 0")
+    (folder / "labels").write_text("def wrong(p, _): return int(p.answer) < 40")
     named = {path.name: path for path in folder.iterdir()}
     return named | {"kit": kit_folder, "model": model.checkpoint.name}
 
