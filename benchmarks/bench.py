@@ -1,7 +1,6 @@
 """What the benchmarks share: their options, the kit, the saved runs, and printing."""
 
 import argparse
-import hashlib
 import json
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -10,19 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import circuits
-from circuits.evaluation.runs import SETS, Run, run_conditions, unseen_problems
+from circuits.cli.resuming import identity
+from circuits.evaluation.runs import SETS, Condition, Run, run_condition, unseen_problems
 from circuits.evaluation.statistics import Estimate
 from circuits.fitting.workshop import Workshop
 from circuits.kit.contents import TaskKit
 from circuits.kit.files import DEFAULT_KIT
+from circuits.scorers.circuit import GraphScorer
+from circuits.scorers.hashing import digest
 from circuits.steering.attempts import Watcher
+from circuits.steering.scoring import Scoring
+from circuits.steering.solving import Solving, loop_for
 from circuits.storage import read_json, write_json
 
 
 class Bench:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.options = options
-        self.reasoner = circuits.load(options.kit, device=options.device, dtype=options.dtype)
+    def __init__(self, options: argparse.Namespace, reasoner: circuits.Reasoner) -> None:
+        self.options, self.reasoner = options, reasoner
         self.kit, self.model = self.reasoner.kit, self.reasoner.model
         self.workshop = Workshop(options.work)
         self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
@@ -39,20 +42,22 @@ class Bench:
 
     def claim(self, name: str) -> None:
         """Saved results are used only with the features and the detector that made them."""
-        fitted = self.fitted(name)
-        digest = hashlib.sha256(self.kit.bank[0].W_enc.cpu().numpy().tobytes())
-        for tensor in fitted.detector.classifier.tensors().values():
-            digest.update(tensor.numpy().tobytes())
-        settings = (fitted.detector.threshold, fitted.temperature, fitted.familiarity)
-        digest.update(repr((fitted.prompt, sorted(fitted.strengths.items()), settings)).encode())
-        digest.update(repr((fitted.retry_rule, self.options.dtype)).encode())
-        self.workshop.claim(f"runs/{name}", {"kit": digest.hexdigest()})
+        self.workshop.claim(f"runs/{name}", {"kit": digest(identity(self.reasoner, None))})
 
-    def runs(self, name: str) -> list[Run]:
+    def solving(self, name: str, options: circuits.RepairOptions) -> Solving:
+        fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit))
+        return Solving(self.watcher(name), fitted, scoring, loop_for(fitted, scoring, options))
+
+    def runs(self, name: str, title: str = "off", condition: Condition | None = None) -> list[Run]:
+        """With no condition, `title` is a kind of steering."""
         self.claim(name)
-        return run_conditions(
-            self.workshop, name, self.watcher(name), self.fitted(name), self.problems(name)
-        )
+        condition = condition or by(self.solving(name, circuits.RepairOptions(title)))
+        setting = (self.workshop, f"runs/{name}/{title}", self.watcher(name))
+        return run_condition(*setting, condition, self.problems(name))
+
+
+def by(solving: Solving) -> Condition:
+    return lambda _, blank, row: solving.program(blank, row)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -63,7 +68,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--work", type=Path, default=Path("build/benchmarks"), help="for runs; they resume")
     add("--sets", nargs="+", choices=SETS)
     add("--problems", type=positive, default=300, help="for each generated set")
-    add("--svamp-problems", type=positive, default=64)
+    add("--svamp-problems", type=positive, default=300)
     add("--seed", type=int, default=1000, help="draws the problems")
     add("--device", default="auto")
     add("--dtype", default="float32", choices=["float32", "bfloat16"])
@@ -86,7 +91,7 @@ def main(
 ) -> None:
     chosen = options.parse_args()
     try:
-        figures = measure(Bench(chosen))
+        figures = measure(Bench(chosen, circuits.load(chosen.kit, None, chosen.device, chosen.dtype)))
     except circuits.CircuitsError as error:
         options.exit(2, f"{error}\n")
     except KeyboardInterrupt:

@@ -21,6 +21,7 @@ from circuits.model.loading import Model, load_model
 from circuits.model.requests import Result
 from circuits.model.row import Row
 from circuits.ordering import in_order
+from circuits.scorers.circuit import GraphScorer
 from circuits.scorers.graph import rank_suspects
 from circuits.scorers.scorer import StepScorer
 from circuits.searching.found import Found
@@ -31,8 +32,8 @@ from circuits.spreading.running import is_spreading, spread
 from circuits.steering.attempts import Watcher
 from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
 from circuits.steering.options import RepairOptions
-from circuits.steering.scored import Scoring
-from circuits.steering.solving import OnStep, Solving
+from circuits.steering.scoring import Scoring
+from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
 from circuits.tasks.grading import graded
 from circuits.tasks.problem import Problem
@@ -90,7 +91,7 @@ def maker_of(trace: Trace) -> "Reasoner | None":
 
 
 class Reasoner:
-    """Solves problems step by step, and repairs the steps whose graphs look wrong."""
+    """Solves problems step by step, and repairs the steps that look wrong."""
 
     def __init__(self, model: Model, kit: Kit) -> None:
         bank = kit.bank.to(model.network.device, model.network.dtype)
@@ -111,7 +112,7 @@ class Reasoner:
         """Decode greedily, score every step, and repair the risky ones.
 
         `stream` shows each step as it is written, in a notebook or in the terminal. `scorer`
-        judges the steps in place of the live detector; one that names no suspects resamples.
+        judges the steps in place of the kit's detector.
         """
         if not stream:
             return next(self.solve_many([problem], options, on_step=on_step, scorer=scorer))
@@ -144,15 +145,11 @@ class Reasoner:
         given, blanks = self._admit(problems, batch)
         if on_step and is_spreading():
             raise CircuitsError("steps cannot be watched on Ray's workers: use on_trace")
-        scoring = None
-        if scorer is not None:
-            chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
-            scoring = Scoring(chosen, options, self.kit.graph_nodes)
-            options = scoring.loop_options()
+        scoring = self._scoring(scorer, options.seed)
 
         def program(blank: Trace, row: Row) -> Program[Trace]:
-            parts = (self._watcher(blank.task), self.kit.tasks[blank.task])
-            return Solving(*parts, options, edits, on_step, scoring=scoring).program(blank, row)
+            solving = self._solving(blank.task, scoring, options)
+            return replace(solving, edits=edits, on_step=on_step).program(blank, row)
 
         edits, traces = self._edits, self._run(blanks, program, batch)
         return in_order(((n, self._own(graded(t, given[n].answer))) for n, t in traces), on_trace)
@@ -171,14 +168,14 @@ class Reasoner:
         `on_found` is called as each one finishes, in any order. `batch` counts sequences.
         """
         given, blanks = self._admit(problems, batch)
-        options, scoring, edits = options.resolved(), None, self._edits
-        if options.scores:
-            chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
-            repairing = RepairOptions(seed=options.seed)
-            scoring = Scoring(chosen, repairing, self.kit.graph_nodes, options.steer)
+        edits = self._edits
+        scoring = self._scoring(scorer, options.seed) if options.resolved().scores else None
+        repairing = RepairOptions("repair" if options.steer else "auto", seed=options.seed)
 
         def program(blank: Trace, row: Row) -> Program[Found]:
-            parts = (self._watcher(blank.task), self.kit.tasks[blank.task], scoring)
+            fitted = self.kit.tasks[blank.task]
+            loop = scoring and loop_for(fitted, scoring, repairing)
+            parts = (self._watcher(blank.task), fitted, scoring, loop)
             tree = yield from Tree.plant(*parts, blank, edits, options.seed, row)
             return (yield from search(tree, options, row))
 
@@ -193,6 +190,16 @@ class Reasoner:
         from circuits.checking.catalogue import load_scorer
 
         return load_scorer(name, self)
+
+    def _scoring(self, scorer: StepScorer | str | None, seed: int = 0) -> Scoring:
+        chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
+        return Scoring(
+            GraphScorer(self.kit) if chosen is None else chosen, self.kit.graph_nodes, seed
+        )
+
+    def _solving(self, task: str, scoring: Scoring, options: RepairOptions) -> Solving:
+        fitted = self.kit.tasks[task]
+        return Solving(self._watcher(task), fitted, scoring, loop_for(fitted, scoring, options))
 
     def _admit(
         self, problems: Iterable[str | Problem], batch: int
@@ -297,7 +304,7 @@ class Reasoner:
         Edits with no `start` act from the problem's first token. The predicted changes come from
         `graph`, which is by default the attempt's whole graph.
         """
-        path, watcher = _path_to(trace, step, attempt), self._watcher(trace.task)
+        path = _path_to(trace, step, attempt)
         checked = check_edits(self._edits + edits, self.kit.bank)
         if graph is None:
             graph = self.graph(trace, step, attempt=attempt)
@@ -305,7 +312,7 @@ class Reasoner:
             path.tokens, len(path.steps[-1].tokens), self.kit.bank.fingerprint, edits_hash(path)
         ):
             raise CircuitsError("the graph is not of this attempt's logits, with this kit")
-        solving = Solving(watcher, self.kit.tasks[trace.task], RepairOptions("off"))
+        solving = self._solving(trace.task, self._scoring(None), RepairOptions("off"))
         placed = tuple(replace(edit, start=edit.start or 0) for edit in checked)
         made = intervene(solving, path, placed, graph)
         return replace(made, before=self._own(made.before), after=self._own(made.after))

@@ -28,6 +28,9 @@ class Edit:
     stop: int | None = None
     """One past the last position. `None` is no end."""
 
+    def acts_at(self, position: int) -> bool:
+        return (self.start or 0) <= position and (self.stop is None or position < self.stop)
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -36,15 +39,33 @@ class Verdict:
     risk: float | None
     """The chance that the step is wrong. `None` is no verdict, which does not mean safe."""
     suspects: tuple[Feature, ...] = ()
-    """The error features at work in the step, the strongest first."""
+    """Of a flagged step, the few features that chose its faulty token, the strongest first."""
     note: str = ""
     flagged: bool = False
     """Whether the risk is above the threshold."""
+    token: int | None = None
+    """The number of the step's token that is likeliest to be at fault, if the scorer can tell."""
+    span: tuple[int, int] | None = None
+    """Where that token lies in the step's text, without the white space around the step."""
+    token_risks: tuple[float, ...] = ()
+    """For each token, the chance that it is wrong if those before it are right."""
 
     @property
     def failed(self) -> bool:
         """Whether the scorer broke down, as against finding nothing that it could judge."""
         return self.risk is None and self.note.startswith("failed: ")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A token at which a retry left the attempt that it began with."""
+
+    token: int
+    """Its number in the step."""
+    old: str
+    new: str
+    features: tuple[Feature, ...]
+    """Those that were suppressed at the position that predicts it."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +90,12 @@ class Step:
     """The other attempts at this step, in the order that they were made."""
     scoring_tokens: int = 0
     """That a scorer had the model generate, to judge this attempt."""
+    turns: tuple[Turn, ...] = ()
+    """The tokens at which this retry left the model's own way."""
+    gradients: int = 0
+    """Backward passes, of one position each, that finding a kept step's suspects took."""
+    trials: int = 0
+    """Trial ablations, of one position each, that it took."""
 
     @property
     def risk(self) -> float | None:
@@ -80,8 +107,22 @@ class Step:
 
     @property
     def generated_tokens(self) -> int:
-        """The tokens of this attempt and of the rejected ones, and those that scoring took."""
-        return sum(len(made.tokens) + made.scoring_tokens for made in (self, *self.rejected))
+        """Of this attempt and the rejected ones, with those that scoring took.
+
+        A retry does not write again what comes before its last turn.
+        """
+        return sum(
+            len(made.tokens) - (made.turns[-1].token if made.turns else 0) + made.scoring_tokens
+            for made in (self, *self.rejected)
+        )
+
+    @property
+    def status(self) -> str:
+        """Of a kept step: `flagged`, `still flagged` after a retry, `repaired`, or for the retry
+        of a control that edits nothing, `rewritten`."""
+        if self.verdict.flagged:
+            return "still flagged" if self.attempt else "flagged"
+        return "" if not self.attempt else "repaired" if self.edits else "rewritten"
 
 
 @dataclass(frozen=True)
@@ -108,6 +149,11 @@ class Trace:
         return self.problem_tokens + tuple(token for step in self.steps for token in step.tokens)
 
     @property
+    def all_edits(self) -> tuple[Edit, ...]:
+        """Those of the repairs, and then those made by hand: all that wrote the kept steps."""
+        return (*(edit for step in self.steps for edit in step.edits), *self.edits)
+
+    @property
     def generated_tokens(self) -> int:
         """Rejected attempts count too."""
         return sum(step.generated_tokens for step in self.steps)
@@ -116,7 +162,7 @@ class Trace:
         lines = [self.problem]
         for step in self.steps:
             lines += [_line("rejected", other) for other in step.rejected]
-            lines.append(_line("repaired" if step.attempt else "", step))
+            lines.append(_line(step.status, step))
         return "\n".join([*lines, self.note] if self.note else lines)
 
     def _repr_html_(self) -> str:
@@ -131,4 +177,4 @@ class Trace:
 
 def _line(mark: str, step: Step) -> str:
     risk = "   -" if step.risk is None else f"{step.risk:.2f}"
-    return f"{mark:>8}  {risk}  {step.text.strip()}"
+    return f"{mark:>13}  {risk}  {step.text.strip()}"

@@ -27,7 +27,8 @@ def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
         own += [str(reasoner.model.network.dtype)]
         for task in kit.tasks.values():
             settings = (task.error_features, task.familiarity, task.retry_rule, task.temperature)
-            own.append(repr((task.prompt.settings(), settings, task.voting_temperature)))
+            settings += (task.voting_temperature, sorted(task.controls.items()), task.repairs)  # type: ignore[assignment]
+            own.append(repr((task.prompt.settings(), settings)))
     return own
 
 

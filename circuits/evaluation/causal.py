@@ -12,8 +12,8 @@ from circuits.model.engine import Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 from circuits.steering.attempts import Watcher
-from circuits.steering.retries import stand_ins
 from circuits.steering.strengths import Example
+from circuits.steering.suspects import stand_ins
 from circuits.trace import Edit
 
 

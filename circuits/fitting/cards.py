@@ -83,8 +83,7 @@ def _read_walks(material: Material, bank: FeatureBank) -> tuple[list[Passage], T
         for first, *_ in walk.steps:
             tokens += first.tokens
             if first.wrong is not None:
-                peaks = first.graph.by_feature(first.graph.activations, bank.d_sae, "amax")
-                counts[int(first.wrong)] += peaks > 0
+                counts[int(first.wrong)] += walk.active(first, bank.d_sae)
                 steps[first.wrong] += 1
             if first.wrong:
                 break

@@ -1,140 +1,220 @@
-"""Train a task's live detector on training walks, and choose its settings on validation walks."""
+"""Train a detector that gives each token a risk, from labels on whole steps.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+A step is right if all its tokens are. The loss has three parts:
+
+1. The cross-entropy of each step's label.
+2. At each prefix, a wrong attempt must be riskier than a right one. The problem's difficulty is
+   the same for both, so it is of no help here.
+3. A wrong attempt's fault should lie where it leaves the right ones, or soon after. Without this,
+   the blame could as well go to the step's last token.
+"""
+
+import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from circuits.attribution.signature import Signature, live_signature
-from circuits.evaluation.statistics import auroc, paired
-from circuits.fitting.walks import TEMPERATURES, Tried, Walk
-from circuits.scorers.classifier import Classifier
-from circuits.scorers.familiarity import Familiarity
-from circuits.scorers.training import train_classifier
-from circuits.steering.options import RetryRule
-from circuits.steering.repair import is_new
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+from tqdm.auto import trange
+
+from circuits.fitting.cases import Cases, figures
+from circuits.scorers.locator import FeatureEmbedding, Locator, TokenJudge, feature_ids, pack
 from circuits.storage import read_tensors, write_tensors
 
-_THRESHOLDS = (0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_RETRY_COST = 0.03
-_NOVELTY_MARGIN = 0.06
+_ROUNDS = 10
+"""The state is saved, and measured on validation steps, this many times."""
+_FEWEST_UPDATES = 20
+"""In a round."""
+_MOST_FEATURES, _SAMPLED_ROWS = 2**15, 50_000
+_LOCATING, _LATENESS = 0.3, 0.5
+"""The weight of the loss's third part, and its cost in nats for each token of delay."""
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """An attempt with a label, and the walk and step that it belongs to."""
+class LocatorOptions:
+    width: int = 64
+    """Of a feature's embedding."""
+    hidden: int = 256
+    epochs: float = 8
+    batch: int = 64
+    """Prefixes in an update."""
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.1
+    feature_dropout: float = 0.3
+    dropout: float = 0.1
 
-    walk: Walk
-    step: int
-    tried: Tried
-
-
-def labelled_attempts(walks: Iterable[Walk]) -> Iterator[Labelled]:
-    """A retry that only repeats the first attempt is left out, as the repair loop ignores it."""
-    for walk in walks:
-        for step, (first, *retries) in enumerate(walk.steps):
-            for tried in (first, *(retry for retry in retries if retry.tokens != first.tokens)):
-                if tried.wrong is not None:
-                    yield Labelled(walk, step, tried)
-
-
-def train_on(
-    walks: Iterable[Walk], describe: Callable[[Labelled], Signature], path: Path, seed: int
-) -> Classifier:
-    """The classifier in `path`, trained first if it is not there."""
-    if not path.exists():
-        rows = [
-            (describe(a), bool(a.tried.wrong), a.walk.problem.id) for a in labelled_attempts(walks)
-        ]
-        signatures, wrong, problems = ([row[n] for row in rows] for n in range(3))
-        classifier = train_classifier(signatures, wrong, problems, seed)  # type: ignore[arg-type]
-        write_tensors(path, "classifier", classifier.tensors())
-    return Classifier.from_tensors(read_tensors(path, "classifier")[0])
+    def __post_init__(self) -> None:
+        if min(self.width, self.hidden // 2, self.batch) < 1 or self.learning_rate <= 0:
+            raise ValueError("a locator's sizes and its learning rate must be positive")
+        if not (0 <= self.dropout < 1 and 0 <= self.feature_dropout < 1):
+            raise ValueError("dropout runs from 0 to 1")
 
 
-def describe_live(d_sae: int) -> Callable[[Labelled], Signature]:
-    return lambda attempt: live_signature(attempt.tried.graph, d_sae)
+class FeatureReader(nn.Module):
+    """A locator while it trains. Any module with this `forward` can be trained in its place."""
+
+    def __init__(self, cases: Cases, options: LocatorOptions) -> None:
+        """It embeds the features that are active most often in `cases`."""
+        super().__init__()
+        rows = cases.rows[cases.prefixes[cases.prefixes >= 0]].unique()
+        rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
+        sizes = cases.activations[rows].float().abs()
+        ids, counts = feature_ids(cases.indices[rows])[sizes > 0].unique(return_counts=True)
+        kept = ids[counts.topk(min(_MOST_FEATURES, len(ids))).indices].sort().values
+        usual = sizes.sum((0, 2)) / sizes.count_nonzero((0, 2)).clamp(min=1)
+        self.embedding = FeatureEmbedding(kept, usual.clamp(min=1e-6), options.width)
+        self.judge = TokenJudge(options.width, options.hidden, options.dropout)
+        self.dropout = options.feature_dropout
+
+    def vectors(self, cases: Cases, rows: Int[Tensor, " row"]) -> Float[Tensor, "row width"]:
+        return self.embedding(cases.indices[rows], cases.activations[rows], self.dropout)
+
+    def forward(
+        self, cases: Cases, attempts: Tensor, length: int
+    ) -> Float[Tensor, "attempt token"]:
+        rows, places = cases.rows[attempts, : length + 1].unique(return_inverse=True)
+        vectors = functional.embedding(places, self.vectors(cases, rows))
+        return self.judge(vectors, cases.confidence[attempts, :length])
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    """One validation step: its first attempt, and what each kind of retry would have done."""
-
-    problem: str | int
-    risk: float
-    wrong: bool
-    right: dict[str | float, bool]
-    """Whether the retry is new and right."""
-    change: dict[str | float, int]
-    """1 if the loop would keep it and so fix the step, -1 if it would break it, else 0."""
+def _logits(reader: nn.Module, cases: Cases, attempts: Tensor) -> Float[Tensor, "attempt token"]:
+    """Past an attempt's end they are so low as to count for nothing."""
+    lengths = cases.lengths[attempts]
+    logits = reader(cases, attempts, int(lengths.max()))
+    beyond = torch.arange(logits.shape[1], device=logits.device) >= lengths[:, None]
+    return logits.masked_fill(beyond, -1e4)
 
 
-@dataclass(frozen=True)
-class Settings:
-    threshold: float
-    temperature: float
-    familiarity: Familiarity
-    figures: dict[str, Any]
+def _step_odds(logits: Tensor) -> Tensor:
+    """The log-odds that some token is wrong."""
+    surprise = functional.softplus(logits).sum(-1).clamp(min=1e-12)
+    return surprise + (-(-surprise).expm1()).log()
 
 
-def choose_settings(
-    classifier: Classifier, walks: Sequence[Walk], d_sae: int, rule: RetryRule
-) -> Settings:
-    """The threshold at which repair gains most, the temperature at which resampling fixes most,
-    and limits on novelty and length with a margin beyond the validation problems'."""
-    outcomes = [
-        _outcome(walk, number, classifier, d_sae, rule)
-        for walk in walks
-        for number, step in enumerate(walk.steps)
-        if step[0].wrong is not None
+def _log_blame(logits: Tensor) -> Tensor:
+    """The log-probability that each token is the first wrong one."""
+    return logits - functional.softplus(logits).cumsum(-1)
+
+
+def _loss(reader: nn.Module, cases: Cases, prefixes: Int[Tensor, "prefix member"]) -> Tensor:
+    present = prefixes >= 0
+    attempts = prefixes[present]
+    logits, wrong = _logits(reader, cases, attempts), cases.wrong[attempts]
+    odds = _step_odds(logits)
+    labels = functional.binary_cross_entropy_with_logits(odds, wrong.float())
+    grid, bad = odds.new_zeros(present.shape).masked_scatter(present, odds), cases.wrong[prefixes]
+    pairs = (present & bad)[:, :, None] & (present & ~bad)[:, None]
+    ordering = (functional.softplus(grid[:, None] - grid[:, :, None]) * pairs).sum()
+    parting = cases.parting[attempts, None]
+    delay = torch.arange(logits.shape[1], device=logits.device) - parting
+    blame = _log_blame(logits).log_softmax(-1) - torch.where(delay < 0, 1e4, _LATENESS * delay)
+    locating = -(blame.logsumexp(-1, keepdim=True) * (parting >= 0)).mean()
+    return labels + ordering / pairs.sum().clamp(min=1) + _LOCATING * locating
+
+
+@torch.no_grad()
+def validation_loss(reader: nn.Module, cases: Cases) -> float:
+    reader.eval()
+    batches = cases.prefixes.split(256)
+    return sum(float(_loss(reader, cases, own)) * len(own) for own in batches) / len(cases.prefixes)
+
+
+def train(
+    reader: nn.Module,
+    cases: Cases,
+    validation: Cases,
+    options: LocatorOptions,
+    seed: int,
+    path: Path | None = None,
+) -> None:
+    """Leaves `reader` as it was at its best on `validation`. Resumes from the state in `path`."""
+    device, count = cases.rows.device, len(cases.prefixes)
+    optimizer = torch.optim.AdamW(
+        reader.to(device).parameters(), options.learning_rate, weight_decay=options.weight_decay
+    )
+    updates = max(math.ceil(options.epochs * count / options.batch / _ROUNDS), _FEWEST_UPDATES)
+    order = torch.Generator().manual_seed(seed)
+    epochs = range(math.ceil(_ROUNDS * updates * options.batch / count))
+    batches = torch.cat([torch.randperm(count, generator=order) for _ in epochs]).to(device)
+    best, losses = _resume(reader, optimizer, path)
+    for number in trange(len(losses), _ROUNDS, desc="detector", disable=path is None):
+        with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad():
+            torch.manual_seed(_ROUNDS * seed + number)
+            reader.train()
+            for update in range(number * updates, (number + 1) * updates):
+                done = (update + 1) / (_ROUNDS * updates)
+                optimizer.param_groups[0]["lr"] = options.learning_rate * min(
+                    20 * done, 1.02 - done
+                )
+                chosen = batches[update * options.batch :][: min(options.batch, count)]
+                optimizer.zero_grad()
+                _loss(reader, cases, cases.prefixes[chosen]).backward()
+                nn.utils.clip_grad_norm_(reader.parameters(), 1.0)
+                optimizer.step()
+        losses.append(validation_loss(reader, validation))
+        if losses[-1] <= min(losses):
+            best = {name: tensor.clone() for name, tensor in reader.state_dict().items()}
+        if path:
+            states = {"best": best, "now": reader.state_dict(), **optimizer.state_dict()["state"]}
+            flat = {
+                f"{k}/{name}": own for k, state in states.items() for name, own in state.items()
+            }
+            write_tensors(path, "locator training", flat, {"losses": losses})
+    reader.load_state_dict(best)
+    reader.eval()
+
+
+def _resume(
+    reader: nn.Module, optimizer: torch.optim.Optimizer, path: Path | None
+) -> tuple[dict[str, Tensor], list[float]]:
+    if path is None or not path.exists():
+        return {}, []
+    flat, header = read_tensors(path, "locator training")
+    states: dict[Any, dict[str, Tensor]] = {}
+    for key, tensor in flat.items():
+        owner, name = key.split("/")
+        states.setdefault(int(owner) if owner.isdecimal() else owner, {})[name] = tensor
+    reader.load_state_dict(states.pop("now"))
+    best = states.pop("best")
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": states})
+    return best, header["losses"]
+
+
+@torch.no_grad()
+def token_logits(reader: nn.Module, cases: Cases) -> Float[Tensor, "attempt token"]:
+    every, width = torch.arange(len(cases.rows), device=cases.rows.device), cases.rows.shape[1]
+    parts = (_logits(reader.eval(), cases, attempts) for attempts in every.split(512))
+    return torch.cat([functional.pad(p, (0, width - p.shape[1]), value=-1e4) for p in parts])
+
+
+def measure(reader: nn.Module, cases: Cases) -> dict[str, Any]:
+    logits = token_logits(reader, cases)
+    return figures(cases, _step_odds(logits).tolist(), _log_blame(logits).argmax(-1).tolist())
+
+
+def calibrate(judge: TokenJudge, logits: Tensor, wrong: Tensor) -> None:
+    """Scale and shift every token's log-odds to the best fit, of a grid, to these steps' labels."""
+    grid = torch.cartesian_prod(torch.arange(0.4, 1.3, 0.05), torch.arange(-3, 1.6, 0.1)).tolist()
+    losses = [
+        functional.binary_cross_entropy_with_logits(_step_odds(a * logits + b), wrong.float())
+        for a, b in grid
     ]
-    wrong = [outcome for outcome in outcomes if outcome.wrong]
-    flawed = {outcome.problem for outcome in wrong}
-
-    def gain(threshold: float) -> float:
-        """A step that is broken in a solution that goes wrong anyway loses no answer."""
-        flagged = [(o.change["repair"], o.problem) for o in outcomes if o.risk > threshold]
-        broken = sum(change < 0 and problem not in flawed for change, problem in flagged)
-        fixed = sum(change > 0 for change, _ in flagged)
-        return fixed - broken - _RETRY_COST * len(flagged)
-
-    threshold = max(reversed(_THRESHOLDS), key=gain)
-    fixed = {t: sum(o.change[t] for o in wrong if o.risk > threshold) for t in TEMPERATURES}
-    familiarity = Familiarity(
-        max(walk.novelty for walk in walks) + _NOVELTY_MARGIN,
-        3 * max(walk.problem_length for walk in walks),
-    )
-    risks, labels, problems = (
-        [getattr(o, n) for o in outcomes] for n in ("risk", "wrong", "problem")
-    )
-    figures = {
-        "problems": len(walks),
-        "step_auroc": asdict(auroc(risks, labels, problems)),
-        "wrong_steps": len(wrong),
-        "right_after_one_retry": {str(k): sum(o.right[k] for o in wrong) for k in wrong[0].right},
-        "repair_against_random": asdict(
-            paired([o.right["repair"] for o in wrong], [o.right["random"] for o in wrong])
-        ),
-        "gain_by_threshold": {str(t): gain(t) for t in _THRESHOLDS},
-        "fixed_by_temperature": {str(t): count for t, count in fixed.items()},
-    }
-    return Settings(
-        threshold, max(reversed(TEMPERATURES), key=fixed.__getitem__), familiarity, figures
-    )
+    scale, shift = grid[int(torch.stack(losses).argmin())]
+    judge.out.weight.data *= scale
+    judge.out.bias.data = judge.out.bias.data * scale + shift
 
 
-def _outcome(
-    walk: Walk, step: int, classifier: Classifier, d_sae: int, rule: RetryRule
-) -> _Outcome:
-    first, *retries = walk.steps[step]
-    # A score that fails counts as the highest risk, never as safe.
-    risks = [classifier.risk(live_signature(tried.graph, d_sae)) for tried in (first, *retries)]
-    risk, *others = (1.0 if risk is None else risk for risk in risks)
-    old_lines = (first.text, [walk.problem.text, *walk.path][step])
-    right, change = {}, {}
-    for retry, other in zip(retries, others, strict=True):
-        new = is_new(retry.text, old_lines)
-        right[retry.kind] = new and retry.wrong is False
-        kept = new and other < risk - rule.margin_for(resampling=retry.kind in TEMPERATURES)
-        change[retry.kind] = right[retry.kind] - (not first.wrong) if kept else 0
-    return _Outcome(walk.problem.id, risk, bool(first.wrong), right, change)
+def train_locator(
+    cases: Cases, validation: Cases, options: LocatorOptions, seed: int, path: Path | None = None
+) -> tuple[Locator, FeatureReader]:
+    """It is calibrated on the model's own attempts among `validation`."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        reader = FeatureReader(cases, options)
+    train(reader, cases, validation, options, seed, path)
+    own = validation.own
+    calibrate(reader.judge, token_logits(reader, validation)[own], validation.wrong[own])
+    return Locator(pack(reader.embedding, reader.judge)), reader

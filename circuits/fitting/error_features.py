@@ -1,6 +1,6 @@
 """Learn a task's error features on training problems, and measure them on validation problems."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.evaluation.statistics import bootstrap, mean
+from circuits.fitting.walks import Walk
 from circuits.kit.contents import ErrorFeature
 from circuits.model.editing import places
 from circuits.steering.attempts import Watcher
@@ -28,6 +29,8 @@ from transcoders import FeatureBank
 
 _WEAKEST = 0.02
 """A feature with less strength than this is dropped."""
+_EVERY = 0.99
+"""A feature that is active in this share of the steps counts as active in every one."""
 
 
 def reference_solutions(writer: Writer, problems: Sequence[Problem]) -> list[Example]:
@@ -65,16 +68,21 @@ def learn_strengths(
     return replace(start, strengths={Feature(*at): float(table[*at]) for at in strong})
 
 
+def common_features(walks: Iterable[Walk], watcher: Watcher) -> frozenset[Feature]:
+    """The error features that are active in every one of the model's own steps."""
+    at, d_sae = places(watcher.strengths), watcher.bank.d_sae
+    active = [walk.active(made[0], d_sae)[at] for walk in walks for made in walk.steps]
+    rates = torch.stack(active).float().mean(0).tolist()
+    return frozenset(f for f, rate in zip(watcher.strengths, rates, strict=True) if rate >= _EVERY)
+
+
 def measure_shares(
-    writer: Writer,
-    bank: FeatureBank,
-    strengths: dict[Feature, float],
-    problems: Sequence[Problem],
-    path: Path,
+    watcher: Watcher, problems: Sequence[Problem], path: Path
 ) -> tuple[tuple[ErrorFeature, ...], dict[str, Any]]:
     """The features, the largest share first, and the set's gain in nats a problem."""
+    strengths = dict(watcher.strengths)
     if not path.exists():
-        write_tensors(path, "gains", _gains(writer, bank, strengths, problems))
+        write_tensors(path, "gains", _gains(watcher.writer, watcher.bank, strengths, problems))
     measured, _ = read_tensors(path, "gains")
     parts = measured["parts"].numpy()
     whole = parts.sum(1)
@@ -85,7 +93,10 @@ def measure_shares(
         )
         return estimate.value, estimate.low, estimate.high
 
-    features = [ErrorFeature(*item, share(n)) for n, item in enumerate(strengths.items())]
+    features = [
+        ErrorFeature(feature, strength, share(n), feature in watcher.common)
+        for n, (feature, strength) in enumerate(strengths.items())
+    ]
     effect = {
         "loss_before": asdict(mean(measured["before"].tolist())),
         "gain": asdict(mean((measured["before"] - measured["after"]).tolist())),

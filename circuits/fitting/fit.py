@@ -1,7 +1,7 @@
 """Make a kit: transcoders, then error features, then the detectors and the feature cards.
 
-The detector's attempts come after the error features, because it must also judge steps that were
-written with those suppressed. Arithmetic's features are then refined on the same attempts.
+The detector's attempts come after the error features, which propose some of them. Arithmetic's
+features are then refined on those attempts, and last the loop is tuned with all of this in place.
 """
 
 import hashlib
@@ -17,13 +17,20 @@ import torch
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.fitting.cards import Material, build_cards
+from circuits.fitting.cases import Cases
 from circuits.fitting.corpus import train_across, train_bank, write_corpus
 from circuits.fitting.corrections import corrected_steps
-from circuits.fitting.detectors import choose_settings, describe_live, train_on
-from circuits.fitting.error_features import learn_strengths, measure_shares, reference_solutions
+from circuits.fitting.detectors import LocatorOptions, measure, train_locator
+from circuits.fitting.error_features import (
+    common_features,
+    learn_strengths,
+    measure_shares,
+    reference_solutions,
+)
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
+from circuits.fitting.tuning import Tuned, policies, tune, with_rules
 from circuits.fitting.voting import choose_temperature
 from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
@@ -34,17 +41,27 @@ from circuits.kit.features import open_features
 from circuits.kit.files import FEATURE_CARDS, check_vacant, save_kit
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
+from circuits.scorers.circuit import GraphScorer
+from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
+from circuits.scorers.locator import Locator
 from circuits.scorers.training import train_classifier
 from circuits.steering.attempts import Watcher
 from circuits.steering.options import RetryRule
+from circuits.steering.repair import RepairLoop
+from circuits.steering.scoring import Scoring
+from circuits.steering.solving import Solving
 from circuits.steering.steps import Writer
+from circuits.storage import read_tensors, write_tensors
 from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import PROMPTS
 from transcoders import Bank, FeatureBank, load
 
 _MOST_CARDS = 2**14
 """Features in a layer. The cards of more would run to gigabytes."""
+_NOVELTY_MARGIN = 0.06
+_COMMON_IN = 500
+"""Walks, that tell which features are active in every step."""
 _DEPENDS_ON = {
     "voting": ["validation"],
     "corpus": ["corpus"],
@@ -53,10 +70,12 @@ _DEPENDS_ON = {
     "detector": ["corpus", "transcoders", "error_features", "strengths", "detector"],
 }
 _DEPENDS_ON["cross_layer"] = _DEPENDS_ON["transcoders"]
-_DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections"]
-_DEPENDS_ON["validation"] = [*_DEPENDS_ON["corrections"], "validation"]
-_DEPENDS_ON["shares"] = [*_DEPENDS_ON["validation"], "share_problems"]
-_DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["validation"], "whole_graphs"]
+_DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections", "corrected_steps"]
+_DEPENDS_ON["validation"] = [*_DEPENDS_ON["error_features"], "validation"]
+_DEPENDS_ON["locators"] = [*_DEPENDS_ON["detector"], "validation", "locators"]
+_DEPENDS_ON["shares"] = [*_DEPENDS_ON["corrections"], "validation", "share_problems"]
+_DEPENDS_ON["tuning"] = [*_DEPENDS_ON["corrections"], "validation", "locators"]
+_DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["detector"], "validation", "whole_graphs"]
 _DEPENDS_ON["cards"] = [*_DEPENDS_ON["shares"], "card_problems"]
 
 
@@ -128,8 +147,10 @@ class Fitting:
     def _claim(self, stage: str) -> Path:
         recipe = asdict(self.recipe)
         settings = {name: recipe[name] for name in ("seed", *_DEPENDS_ON[stage])}
-        if stage in ("validation", "shares") and not self.recipe.corrections:
+        if stage == "shares" and not self.recipe.corrections:
             del settings["detector"]  # only corrections make the features depend on its problems
+        if stage in ("detector", "validation"):
+            settings["kind of attempts"] = "alternatives at one prefix"
         if self.model.network.dtype != torch.float32:
             settings["number type"] = str(self.model.network.dtype)
         for name in settings.keys() & STAGES:
@@ -172,7 +193,7 @@ class Fitting:
         return self._watchers[task]
 
     def _learn_features(self, task: str) -> Watcher:
-        blank = Watcher(Writer(self.model, self.bank, self.prompts[task]), self.bank, {}, None)
+        blank = Watcher(Writer(self.model, self.bank, self.prompts[task]), self.bank, {})
         path = self._claim("error_features") / f"{task}.safetensors"
         examples = reference_solutions(
             blank.writer, self._solved("error_features", self.problems["error_features"][task])
@@ -181,57 +202,65 @@ class Fitting:
 
     def refined(self, task: str) -> Watcher:
         """With the error features that the kit gets. Only arithmetic steps can be corrected."""
-        first, options = self.watcher(task), self.recipe.corrections
-        if options is None or task != "arithmetic":
-            return first
-        path, walks = (
-            self._claim("corrections") / f"{task}.safetensors",
-            self.walks("detector", task, first),
-        )
-        examples = corrected_steps(first.writer, walks, self.recipe.seed)
-        return learn_strengths(first, examples, options, path)
+        watcher, options = self.watcher(task), self.recipe.corrections
+        if options and task == "arithmetic":
+            path, walks = (
+                self._claim("corrections") / f"{task}.safetensors",
+                self.walks("detector", task),
+            )
+            most = self.recipe.corrected_steps
+            examples = corrected_steps(watcher.writer, walks, most, self.recipe.seed)
+            watcher = learn_strengths(watcher, examples, options, path)
+        common = common_features(islice(self.walks("detector", task), _COMMON_IN), watcher)
+        return replace(watcher, common=common)
 
-    def walks(self, stage: str, task: str, watcher: Watcher) -> Iterator[Walk]:
+    def walks(self, stage: str, task: str) -> Iterator[Walk]:
         self._claim(stage)
-        problems, seed = self.problems[stage][task], self.recipe.seed
-        return walk_problems(
-            self.workshop,
-            f"{stage}/{task}",
-            watcher,
-            problems,
-            seed,
-            thorough=stage != "detector",
-            labeller=self.own.labeller if self.own else None,
-        )
+        setting = (self.workshop, f"{stage}/{task}", self.watcher(task), self.problems[stage][task])
+        return walk_problems(*setting, self.recipe.seed, self.own.labeller if self.own else None)
+
+    def locator(self, task: str) -> tuple[Locator, dict[str, Any]]:
+        """With its figures on validation problems."""
+        path = self._claim("locators") / f"{task}.safetensors"
+        if not path.exists():
+            cases, validation = (
+                Cases.of(self.walks(stage, task)).to(self.model.network.device)
+                for stage in ("detector", "validation")
+            )
+            options, state = self.recipe.locators.get(task, LocatorOptions()), f"{task}-training"
+            locator, reader = train_locator(
+                cases, validation, options, self.recipe.seed, path.with_stem(state)
+            )
+            figures = measure(reader, validation) | {"training_prefixes": len(cases.prefixes)}
+            write_tensors(path, "locator", locator.tensors(), figures)
+        tensors, figures = read_tensors(path, "locator")
+        return Locator(tensors), figures
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
         """With its figures on validation problems."""
-        d_sae = self.bank.d_sae
-        path = self._claim("detector") / f"{task}.safetensors"
-        training = self.walks("detector", task, self.watcher(task))
-        classifier = train_on(training, describe_live(d_sae), path, self.recipe.seed)
-        watcher, rule = self.refined(task), self.recipe.retries.get(task, RetryRule())
-        validation = list(self.walks("validation", task, watcher))
-        settings = choose_settings(classifier, validation, d_sae, rule)
-        features, effect = measure_shares(
-            watcher.writer,
-            self.bank,
-            dict(watcher.strengths),
-            self._share_problems(task),
-            self._claim("shares") / f"{task}.safetensors",
-        )
-        detector = Detector(classifier, settings.threshold)
+        (locator, figures), watcher = self.locator(task), self.refined(task)
+        path = self._claim("shares") / f"{task}.safetensors"
+        features, effect = measure_shares(watcher, self._share_problems(task), path)
+        seen = [(walk.novelty, walk.problem_length) for walk in self.walks("validation", task)]
+        novelty, length = map(max, zip(*seen, strict=True))
+        familiarity = Familiarity(novelty + _NOVELTY_MARGIN, 3 * length, not self.own)
         voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
-            self.prompts[task],
-            features,
-            detector,
-            replace(settings.familiarity, needs_value=not self.own),
-            settings.temperature,
-            retry_rule=rule,
-            voting_temperature=voting,
+            self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
         )
-        return fitted, settings.figures | votes | {"error_features_nats": effect}
+        fitted, loop = with_rules(fitted, self._tune(task, watcher, fitted))
+        more = {"problems": len(seen), "loop": loop, "error_features_nats": effect}
+        return fitted, figures | votes | more
+
+    def _tune(self, task: str, watcher: Watcher, fitted: TaskKit) -> dict[str, Tuned]:
+        self._claim("tuning")
+        scoring = Scoring(GraphScorer(Kit(self.model.checkpoint, self.bank, {task: fitted}, 0, 0)))
+        solving = Solving(watcher, fitted, scoring, RepairLoop(None, RetryRule()))
+        problems = self.problems["validation"][task][: self.recipe.tuning_problems]
+        return {
+            name: tune(self.workshop, f"tuning/{task}/{name}", solving, problems, policy)
+            for name, policy in policies().items()
+        }
 
     def voting_temperature(self, task: str) -> tuple[float | None, dict[str, Any]]:
         """With its figures."""
@@ -265,7 +294,7 @@ class Fitting:
             for task, fitted in tasks.items():
                 watcher = self.watcher(task)
                 examples = reference_solutions(watcher.writer, self._share_problems(task))
-                walks = self.walks("detector", task, watcher)
+                walks = self.walks("detector", task)
                 materials[task] = Material(watcher.writer, walks, examples, fitted.error_features)
             build_cards(self.bank, materials, self.recipe.card_problems).save(path)
         return FeatureCards.load(path)
@@ -287,7 +316,7 @@ class Fitting:
         signatures, picks, nodes = [], [], self.recipe.whole_graphs.nodes
         for task in self.tasks:
             watcher, name = self.watcher(task), f"whole_graphs/{stage}/{task}"
-            chosen = pick_from_walks(islice(self.walks(stage, task, watcher), count))
+            chosen = pick_from_walks(islice(self.walks(stage, task), count))
             signatures += whole_signatures(self.workshop, name, watcher, chosen, nodes)
             picks += chosen
         return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]

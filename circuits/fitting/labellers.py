@@ -64,7 +64,7 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
 
 def by_rollouts(problem: Problem, steps: Sequence[Step], attempts: Attempts) -> Program[bool]:
     """A step is wrong if none of a few completions gets from it to the right answer."""
-    writer, row, length = attempts.watcher.writer, attempts.row, attempts.problem_length
+    writer, row, length = attempts.watcher.writer, attempts.row, len(attempts.trace.problem_tokens)
     start = (tuple(row.tokens), row.edits)
     for temperature in TEMPERATURES:
         row.rewind(*start)

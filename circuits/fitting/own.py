@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
+from circuits.evaluation.statistics import Estimate
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
 from circuits.fitting.labellers import LabelFunction
@@ -145,8 +146,7 @@ def _split(
     rest = [problem for problem in problems if problem not in examples][: options.limit]
     rest = [replace(problem, id=str(number)) for number, problem in enumerate(rest)]
     validation, train = rest[: len(rest) // 5], rest[len(rest) // 5 :]
-    half = len(train) // 2
-    stages = {"corpus": train, "error_features": train[:half], "detector": train[half:]}
+    stages = {"corpus": train, "error_features": train[: len(train) // 2], "detector": train}
     return examples, stages | {"validation": validation}
 
 
@@ -195,11 +195,17 @@ def _opening(trial: Trial) -> str:
 
 def _closing(kit: Kit) -> str:
     figures = kit.card["validation"][OWN]
-    auroc, fixed = figures["step_auroc"], figures["right_after_one_retry"]
+    auroc, loop = figures["step_auroc"], figures["loop"]
+    found = "unknown, as the model's steps are all right or all wrong"
+    if auroc:
+        found = f"{Estimate(**auroc):.2f} over {auroc['n']} steps"
+    counts = {
+        name: f"fixes {own['fixed']} and breaks {own['broken']}" for name, own in loop.items()
+    }
+    left_alone = "That is no clear gain, so the kit only flags steps, unless you give --repair. "
     return (
-        f"On {figures['problems']} validation problems, the detector's AUROC is "
-        f"{auroc['value']:.2f} "
-        f"[{auroc['low']:.2f}, {auroc['high']:.2f}] over {auroc['n']} steps. Of "
-        f"{figures['wrong_steps']} wrong steps, one repair makes {fixed['repair']} right, and "
-        f"random features {fixed['random']}. These problems chose the threshold: test on others."
+        f"On {figures['problems']} validation problems, the detector's AUROC is {found}. Of their "
+        f"answers repair {counts['repair']}, and resampling {counts['resample']}. "
+        + left_alone * (not kit.tasks[OWN].repairs)
+        + "These problems chose the settings: test on others."
     )

@@ -21,6 +21,8 @@ class Mix:
     """How many problems a stage draws from each source."""
 
     arithmetic: int = 0
+    short_arithmetic: int = 0
+    """With 3 to 5 operators on positive digits."""
     everyday_arithmetic: int = 0
     """With 1 to 5 operators, division and two-digit numbers."""
     boolean: int = 0
@@ -37,16 +39,19 @@ def short_gsm8k(data: Path) -> list[Problem]:
 
 
 def draw(stage: str, mix: Mix, seed: int, gsm8k: Sequence[Problem]) -> dict[str, list[Problem]]:
-    """Each task's problems, shuffled. No two stages share a GSM8K problem."""
+    """Each task's problems, shuffled. Validation shares no GSM8K problem with another stage."""
     split: Split = "validation" if stage == "validation" else "train"
     own_seed = len(STAGES) * seed + STAGES.index(stage)
     share = list(gsm8k[STAGES.index(stage) :: len(STAGES)])
+    if stage == "detector":  # it needs the most, and goes on into the earlier stages' problems
+        share += [*gsm8k[1 :: len(STAGES)], *gsm8k[:: len(STAGES)]]
     if len(share) < mix.gsm8k:
         raise CircuitsError(f"the {stage} stage needs {mix.gsm8k} GSM8K problems of {len(share)}")
     everyday = arithmetic.generate(mix.everyday_arithmetic, own_seed, split, arithmetic.EVERYDAY)
     short = boolean.generate(mix.short_boolean, own_seed, split, (1, 2))
     problems = {
         "arithmetic": arithmetic.generate(mix.arithmetic, own_seed, split)
+        + arithmetic.generate_short(mix.short_arithmetic, own_seed, split)
         + [replace(problem, id=f"everyday-{problem.id}") for problem in everyday],
         "boolean": boolean.generate(mix.boolean, own_seed, split)
         + [replace(problem, id=f"short-{problem.id}") for problem in short],

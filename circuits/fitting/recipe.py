@@ -7,8 +7,8 @@ from pathlib import Path
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from circuits.errors import CircuitsError
+from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.problems import Mix
-from circuits.steering.options import RetryRule
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
 from circuits.tasks.names import TASKS
@@ -45,8 +45,12 @@ class Recipe:
     whole_graphs: WholeGraphs = WholeGraphs()
     corrections: StrengthOptions | None = None
     """For refining arithmetic's error features on the model's own steps, corrected."""
-    retries: dict[str, RetryRule] = field(default_factory=dict)
-    """By task. A task that is not here gets the default rule."""
+    corrected_steps: int = 16_000
+    """The most that those are refined on."""
+    locators: dict[str, LocatorOptions] = field(default_factory=dict)
+    """The detectors' sizes and training, by task. A task that is not here gets the defaults."""
+    tuning_problems: int = 300
+    """The most validation problems of each task that the loop and its controls are tuned on."""
     card_problems: int = 120
     """How many of each task's generated detector problems the feature cards may quote."""
     voting_problems: int = 0
@@ -61,15 +65,15 @@ class Recipe:
         """Faults that would otherwise show only an hour into the run."""
         training, graphs = self.transcoders, self.whole_graphs
         counts = [training.updates, training.batch, training.revive_every, self.share_problems]
-        counts.append(self.card_problems)
+        counts += [self.card_problems, self.corrected_steps, self.tuning_problems]
         for learning in filter(None, (self.strengths, self.corrections)):
             counts += [learning.batch, *(count for _, count in learning.candidates)]
         if min(counts) < 1 or self.voting_problems < 0:
             raise ValueError("batches and counts must be at least 1")
         if self.features and self.cross_layer:
             raise ValueError("cross_layer trains transcoders, and features takes their place")
-        if unknown := self.retries.keys() - TASKS:
-            raise ValueError(f"retries names no task: {', '.join(sorted(unknown))}")
+        if unknown := self.locators.keys() - TASKS:
+            raise ValueError(f"locators names no task: {', '.join(sorted(unknown))}")
         if not 0 < training.k <= training.d_sae < 2**15:
             raise ValueError("transcoders need 0 < k <= d_sae < 32768")
         if graphs.train and min(graphs.train, graphs.validation, graphs.nodes) < 1:

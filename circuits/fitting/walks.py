@@ -1,40 +1,48 @@
-"""Gather labelled attempts: the detector's training data, and the evidence for its settings.
+"""Gather right and wrong attempts at the same prefixes: what the detector learns from.
 
-A walk follows the model through a problem. At each step it keeps the model's own attempt and some
-retries like those of the repair loop, so that the detector learns to judge those too. It goes on
+A walk follows the model through a problem. At each step it keeps the model's own attempt, some
+that take the alternatives which the repair loop would try, and at times a sampled one. It goes on
 from the first attempt that is right, and ends when none is: no step follows a wrong one.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
+from jaxtyping import Float, Int
+from torch import Tensor
 
-from circuits.attribution.live import LiveGraph
 from circuits.fitting.labellers import Labeller
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program, Read
+from circuits.model.recording import alike
 from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
+from circuits.scorers.scorer import Evidence, StepScorer
+from circuits.steering.alternatives import Alternatives
 from circuits.steering.attempts import Attempt, Attempts, Watcher
-from circuits.steering.retries import matched_random, suppression
+from circuits.steering.repair import is_new
+from circuits.steering.scoring import Scoring
 from circuits.tasks.catalogue import label_step
 from circuits.tasks.problem import Problem
-from circuits.trace import Step
+from circuits.trace import Step, Trace, Verdict
 
-TEMPERATURES = (0.5, 0.8, 1.1)
-_RETRIED_WHEN_RIGHT = 0.2
+_BRANCHES = {True: 5, False: 2, None: 2}
+"""By whether the model's own attempt is wrong."""
+_SAMPLED_SHARE = 0.4
 
 
 @dataclass(frozen=True)
 class Tried:
-    """One attempt. `kind` is `first`, `repair`, `random`, or a temperature."""
+    """One attempt."""
 
-    kind: str | float
     text: str
     tokens: list[int]
     wrong: bool | None
-    graph: LiveGraph
+    rows: list[int]
+    """Of the walk's tables: the position that predicts each token, and the last token's own."""
+    confidence: Float[Tensor, "token 3"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +51,25 @@ class Walk:
     problem_length: int
     novelty: float
     steps: list[list[Tried]]
-    """For each step, the first attempt and then the retries."""
-    path: list[str]
-    """The attempts that it went on from."""
+    """For each step, the model's own attempt and then the others."""
+    path: list[int]
+    """Which attempt it went on from, at each step that had a right one."""
+    indices: Int[Tensor, "row layer k"]
+    activations: Float[Tensor, "row layer k"]
+    """Attempts share the rows of the tokens that they begin with."""
+
+    def active(self, tried: Tried, d_sae: int) -> Tensor:
+        """`[layer, d_sae]`: whether each feature is active where the attempt is predicted."""
+        parts = (self.indices.long(), (self.activations != 0).float())
+        indices, on = (part[tried.rows[:-1]].transpose(0, 1).flatten(1) for part in parts)
+        return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, on) > 0
+
+
+class _Gatherer(StepScorer):
+    name, needs = "gatherer", frozenset({"positions"})
+
+    def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
+        return [Verdict(None)] * len(steps)
 
 
 def walk_problems(
@@ -54,23 +78,16 @@ def walk_problems(
     watcher: Watcher,
     problems: Sequence[Problem],
     seed: int,
-    *,
-    thorough: bool,
     labeller: Labeller | None = None,
 ) -> Iterator[Walk]:
-    """A `thorough` walk repairs every step, and tries every control on the wrong ones.
-
-    With no labeller, the task's own rule labels the steps.
-    """
+    """With no labeller, the task's own rule labels the steps."""
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         watcher.writer.begin(row, watcher.writer.encode(problem.text), seed)
-        return _walk(
-            problem, Attempts(watcher, row, len(row.tokens)), thorough, labeller or _by_rule
-        )
+        return _walk(problem, watcher, labeller or _by_rule, row)
 
     pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
-    return map(_unpack, problems, pieces)
+    return map(unpack, problems, pieces)
 
 
 def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bool | None]:
@@ -78,71 +95,75 @@ def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bo
     return label_step(problem, steps[-1].text)
 
 
-def _walk(
-    problem: Problem, attempts: Attempts, thorough: bool, labeller: Labeller
-) -> Program[Piece]:
-    row, watcher = attempts.row, attempts.watcher
+def _walk(problem: Problem, watcher: Watcher, labeller: Labeller, row: Row) -> Program[Piece]:
+    trace, scoring = Trace(problem.id, problem.text, "", tuple(row.tokens)), Scoring(_Gatherer())
+    length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(watcher.bank, (yield Read(record=True)))
-    path: list[Step] = []
-    tensors, steps = dict[str, torch.Tensor](), list[object]()
-    known: dict[tuple[int, ...], bool | None] = {}
-
-    def label(attempt: Attempt) -> Program[bool | None]:
-        if attempt.end.tokens not in known:
-            known[attempt.end.tokens] = yield from labeller(
-                problem, (*path, attempt.step), attempts
-            )
-        return known[attempt.end.tokens]
-
-    while not watcher.writer.is_over(path, attempts.problem_length):
-        made = yield from _try_step(attempts, thorough, label)
-        labels = {kind: known[attempt.end.tokens] for kind, attempt in made.items()}
-        for number, attempt in enumerate(made.values()):
-            tensors |= attempt.graph.tensors(f"{len(steps)}.{number}")
-        steps.append([(kind, a.step.text, a.step.tokens, labels[kind]) for kind, a in made.items()])
-        # The controls never lead, so that the walk stays on paths that a repaired run takes.
-        leads = [made[kind] for kind in ("first", "repair") if not labels.get(kind, True)]
+    while not watcher.writer.is_over(trace.steps, length):
+        made = yield from _try_step(problem, Attempts(watcher, scoring, trace, row), labeller)
+        steps.append(made)
+        old_lines = [problem.text, *(step.text for step in trace.steps)]
+        leads = [
+            (number, attempt.step)
+            for number, (attempt, wrong) in enumerate(made.items())
+            if not wrong
+            and (not number or (wrong is False and is_new(attempt.step.text, old_lines)))
+        ]
         if not leads:
             break
-        row.restore(leads[0].end)
-        path.append(leads[0].step)
-    summary = {"length": attempts.problem_length, "novelty": measured}
-    return tensors, summary | {"steps": steps, "path": [step.text for step in path]}
+        path.append(leads[0][0])
+        trace = replace(trace, steps=(*trace.steps, leads[0][1]))
+    tensors, described = _pack(steps)
+    return tensors, {"length": length, "novelty": measured, "steps": described, "path": path}
 
 
 def _try_step(
-    attempts: Attempts, thorough: bool, label: Callable[[Attempt], Program[bool | None]]
-) -> Program[dict[str | float, Attempt]]:
-    row, watcher = attempts.row, attempts.watcher
-    before = (tuple(row.tokens), row.edits)
-    first = yield from attempts.make()
-    wrong = yield from label(first)
-    chance, pick = torch.rand(2, generator=row.generator).tolist()
-    kinds: list[str | float] = []
-    if thorough:
-        kinds = ["repair", "random", *TEMPERATURES] if wrong else ["repair"]
-    elif wrong or chance < _RETRIED_WHEN_RIGHT:
-        kinds = ["repair", *TEMPERATURES[int(2 * pick * len(TEMPERATURES)) :][:1]]
-    made: dict[str | float, Attempt] = {"first": first}
-    for kind in kinds:
-        row.rewind(*before)
-        if kind == "repair":
-            made[kind] = yield from attempts.make(suppression([first], watcher.strengths))
-        elif kind == "random":
-            edits = matched_random([first], watcher.strengths, watcher.bank.d_sae, row.generator)
-            made[kind] = yield from attempts.make(edits)
-        else:
-            made[kind] = yield from attempts.make(temperature=float(kind))
-        yield from label(made[kind])
+    problem: Problem, attempts: Attempts, labeller: Labeller
+) -> Program[dict[Attempt, bool | None]]:
+    made: dict[Attempt, bool | None] = {}
+
+    def label(attempt: Attempt) -> Program[bool | None]:
+        if all(attempt.step.tokens != other.step.tokens for other in made):
+            steps = (*attempts.trace.steps, attempt.step)
+            made[attempt] = yield from labeller(problem, steps, attempts)
+        return made.get(attempt)
+
+    alternatives = Alternatives(attempts)
+    alternatives.add(first := (yield from attempts.write()))
+    for _ in range(_BRANCHES[(yield from label(first))]):
+        if (via := (yield from alternatives.best())) is None:
+            break
+        branch = yield from attempts.turn(via.attempt, via.place, (), forced=via.token)
+        if (yield from label(branch)) and made[first]:  # the loop would go on from it too
+            alternatives.add(branch, via._replace(promise=1.0))
+    if torch.rand((), generator=attempts.row.generator) < _SAMPLED_SHARE:
+        yield from label((yield from attempts.write(temperature=1.0)))
     return made
 
 
-def _unpack(problem: Problem, piece: Piece) -> Walk:
+def _pack(steps: Sequence[dict[Attempt, bool | None]]) -> tuple[dict[str, Tensor], list[object]]:
+    rows: dict[tuple[int, tuple[int, ...]], int] = {}
+    parts: dict[str, list[Tensor]] = {"indices": [], "activations": [], "confidence": []}
+    described: list[object] = []
+    for number, made in enumerate(steps):
+        own = []
+        for attempt, wrong in made.items():
+            tokens, signal, had = attempt.step.tokens, attempt.signals["positions"], len(rows)
+            used = [
+                rows.setdefault((number, tokens[:n]), len(rows)) for n in range(len(tokens) + 1)
+            ]
+            own.append((attempt.step.text, tokens, wrong, used))
+            for name in ("indices", "activations"):
+                parts[name].append(signal[name][len(used) - (len(rows) - had) :])
+            parts["confidence"].append(signal["confidence"])
+        described.append(own)
+    return {name: torch.cat(alike(own)) for name, own in parts.items()}, described
+
+
+def unpack(problem: Problem, piece: Piece) -> Walk:
     tensors, header = piece
-
-    def tried(step: int, number: int) -> Tried:
-        kind, text, tokens, wrong = header["steps"][step][number]
-        return Tried(kind, text, tokens, wrong, LiveGraph.from_tensors(tensors, f"{step}.{number}"))
-
-    steps = [[tried(s, n) for n in range(len(made))] for s, made in enumerate(header["steps"])]
-    return Walk(problem, header["length"], header["novelty"], steps, header["path"])
+    ends = accumulate(len(tried[1]) for made in header["steps"] for tried in made)
+    confidence = iter(tensors["confidence"].tensor_split(list(ends)))
+    steps = [[Tried(*tried, next(confidence)) for tried in made] for made in header["steps"]]  # type: ignore[call-arg]
+    tables = (tensors["indices"], tensors["activations"])
+    return Walk(problem, header["length"], header["novelty"], steps, header["path"], *tables)

@@ -21,6 +21,7 @@ Piece = tuple[dict[str, Tensor], dict[str, Any]]
 """One problem's result: tensors, and anything that JSON can hold."""
 
 BATCH = 64
+_BATCHES = {"cuda": 256}
 
 
 class Workshop:
@@ -63,7 +64,7 @@ class Workshop:
         engine: Engine,
         problems: Sequence[Problem],
         program: Callable[[Problem, Row], Program[Piece]],
-        batch: int = BATCH,
+        batch: int | None = None,
         *,
         forking: bool = False,
     ) -> Iterator[Piece]:
@@ -73,6 +74,7 @@ class Workshop:
             raise CircuitsError(f"two problems of the stage {stage} have one id")
         missing = [number for number, path in enumerate(paths) if not path.exists()]
         programs = [lambda row, problem=problems[n]: program(problem, row) for n in missing]
+        batch = batch or _BATCHES.get(engine.network.device.type, BATCH)
         results: Iterator[tuple[int, Piece]] = spread(engine, programs, batch, forking=forking)
         done = len(paths) - len(missing)
         for number, piece in tqdm(results, stage, len(paths), initial=done, mininterval=2):

@@ -15,6 +15,7 @@ from circuits.model.prompt import Prompt
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.graph import Detector
+from circuits.scorers.locator import Locator
 from circuits.steering.attempts import Watcher
 from circuits.steering.options import RetryRule
 from circuits.steering.steps import Writer
@@ -28,14 +29,16 @@ _TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class ErrorFeature:
-    """A feature that a repair suppresses, with what it was measured to do."""
+    """One of the features whose suppression, all together, makes right steps likelier."""
 
     feature: Feature
     strength: float
-    """A repair scales the feature by one less this."""
+    """In the set, the feature is scaled by one less this."""
     share: tuple[float, float, float]
     """Its share of the whole set's gain in the log-probability of right solutions, on validation
     problems, with the two ends of a 95% interval."""
+    common: bool = False
+    """Whether it is active in every step, which makes it a poor suspect in any one."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,8 @@ class TaskKit:
     prompt: Prompt
     error_features: tuple[ErrorFeature, ...]
     """The largest share first."""
-    detector: Detector | None
-    """Reads the live graph. With none, steps get no verdict."""
+    detector: Locator | Detector | None
+    """With none, steps get no verdict."""
     familiarity: Familiarity
     temperature: float
     """For the resampling control."""
@@ -54,6 +57,10 @@ class TaskKit:
     """Reads CRV's signature of a graph with `Kit.graph_nodes` feature nodes."""
     retry_rule: RetryRule = RetryRule()
     voting_temperature: float | None = None
+    controls: Mapping[str, RetryRule] = field(default_factory=dict)
+    """The controls' own rules, by name."""
+    repairs: bool = True
+    """False if repair gained nothing on validation problems. Steps are then only flagged."""
 
     @property
     def sampling_temperature(self) -> float:
@@ -92,7 +99,8 @@ class Kit:
         """Computes the task's shared prompt."""
         fitted = self.tasks[task]
         writer = Writer(model, self.bank, fitted.prompt)
-        return Watcher(writer, self.bank, fitted.strengths, fitted.detector)
+        common = frozenset(entry.feature for entry in fitted.error_features if entry.common)
+        return Watcher(writer, self.bank, fitted.strengths, common)
 
     def check_fits(self, model: Model) -> None:
         """Refuse other weights, and transcoders that do not reconstruct as they once did."""

@@ -4,7 +4,7 @@ kit.json                         the model, each task's settings, and every file
 card.json                        the recipe and the figures
 feature_cards.safetensors        if the kit has them
 transcoders/*.safetensors        unless its features are neurons, or published transcoders
-detectors/TASK.live.safetensors, TASK.whole.safetensors
+detectors/TASK.tokens.safetensors, TASK.whole.safetensors; before version 4, TASK.live.safetensors
 scorers/NAME.safetensors         any that were put there; each has its own checksum
 """
 
@@ -29,6 +29,7 @@ from circuits.model.prompt import Prompt
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
+from circuits.scorers.locator import Locator
 from circuits.steering.options import RetryRule
 from circuits.storage import (
     read_json,
@@ -92,10 +93,11 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path | None = None) -> None:
 
 def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
     thresholds = {}
-    for kind, detector in (("live", task.detector), ("whole", task.whole_graph_detector)):
+    own = "tokens" if isinstance(task.detector, Locator) else "live"
+    for kind, detector in ((own, task.detector), ("whole", task.whole_graph_detector)):
         if detector is not None:
             path = folder / "detectors" / f"{name}.{kind}.safetensors"
-            write_tensors(path, "classifier", detector.classifier.tensors())
+            write_tensors(path, "locator" if kind == "tokens" else "classifier", detector.tensors())
             thresholds[kind] = detector.threshold
     return {
         "prompt": task.prompt.settings(),
@@ -104,6 +106,8 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
         "voting_temperature": task.voting_temperature,
         "thresholds": thresholds,
         "retry_rule": asdict(task.retry_rule),
+        "controls": {name: asdict(rule) for name, rule in task.controls.items()},
+        "repairs": task.repairs,
         "error_features": [asdict(entry) for entry in task.error_features],
     }
 
@@ -187,22 +191,35 @@ def load_feature_cards(folder: str | Path | None = None) -> FeatureCards:
 
 
 def _load_task(stored: dict[str, Any], name: str, folder: Path, bank: FeatureBank) -> TaskKit:
-    detectors = {}
+    detectors, locator = {}, None
     for kind, threshold in stored["thresholds"].items():
-        tensors, _ = read_tensors(folder / "detectors" / f"{name}.{kind}.safetensors", "classifier")
-        detectors[kind] = Detector(Classifier.from_tensors(tensors), float(threshold))
+        path = folder / "detectors" / f"{name}.{kind}.safetensors"
+        if kind == "tokens":
+            locator = Locator(read_tensors(path, "locator")[0], float(threshold))
+        else:
+            classifier = Classifier.from_tensors(read_tensors(path, "classifier")[0])
+            detectors[kind] = Detector(classifier, float(threshold))
     features = tuple(
-        ErrorFeature(Feature(*entry["feature"]), float(entry["strength"]), tuple(entry["share"]))
+        ErrorFeature(
+            Feature(*entry["feature"]),
+            float(entry["strength"]),
+            tuple(entry["share"]),
+            bool(entry.get("common")),
+        )
         for entry in stored["error_features"]
     )
+    # Version 1 has no rule. Those of versions 2 and 3 also scale a second retry's whole mask.
+    rule = {key: value for key, value in stored.get("retry_rule", {}).items() if key != "second"}
     check_edits((Edit(entry.feature, entry.strength) for entry in features), bank)
     return TaskKit(
         Prompt(**stored["prompt"]),
         features,
-        detectors.get("live"),
+        locator or detectors.get("live"),
         Familiarity(**stored["familiarity"]),
         float(stored["temperature"]),
         detectors.get("whole"),
-        RetryRule(**stored.get("retry_rule", {})),  # format version 1 has none
-        float(stored.get("voting_temperature") or 0) or None,  # nor has version 2
+        RetryRule(**rule),
+        float(stored.get("voting_temperature") or 0) or None,  # version 2 has none
+        {name: RetryRule(**own) for name, own in stored.get("controls", {}).items()},
+        bool(stored.get("repairs", True)),
     )

@@ -116,9 +116,8 @@ class Cache:
 
     def __init__(self, network: Network, prefix: Prefix, slots: int) -> None:
         self.network, self.prefix = network, prefix
-        empty = network.embedding.new_zeros(slots, network.n_groups, 0, network.d_head)
-        self._keys = [empty] * network.n_layers
-        self._values = [empty] * network.n_layers
+        shape = (network.n_layers, slots, network.n_groups, 0, network.d_head)
+        self._keys = self._values = network.embedding.new_zeros(shape)
 
     def forward(
         self, chunks: Sequence[Chunk], tap: Tap = real_mlp
@@ -149,20 +148,15 @@ class Cache:
 
     def read(self, slot: int, start: int, stop: int) -> tuple[Tensor, Tensor]:
         """Copies of a slot's keys and values, each `[layer, group, position, d_head]`."""
-        return (
-            torch.stack([keys[slot, :, start:stop] for keys in self._keys]),
-            torch.stack([values[slot, :, start:stop] for values in self._values]),
-        )
+        span = (slice(None), slot, slice(None), slice(start, stop))
+        return self._keys[span].clone(), self._values[span].clone()
 
     def write(self, slot: int, start: int, keys: Tensor, values: Tensor) -> None:
         """Put back what `read` gave."""
         for store, saved in ((self._keys, keys), (self._values, values)):
-            for layer, slots in enumerate(store):
-                slots[slot, :, start : start + saved.shape[2]] = saved[layer]
+            store[:, slot, :, start : start + saved.shape[2]] = saved
 
     def _reserve(self, length: int) -> None:
-        missing = length - self._keys[0].shape[2]
-        if missing > 0:
-            for store in (self._keys, self._values):
-                for layer, old in enumerate(store):
-                    store[layer] = functional.pad(old, (0, 0, 0, missing + _GROWTH))
+        if (missing := length - self._keys.shape[3]) > 0:
+            self._keys = functional.pad(self._keys, (0, 0, 0, missing + _GROWTH))
+            self._values = functional.pad(self._values, (0, 0, 0, missing + _GROWTH))

@@ -1,6 +1,7 @@
 """From logits to the next token of each row."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -34,6 +35,13 @@ class Choice(NamedTuple):
     rival_logprob: float
     spread: Spread
 
+    def instead(self, token: int) -> "Choice":
+        """As if the model had chosen another of the spread's tokens."""
+        tokens, logprobs = self.spread[:2]
+        other = int(token == tokens[0])
+        said = (token, logprobs[tokens.index(token)], self.entropy)
+        return Choice(*said, tokens[other], logprobs[other], self.spread)
+
 
 def draw(logits: Float[Tensor, " vocabulary"], temperature: float, rng: torch.Generator) -> int:
     """Random numbers are drawn on the CPU, so a seed means the same on every device."""
@@ -46,9 +54,27 @@ def choose(
     generators: Sequence[torch.Generator],
 ) -> list[Choice]:
     logprobs, entropies = _distributions(logits)
-    rows = zip(logprobs, temperatures, generators, strict=True)
-    drawn = [draw(row, heat, rng) if heat > 0 else None for row, heat, rng in rows]
-    return _describe(logits, logprobs, entropies, drawn)
+    tokens: list[int | None] = [None] * len(logits)
+    if hot := [row for row, heat in enumerate(temperatures) if heat > 0]:
+        tempered = logprobs[hot] / logprobs.new_tensor([[temperatures[row]] for row in hot])
+        drawn = _draw_each(tempered, [generators[row] for row in hot])
+        for row, token in zip(hot, drawn, strict=True):
+            tokens[row] = token
+    return _describe(logits, logprobs, entropies, tokens)
+
+
+def _draw_each(
+    logits: Float[Tensor, "row vocabulary"], generators: Sequence[torch.Generator]
+) -> Iterator[int]:
+    """A draw takes one random number, unless it falls outside the likeliest tokens."""
+    chances, heads = logits.softmax(-1).topk(min(TOP, logits.shape[-1] - 1))
+    rows = zip(chances.cumsum(-1).tolist(), heads.tolist(), generators, strict=True)
+    for row, (bounds, head, generator) in enumerate(rows):
+        place = bisect(bounds, float(torch.rand((), generator=generator)))
+        if place < len(head):
+            yield head[place]
+        else:
+            yield draw(logits[row].index_fill(0, heads[row], -torch.inf), 1, generator)
 
 
 def impose(logits: Float[Tensor, "row vocabulary"], tokens: Sequence[int]) -> list[Choice]:
@@ -77,11 +103,12 @@ def _describe(
     """`None` stands for the likeliest token."""
     top = logprobs.topk(min(TOP, logprobs.shape[-1]))
     parts = (top.indices, top.values, logits.gather(1, top.indices[:, :1])[:, 0], logprobs.mean(-1))
-    choices = []
+    given = top.indices.new_tensor([token or 0 for token in tokens])
+    choices, of_given = [], logprobs.gather(1, given[:, None])[:, 0].tolist()
     for row, spread in enumerate(map(Spread, *(part.tolist() for part in parts))):
-        token = spread.tokens[0] if (given := tokens[row]) is None else given
+        token = spread.tokens[0] if (own := tokens[row]) is None else own
         other = int(token == spread.tokens[0])
-        logprob = spread.logprobs[0] if other else float(logprobs[row, token])
+        logprob = spread.logprobs[0] if other else of_given[row]
         rival = (spread.tokens[other], spread.logprobs[other])
         choices.append(Choice(token, logprob, entropies[row], *rival, spread))
     return choices

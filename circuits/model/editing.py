@@ -7,7 +7,7 @@ edit, and a scale of 1 adds exactly nothing.
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 
 import torch
@@ -64,23 +64,21 @@ class Schedule:
         self._tables: dict[int, Tensor | None] = {}
 
     def at(self, position: int) -> Float[Tensor, "layer d_sae"] | None:
-        """`None` where no edit acts."""
+        """On the CPU. `None` where no edit acts."""
         segment = sum(bound <= position for bound in self._bounds)
         if segment not in self._tables:
             self._tables[segment] = self._table(position)
         return self._tables[segment]
 
     def _table(self, position: int) -> Tensor | None:
-        scales = {
-            edit.feature: float(edit.scale)
-            for edit in self._edits
-            if (edit.start or 0) <= position and (edit.stop is None or position < edit.stop)
-        }
-        if not scales:
-            return None
-        table = torch.ones(len(self._bank), self._bank.d_sae, device=self._bank.device)
-        table[places(scales)] = table.new_tensor(list(scales.values()))
-        return table
+        scales = {e.feature: float(e.scale) for e in self._edits if e.acts_at(position)}
+        return scale_table(scales, self._bank) if scales else None
+
+
+def scale_table(scales: Mapping[Feature, float], bank: FeatureBank) -> Float[Tensor, "layer d_sae"]:
+    table = torch.ones(len(bank), bank.d_sae)
+    table[places(scales)] = table.new_tensor(list(scales.values()))
+    return table
 
 
 class FeatureTap:
@@ -91,11 +89,17 @@ class FeatureTap:
         bank: FeatureBank,
         tables: Sequence[Tensor | None],
         *,
-        record: bool,
+        record: bool = False,
         hidden: bool = False,
+        code: bool = False,
+        differentiate: bool = False,
     ) -> None:
         """`tables` has the scales for each token of the pass."""
         self._bank, self._record, self._hidden = bank, record, hidden
+        self._reads, self._differentiate = record or code or differentiate, differentiate
+        self.nudges: list[Float[Tensor, "token k"]] = []
+        """With `differentiate`, zeros that are added to each active feature's scale."""
+        self._codes: list[Code] = []
         self.seconds = 0.0
         """Spent on finding the active features."""
         self._layers: list[tuple[Tensor, ...]] = []
@@ -104,13 +108,13 @@ class FeatureTap:
         distinct = {id(table): table for table in tables if table is not None}
         if distinct:
             unedited = torch.ones_like(next(iter(distinct.values())))
-            self._scales = torch.stack([unedited, *distinct.values()])
+            self._scales = torch.stack([unedited, *distinct.values()]).to(bank.device)
             order = {key: number for number, key in enumerate(distinct, start=1)}
             which = [[order.get(id(table), 0)] for table in tables]
-            self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=unedited.device)
+            self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=bank.device)
 
     def __call__(self, layer: int, state: LayerState) -> Tensor:
-        if self._scales is None and not self._record:
+        if self._scales is None and not self._reads:
             return state.mlp_out
         began = time.perf_counter()
         activations, indices = read_code(self._bank, layer, state)
@@ -118,7 +122,13 @@ class FeatureTap:
         output, edited = state.mlp_out, activations
         if self._scales is not None:
             edited = activations * self._scales[self._which, layer, indices]
-            self._changes.append(Code(edited - activations, indices))
+        self._codes.append(Code(edited.detach(), indices))
+        if self._scales is not None or self._differentiate:
+            change = 0 if edited is activations else edited - activations
+            if self._differentiate:
+                self.nudges.append(torch.zeros_like(edited, requires_grad=True))
+                change = change + edited.detach() * self.nudges[-1]
+            self._changes.append(Code(change, indices))  # type: ignore[arg-type]
             output = output + self._bank.written(self._changes, layer)
         if self._record:
             frozen = (state.queries, state.attention_scale, state.output_scale, state.mlp_scale)
@@ -127,6 +137,11 @@ class FeatureTap:
             inputs = state.at(self._bank.site) if self._bank.needs_inputs else nothing
             self._layers.append((*frozen, output, indices, activations, edited, hidden, inputs))
         return output
+
+    def code(self) -> Code:
+        """`[layer, token, k]`, on the CPU, after the edits."""
+        activations, indices = (torch.stack(alike(own)) for own in zip(*self._codes, strict=True))
+        return Code(activations.cpu(), indices.int().cpu())
 
     def activity(self) -> Activity:
         return Activity(*(torch.stack(alike(parts)) for parts in zip(*self._layers, strict=True)))

@@ -10,24 +10,44 @@ predict its tokens, and an edit added before a step acts on the step's first tok
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, islice
 
 import torch
+from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache, Chunk, Prefix
-from circuits.model.choosing import choose
+from circuits.model.choosing import choose, impose
 from circuits.model.editing import FeatureTap
 from circuits.model.network import Network, real_mlp
-from circuits.model.requests import Predict, Prediction, Program, Read, Result, Write, Written
+from circuits.model.recording import alike
+from circuits.model.requests import (
+    Follow,
+    Gradient,
+    Predict,
+    Prediction,
+    Program,
+    Read,
+    Result,
+    Slopes,
+    Write,
+    Written,
+)
 from circuits.model.row import Row
 from circuits.model.scheduling import Job, Scheduler
-from transcoders import FeatureBank
+from transcoders import Code, FeatureBank
 
-__all__ = ["Engine", "Program", "Read", "Write", "Written"]
+__all__ = ["Engine", "Follow", "Program", "Read", "Write", "Written"]
 
 _CHUNK = 256
 """The most tokens that a row reads in one pass, which bounds the memory of attention."""
 _CACHED_TOKENS = 16_384
+_LOGIT_ROWS = 256
+_GRADIENT_SHARE = 0.25
+"""Gradients have a pass of their own, and wait until this share of the rows wants one."""
+
+Ready = list[tuple[Job, object]]
+"""The jobs whose requests a pass completed, with their results."""
 
 
 def rows_for(batch: int, length: int) -> int:
@@ -40,7 +60,7 @@ class Engine:
 
     def __init__(self, network: Network, bank: FeatureBank | None, shared: Sequence[int]) -> None:
         self.network, self.bank = network, bank
-        with torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad():
             self.prefix = Prefix.compute(network, shared)
 
     @property
@@ -69,60 +89,145 @@ class Engine:
     def run_one(self, program: Callable[[Row], Program[Result]]) -> Result:
         return next(self.run([program]))[1]
 
+    @torch.inference_mode(False)
     @torch.no_grad()
-    def _advance(self, cache: Cache, jobs: list[Job]) -> list[tuple[Job, object]]:
-        """One forward pass. Returns the jobs whose requests it completed, with their results."""
+    def _advance(self, cache: Cache, jobs: list[Job]) -> Ready:
+        """One pass through the model."""
         if (longest := max(len(job.row.tokens) for job in jobs)) > self.room:
             raise CircuitsError(
                 f"the text has {longest:,} tokens, and the model's context has room for "
                 f"{self.room:,} beside the shared prompt"
             )
         began = time.perf_counter()
-        jobs = sorted(jobs, key=lambda job: len(job.unread()))
-        chunks = [Chunk(job.row.slot, job.row.cached, job.unread()[:_CHUNK]) for job in jobs]
-        tap = self._tap(jobs, chunks)
-        final = cache.forward(chunks, tap or real_mlp)
-        activity = tap.activity() if tap and any(job.request.record for job in jobs) else None
-        ready: list[tuple[Job, object]] = []
-        predicting, ends, end = [], [], 0
-        for job, chunk in zip(jobs, chunks, strict=True):
-            kept = slice(end + max(job.first_recorded - chunk.start, 0), end + len(chunk.tokens))
-            end += len(chunk.tokens)
-            job.row.cached += len(chunk.tokens)
-            if activity and job.request.record:
-                own = activity[kept] if job.request.hidden else activity[kept].without_hidden()
-                job.parts.append((own, final[kept]))
-            if job.unread():
-                continue
-            if isinstance(job.request, Read):
-                ready.append((job, job.row.recording(job.first_recorded, job.parts)))
-            else:
-                predicting.append(job)
-                ends.append(end - 1)
-        ready += _answer(predicting, self.network.logits(final[ends]))
-        seconds = time.perf_counter() - began
-        for job, chunk in zip(jobs, chunks, strict=True):
-            job.row.seconds += seconds * len(chunk.tokens) / end
-            job.row.feature_seconds += (tap.seconds if tap else 0) * len(chunk.tokens) / end
+        backward = sum(job.differentiates for job in jobs) >= _GRADIENT_SHARE * len(jobs)
+        unread = {job: _next_tokens(job) for job in jobs if job.differentiates == backward}
+        jobs = sorted(unread, key=lambda job: len(unread[job]))
+        chunks = [Chunk(job.row.slot, job.row.cached, unread[job]) for job in jobs]
+        tap = self._tap(jobs, chunks, backward)
+        ready = (self._backward if backward else self._forward)(cache, jobs, chunks, tap)
+        seconds, total = time.perf_counter() - began, sum(map(len, unread.values()))
+        for job, tokens in unread.items():
+            job.row.seconds += seconds * len(tokens) / total
+            job.row.feature_seconds += (tap.seconds if tap else 0) * len(tokens) / total
         return ready
 
-    def _tap(self, jobs: list[Job], chunks: list[Chunk]) -> FeatureTap | None:
+    def _tap(self, jobs: list[Job], chunks: list[Chunk], backward: bool) -> FeatureTap | None:
         if self.bank is None:
             return None
         tables = [
-            job.row.schedule.at(chunk.start + offset) if job.row.schedule else None
+            _scales(job, chunk.start + offset)
             for job, chunk in zip(jobs, chunks, strict=True)
             for offset in range(len(chunk.tokens))
         ]
-        record, hidden = (any(getattr(j.request, n) for j in jobs) for n in ("record", "hidden"))
-        return FeatureTap(self.bank, tables, record=record, hidden=hidden)
+        wanted = {n: any(job.wants(n) for job in jobs) for n in ("record", "hidden", "code")}
+        return FeatureTap(self.bank, tables, differentiate=backward, **wanted)
+
+    def _forward(
+        self, cache: Cache, jobs: list[Job], chunks: list[Chunk], tap: FeatureTap | None
+    ) -> Ready:
+        final = cache.forward(chunks, tap or real_mlp)
+        ends = list(accumulate(len(chunk.tokens) for chunk in chunks))
+        _keep(jobs, chunks, ends, final, tap)
+        ready, following, predicting = Ready(), list[Job](), dict[Job, int]()
+        for job, end in zip(jobs, ends, strict=True):
+            if job.unread() or isinstance(job.request, Gradient):
+                continue
+            if isinstance(job.request, Read):
+                ready.append((job, job.row.recording(job.first_recorded, job.parts)))
+            elif isinstance(job.request, Follow):
+                following.append(job)
+            elif job.closing:
+                ready.append((job, _written(job)))
+            else:
+                predicting[job] = end - 1
+        if predicting:
+            logits = self.network.logits(final[list(predicting.values())])
+            ready += _answer(list(predicting), logits)
+        return ready + self._followed(following) if following else ready
+
+    def _followed(self, jobs: list[Job]) -> Ready:
+        said = [job.row.tokens[job.first_recorded + 1 :] for job in jobs]
+        tokens = [token for own in said for token in own]
+        final = torch.cat([part for job in jobs for part in job.finals])
+        choices = (
+            choice
+            for at in range(0, len(tokens), _LOGIT_ROWS)
+            for choice in impose(
+                self.network.logits(final[at : at + _LOGIT_ROWS]), tokens[at : at + _LOGIT_ROWS]
+            )
+        )
+        for job, own in zip(jobs, said, strict=True):
+            job.choices = list(islice(choices, len(own)))
+        return [(job, _written(job)) for job in jobs]
+
+    def _backward(
+        self, cache: Cache, jobs: list[Job], chunks: list[Chunk], tap: FeatureTap | None
+    ) -> Ready:
+        if tap is None:
+            raise CircuitsError("a gradient needs transcoders, and this engine has none")
+        asked = [job.request for job in jobs if isinstance(job.request, Gradient)]
+        with torch.enable_grad():
+            final = cache.forward(chunks, tap)
+            leads = self.network.leads(final, [a.token for a in asked], [a.rival for a in asked])
+            effects = torch.stack(alike(torch.autograd.grad(leads.sum(), tap.nudges))).cpu()
+        activations, indices = tap.code()
+        parts = (part.unbind(1) for part in (indices, activations, effects))
+        return list(zip(jobs, map(Slopes, *parts), strict=True))
 
 
-def _answer(jobs: list[Job], logits: torch.Tensor) -> list[tuple[Job, object]]:
+def _next_tokens(job: Job) -> list[int]:
+    """A gradient's own position is left for the pass that takes it."""
+    unread = job.unread()
+    return (unread[:-1] or unread if isinstance(job.request, Gradient) else unread)[:_CHUNK]
+
+
+def _scales(job: Job, position: int) -> Tensor | None:
+    own = job.request.scales if isinstance(job.request, Follow) else None
+    if own is not None and position >= job.first_recorded:
+        return own
+    return job.row.schedule.at(position) if job.row.schedule else None
+
+
+def _keep(
+    jobs: list[Job], chunks: list[Chunk], ends: list[int], final: Tensor, tap: FeatureTap | None
+) -> None:
+    """Move each row on, and give its job what it wants of the pass."""
+    activity = tap.activity() if tap and any(job.wants("record") for job in jobs) else None
+    code = tap.code() if tap and any(job.wants("code") for job in jobs) else None
+    # Single tokens come first. They are kept for many passes, and must not hold on to the rest.
+    singles = sum(len(chunk.tokens) == 1 for chunk in chunks)
+    brief = activity[:singles].clone() if activity and 0 < singles < ends[-1] else activity
+    for job, chunk, end in zip(jobs, chunks, ends, strict=True):
+        first = end - len(chunk.tokens) + max(job.first_recorded - chunk.start, 0)
+        job.row.cached += len(chunk.tokens)
+        if code and job.wants("code"):
+            job.codes.append(Code(*(part[:, first:end] for part in code)))
+        at_last = job.closing or (isinstance(job.request, Follow) and job.wants("code"))
+        kept = slice(first, end - (at_last and not job.unread()))
+        if isinstance(job.request, Follow):
+            job.finals.append(final[kept])
+        if job.wants("record") and (source := brief if end <= singles else activity):
+            own = source[kept] if job.wants("hidden") else source[kept].without_hidden()
+            job.parts.append((own, final[kept]))
+
+
+def _written(job: Job) -> Written:
+    """Leaves the row's last token still to be read."""
+    row, code = job.row, None
+    row.cached = len(row.tokens) - 1
+    if job.codes:
+        code = Code(*(torch.cat(alike(own), 1) for own in zip(*job.codes, strict=True)))
+    written = Written.of(job.choices, row.recording(job.first_recorded, job.parts), code)
+    if isinstance(job.request, Follow) and job.request.scales is not None:
+        row.cached = job.first_recorded
+    return written
+
+
+def _answer(jobs: list[Job], logits: Tensor) -> Ready:
     """Give logits to the jobs that choose for themselves, and a token to those that write."""
-    ready: list[tuple[Job, object]] = [
-        (job, Prediction(own, job.parts))
-        for job, own in zip(jobs, logits, strict=True)
+    ready: Ready = [
+        (job, Prediction(logits[number], job.parts))
+        for number, job in enumerate(jobs)
         if isinstance(job.request, Predict)
     ]
     writers = {n: job.request for n, job in enumerate(jobs) if isinstance(job.request, Write)}
@@ -137,6 +242,7 @@ def _answer(jobs: list[Job], logits: torch.Tensor) -> list[tuple[Job, object]]:
         job.row.tokens.append(choice.token)
         tokens = [made.token for made in job.choices]
         if len(tokens) >= request.limit or request.ends(tokens):
-            recording = job.row.recording(job.first_recorded, job.parts)
-            ready.append((job, Written.of(job.choices, recording)))
+            job.closing = request.code
+            if not job.closing:
+                ready.append((job, _written(job)))
     return ready

@@ -165,6 +165,12 @@ class Network:
         top = logits.topk(min(_EXACT_LOGITS, logits.shape[-1])).indices
         return logits.scatter(-1, top, (self.unembed.weight[top] @ normed[..., None])[..., 0])
 
+    def leads(
+        self, final: Float[Tensor, "token d_model"], tokens: Sequence[int], rivals: Sequence[int]
+    ) -> Float[Tensor, " token"]:
+        """Each token's logit less its rival's, before any soft cap."""
+        return torch.linalg.vecdot(self.final_norm(final), self._rows(tokens) - self._rows(rivals))
+
     def logit_directions(
         self, tokens: Sequence[int] | Tensor, final: Float[Tensor, "token d_model"]
     ) -> Float[Tensor, "token d_model"]:

@@ -46,6 +46,9 @@ class Activity:
     def without_hidden(self) -> "Activity":
         return replace(self, hidden=self.hidden[..., :0])
 
+    def clone(self) -> "Activity":
+        return Activity(*(getattr(self, field.name).clone() for field in fields(self)))
+
     def __getitem__(self, positions: slice) -> "Activity":
         return Activity(*(getattr(self, field.name)[:, positions] for field in fields(self)))
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.model.choosing import Choice, Spread
 from circuits.model.recording import Part, Recording
 from circuits.model.row import Row
+from transcoders import Code
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,38 @@ class Write:
     record: bool = False
     hidden: bool = False
     """Whether the recording has the hidden states too."""
+    code: bool = False
+    """Whether to keep the active features. The last token is then read as well."""
+
+
+@dataclass(frozen=True, eq=False)
+class Follow:
+    """Read the row's last `count` tokens as if the model were writing them. Gives `Written`."""
+
+    count: int
+    record: bool = False
+    hidden: bool = False
+    code: bool = False
+    scales: Float[Tensor, "layer d_sae"] | None = None
+    """In place of the row's edits, for this reading alone."""
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Ask how the features at the row's last token bear on the next. Gives `Slopes`."""
+
+    token: int
+    rival: int
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """For the features that are active at one position, under the edits in force. On the CPU."""
+
+    indices: Int[Tensor, "layer k"]
+    activations: Float[Tensor, "layer k"]
+    effects: Float[Tensor, "layer k"]
+    """On the token's logit less the rival's, through the real model: gradient times activation."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +79,19 @@ class Written:
     spreads: tuple[Spread, ...]
     recording: Recording | None
     """Of the positions that predicted the tokens."""
+    code: Code | None = None
+    """`[layer, token + 1, k]`, on the CPU: at those positions, and at the last token's own."""
 
     @classmethod
-    def of(cls, choices: Sequence[Choice], recording: Recording | None) -> "Written":
-        return cls(*zip(*choices, strict=True), recording)  # type: ignore[call-arg, arg-type]
+    def of(
+        cls, choices: Sequence[Choice], recording: Recording | None = None, code: Code | None = None
+    ) -> "Written":
+        return cls(*zip(*choices, strict=True), recording, code)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def choices(self) -> tuple[Choice, ...]:
+        said = (self.tokens, self.logprobs, self.entropies)
+        return tuple(map(Choice, *said, self.rivals, self.rival_logprobs, self.spreads))
 
 
 @dataclass(frozen=True)
@@ -78,7 +120,8 @@ class Fork:
 
 
 Result = TypeVar("Result")
-Program = Generator[Write | Read | Predict | Fork, Any, Result]
+Request = Write | Follow | Read | Predict | Gradient
+Program = Generator[Request | Fork, Any, Result]
 
 
 def timed(program: Program[Result], row: Row) -> Program[tuple[Result, float]]:

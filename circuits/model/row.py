@@ -71,7 +71,7 @@ class Row:
         return placed
 
     def _set_edits(self, edits: tuple[Edit, ...]) -> None:
-        if edits is not self.edits:
+        if edits != self.edits:
             self.edits = edits
             self.schedule = Schedule(edits, self._bank) if edits and self._bank else None
 
@@ -79,7 +79,8 @@ class Row:
         """Go to another state. What it shares with this one stays in the cache."""
         pairs = zip(self.tokens, tokens, strict=False)
         differing = (position for position, (old, new) in enumerate(pairs) if old != new)
-        changed = (edit.start or 0 for edit in set(self.edits) ^ set(edits))
+        other = set() if edits == self.edits else set(self.edits) ^ set(edits)
+        changed = (edit.start or 0 for edit in other)
         self.cached = min(self.cached, len(tokens) - 1, *differing, *changed)
         self.tokens = list(tokens)
         self._set_edits(edits)
@@ -131,9 +132,3 @@ class Row:
             self._cache.prefix,
             *self._cache.read(self.slot, 0, self.cached),
         )
-
-    def end_edits(self, edits: Sequence[Edit]) -> tuple[Edit, ...]:
-        """Stop edits that are in force, after the positions read so far. Returns them so ended."""
-        ended = {edit: replace(edit, stop=self.cached) for edit in edits}
-        self._set_edits(tuple(ended.get(edit, edit) for edit in self.edits))
-        return tuple(ended.values())

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
+from torch import Tensor
+
 from circuits.model.choosing import Choice
 from circuits.model.recording import Part
-from circuits.model.requests import Fork, Predict, Program, Read, Write
+from circuits.model.requests import Follow, Fork, Gradient, Program, Read, Request
 from circuits.model.row import Row
+from transcoders import Code
 
 
 @dataclass(eq=False)
@@ -23,10 +26,14 @@ class Job:
     parent: "Job | None" = None
     place: int = 0
     """Among its parent's programs."""
-    request: Write | Read | Predict = Read()
+    request: Request = Read()
     first_recorded: int = 0
     choices: list[Choice] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    codes: list[Code] = field(default_factory=list)
+    finals: list[Tensor] = field(default_factory=list)
+    closing: bool = False
+    """Whether it has written its tokens, and still has to read the last."""
     results: list[object] = field(default_factory=list)
     unfinished: int = 0
     """Of the programs that it forked."""
@@ -36,14 +43,30 @@ class Job:
         while not isinstance(request := self.program.send(result), Fork):
             self.request, result = request, None
             if not isinstance(request, Read) or self.unread():
-                last = len(self.row.tokens) - 1
-                self.first_recorded = self.row.cached if isinstance(request, Read) else last
-                self.choices, self.parts = [], []
+                self._begin(request)
                 return None
         return request
 
+    def _begin(self, request: Request) -> None:
+        last = len(self.row.tokens) - 1
+        self.first_recorded = self.row.cached if isinstance(request, Read) else last
+        if isinstance(request, Follow):
+            self.first_recorded = last - request.count
+            self.row.cached = min(self.row.cached, self.first_recorded)
+        self.choices, self.parts, self.codes, self.finals, self.closing = [], [], [], [], False
+
+    def wants(self, what: str) -> bool:
+        """`record`, `hidden` or `code`."""
+        return getattr(self.request, what, False)
+
     def unread(self) -> list[int]:
-        return self.row.tokens[self.row.cached : -1 if isinstance(self.request, Read) else None]
+        whole = self.wants("code") or not isinstance(self.request, Read | Follow)
+        return self.row.tokens[self.row.cached : None if whole else -1]
+
+    @property
+    def differentiates(self) -> bool:
+        """Whether all that it waits for is its gradient."""
+        return isinstance(self.request, Gradient) and len(self.unread()) == 1
 
 
 class Scheduler:

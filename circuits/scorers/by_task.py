@@ -14,7 +14,6 @@ class ByTask(StepScorer):
         """A `cautious` one gives no verdict on text unlike what the kit was fitted on."""
         self.name, self.members, self.cautious = name, dict(members), cautious
         self.needs = frozenset[str]().union(*(member.needs for member in members.values()))
-        self.names_suspects = any(member.names_suspects for member in members.values())
 
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
         verdicts = [Verdict(None, note=self._objection(step)) for step in steps]

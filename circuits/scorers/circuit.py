@@ -9,6 +9,7 @@ from circuits.attribution.signature import Signature, live_signature
 from circuits.errors import CircuitsError
 from circuits.scorers.graph import NO_DETECTOR, live_suspects, rank_suspects
 from circuits.scorers.hashing import digest
+from circuits.scorers.locator import Locator
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Feature, Verdict
 
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 class _KitScorer(StepScorer):
     """Each task has its own threshold, in the kit."""
-
-    names_suspects = True
 
     def __init__(self, kit: "Kit") -> None:
         self.kit = kit
@@ -38,16 +37,25 @@ class _KitScorer(StepScorer):
     @property
     def identity(self) -> str:
         pairs = [(own.detector, own.whole_graph_detector) for own in self.kit.tasks.values()]
-        parts = [(d.classifier.tensors(), d.threshold) for pair in pairs for d in pair if d]
+        parts = [(d.tensors(), d.threshold) for pair in pairs for d in pair if d]
         return digest(self.name, parts)
 
 
 class GraphScorer(_KitScorer):
-    name, needs = "graph", frozenset({"live"})
+    """The kit's own detector: a locator or, in a kit of version 3 or earlier, the live graph's."""
+
+    name = "graph"
+
+    def __init__(self, kit: "Kit") -> None:
+        super().__init__(kit)
+        detectors = [fitted.detector for fitted in kit.tasks.values() if fitted.detector]
+        self.needs = frozenset("positions" if isinstance(d, Locator) else "live" for d in detectors)
 
     def _detect(self, step: Evidence, fitted: "TaskKit") -> Verdict:
         if fitted.detector is None:
             return Verdict(None, note=NO_DETECTOR)
+        if isinstance(fitted.detector, Locator):
+            return fitted.detector.verdict(step.signals["positions"])
         graph, d_sae = LiveGraph.from_tensors(step.signals["live"], "graph"), self.kit.bank.d_sae
         suspects = live_suspects(fitted.strengths, graph, d_sae)
         return fitted.detector.verdict(live_signature(graph, d_sae), suspects)

@@ -73,7 +73,6 @@ class Fusion(StepScorer):
     ) -> None:
         self.members, self.regression, self.name = tuple(members), regression, name
         self.needs = frozenset[str]().union(*(member.needs for member in members))
-        self.names_suspects = any(member.names_suspects for member in members)
 
     @classmethod
     def fit(

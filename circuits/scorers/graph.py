@@ -1,7 +1,9 @@
-"""The circuit detector: a step's graph in, a verdict out."""
+"""A detector that reads the signature of a step's graph, and names no token."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature
@@ -17,6 +19,9 @@ class Detector:
     classifier: Classifier
     threshold: float
     """A step is flagged when its risk is above this."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.classifier.tensors()
 
     def verdict(self, signature: Signature, suspects: tuple[Feature, ...]) -> Verdict:
         risk = self.classifier.risk(signature)

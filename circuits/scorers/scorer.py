@@ -50,8 +50,6 @@ class StepScorer(ABC):
     """A step is flagged when its risk is above this."""
     needs: frozenset[str] = frozenset()
     """The names of the model's signals that it reads. With none, no model is loaded for it."""
-    names_suspects: bool = False
-    """If not, the repair loop resamples the steps that it flags."""
     spec: str = ""
     """The text that the catalogue made it from, if it did."""
 

@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from circuits.kit.contents import TaskKit
 from circuits.model.branching import Branch, Sampler, branch_out
-from circuits.model.engine import Program, Read, Write, Written
+from circuits.model.choosing import Choice
+from circuits.model.engine import Program, Read, Write
 from circuits.model.requests import timed
 from circuits.model.row import Row, Saved
-from circuits.steering.attempts import Attempt, Watcher
+from circuits.steering.attempts import Attempt, Attempts, Watcher
 from circuits.steering.repair import RepairLoop
-from circuits.steering.scored import ScoredAttempts, Scoring
+from circuits.steering.scoring import Scoring
 from circuits.steering.steps import seed_for
 from circuits.trace import Edit, Step, Trace
 
@@ -40,12 +41,10 @@ class Place:
     token_seconds: float = 0.0
     """That each of its tokens took to write."""
     scoring_seconds: float = 0.0
-    turns: Sequence[tuple[float, tuple[int, ...]]] = ()
-    """Other ways to begin the step, with their log-probabilities."""
+    choices: tuple[Choice, ...] = ()
     children: dict[tuple[int, ...], "Place"] = field(default_factory=dict, repr=False)
     drawn: dict[Draw, "Place"] = field(default_factory=dict, repr=False)
-    repairs: dict[int, "Repair"] = field(default_factory=dict, repr=False)
-    """By the number of retries that were allowed."""
+    repair: "Repair | None" = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +65,7 @@ class Tree:
     watcher: Watcher
     fitted: TaskKit
     scoring: Scoring | None
+    loop: RepairLoop | None
     trace: Trace
     """With no steps."""
     root: Place
@@ -77,6 +77,7 @@ class Tree:
         watcher: Watcher,
         fitted: TaskKit,
         scoring: Scoring | None,
+        loop: RepairLoop | None,
         blank: Trace,
         edits: Sequence[Edit],
         seed: int,
@@ -94,7 +95,8 @@ class Tree:
         problem = Step(watcher.writer.model.decode(blank.problem_tokens), (), 0.0, 0.0)
         features = row.feature_seconds - features_began
         root = Place(problem, row.save(None), row.seconds - began - features, features)
-        return cls(watcher, fitted, scoring, replace(blank, note=note, edits=placed), root, seed)
+        trace = replace(blank, note=note, edits=placed)
+        return cls(watcher, fitted, scoring, loop, trace, root, seed)
 
     def grow(
         self, steps: tuple[Step, ...], place: Place, draws: Sequence[Draw], row: Row
@@ -103,9 +105,8 @@ class Tree:
         if crowd := [self._drawer(place, draw) for draw in draws if draw not in place.drawn]:
             row.load(place.saved)
             writer, scoring = self.watcher.writer, self.scoring
-            request = Write(writer.ends_line, writer.limit(row, len(self.trace.problem_tokens)))
-            if scoring:
-                request = replace(request, record=scoring.records, hidden=scoring.reads_hidden)
+            limit = writer.limit(len(row.tokens), len(self.trace.problem_tokens))
+            request = Write(writer.ends_line, limit, **scoring.keeps if scoring else {})
             finish = partial(self._add, steps, place)
             yield from branch_out(request, Branch(crowd, place.saved), finish, row)
         return [place.drawn[draw] for draw in draws]
@@ -124,14 +125,14 @@ class Tree:
     ) -> Program[None]:
         tokens = tuple(choice.token for choice in branch.choices)
         if tokens not in place.children:
-            draft = self.watcher.writer.draft(branch.written(row))
-            step, seconds = draft.step, 0.0
+            written = branch.written(row)
+            step, seconds = self.watcher.writer.draft(written).step, 0.0
             if self.scoring:
-                judging = self.scoring.judge(self.watcher, self._with(steps), draft, row)
-                step, seconds = yield from timed(judging, row)
+                made, seconds = yield from timed(self._attempts(steps, row).judge(written), row)
+                step = made.step
             each = (branch.seconds - branch.feature_seconds) / len(tokens)
             costs = (each, seconds + branch.feature_seconds)
-            child = Place(step, row.save(place.saved), *costs, list(_turns(draft.written)))
+            child = Place(step, row.save(place.saved), *costs, branch.choices)
             place.children.setdefault(tokens, child)
         place.drawn.update((member.draw, place.children[tokens]) for member in branch.crowd)
 
@@ -139,43 +140,35 @@ class Tree:
         self, steps: tuple[Step, ...], place: Place, child: Place, row: Row
     ) -> Program[Repair]:
         """The repair loop of `solve`, from a step that is already written."""
+        assert self.loop
+        if child.repair is None:
+            row.load(child.saved)
+            attempts = self._attempts(steps, row)
+            improving = self.loop.improve(attempts, Attempt(child.step, child.choices))
+            step, seconds = yield from timed(improving, row)
+            kept = child
+            if step.attempt:
+                attempts.go_to(step.tokens, step.edits)
+                yield Read()
+                kept = Place(step, row.save(place.saved))
+            child.repair = child.repair or Repair(step, kept, seconds)
+        return child.repair
+
+    def _attempts(self, steps: tuple[Step, ...], row: Row) -> Attempts:
         assert self.scoring
-        options = self.scoring.loop_options() if self.trace.note else self.scoring.options
-        left = options.trace_retries - sum(len(step.rejected) for step in steps)
-        retries = min(options.retries, left)
-        if retries not in child.repairs:
-            row.load(place.saved)
-            length, trace = len(self.trace.problem_tokens), self._with(steps)
-            attempts = ScoredAttempts(self.watcher, row, length, scoring=self.scoring, trace=trace)
-            loop = RepairLoop(
-                attempts, replace(options, retries=retries), 0, self.fitted.retry_rule
-            )
-            first = Attempt(child.step, _no_graph, child.saved.snapshot)
-            reserved = {edit.feature for edit in trace.edits if edit.scale != 1}
-            before = (tuple(row.tokens), row.edits)
-            step, seconds = yield from timed(
-                loop.improve(first, before, place.step.text, reserved), row
-            )
-            kept = Place(step, row.save(place.saved)) if step.attempt else child
-            child.repairs.setdefault(retries, Repair(step, kept, seconds))
-        return child.repairs[retries]
-
-    def _with(self, steps: tuple[Step, ...]) -> Trace:
-        return replace(self.trace, steps=steps)
+        return Attempts(self.watcher, self.scoring, replace(self.trace, steps=steps), row)
 
 
-def _no_graph() -> NoReturn:
-    raise ValueError("only the random control reads an attempt's graph again")
-
-
-def _turns(written: Written) -> Iterator[tuple[float, tuple[int, ...]]]:
-    so_far = accumulate(written.logprobs, initial=0.0)
-    for position, (spread, before) in enumerate(zip(written.spreads, so_far, strict=False)):
-        for token, logprob in zip(spread.tokens, spread.logprobs, strict=True):
-            yield before + logprob, (*written.tokens[:position], token)
+def _turns(choices: Sequence[Choice]) -> Iterator[tuple[float, tuple[int, ...]]]:
+    """Other ways to begin the step, with their log-probabilities."""
+    tokens = [choice.token for choice in choices]
+    so_far = accumulate((choice.logprob for choice in choices), initial=0.0)
+    for position, (choice, before) in enumerate(zip(choices, so_far, strict=False)):
+        for token, logprob in zip(choice.spread.tokens, choice.spread.logprobs, strict=True):
+            yield before + logprob, (*tokens[:position], token)
 
 
 def _untaken_turns(place: Place, rank: int) -> Iterator[tuple[float, tuple[int, ...]]]:
     earlier = [place.drawn[Draw(0, number)] for number in range(rank)]
     taken = {c.step.tokens[: n + 1] for c in earlier for n in range(len(c.step.tokens))}
-    return (turn for child in earlier for turn in child.turns if turn[1] not in taken)
+    return (turn for child in earlier for turn in _turns(child.choices) if turn[1] not in taken)

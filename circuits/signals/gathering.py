@@ -20,9 +20,10 @@ _PASSIVE: dict[str, Callable[[Moment], Signal]] = {
     "attention": passive.attention,
     "features": passive.features,
     "live": passive.live,
+    "positions": passive.positions,
 }
 _ACTIVE = ("whole", "samples", "p-true")
-READ_FEATURES = frozenset({"features", "live", "whole"})
+READ_FEATURES = frozenset({"features", "live", "positions", "whole"})
 
 
 def check_needs(needs: Collection[str]) -> None:
@@ -32,8 +33,10 @@ def check_needs(needs: Collection[str]) -> None:
             raise CircuitsError(f"there is no signal {name!r}: choose from {known}")
 
 
-def needs_recording(needs: Collection[str]) -> bool:
-    return bool(set(needs) - {"tokens", "alternatives"})
+def to_keep(needs: Collection[str]) -> dict[str, bool]:
+    """What the engine must keep of a step, as settings of `Write` and `Follow`."""
+    record = bool(set(needs) - {"tokens", "alternatives", "positions"})
+    return {"record": record, "hidden": "hidden" in needs, "code": "positions" in needs}
 
 
 def gather(

@@ -74,6 +74,24 @@ def features(moment: Moment) -> Signal:
     return code | {"d_sae": moment.bank.d_sae}
 
 
+def positions(moment: Moment) -> Signal:
+    """The active features, `[token + 1, layer, k]`: at the position that predicts each token, and
+    so at each token's own. With each token's confidence, and where it ends in the step's text."""
+    written, decode = moment.written, moment.writer.model.decode
+    if written.code is None:
+        raise ValueError("this signal needs a step that was written with code=True")
+    activations, indices = (part.transpose(0, 1) for part in written.code)
+    text = decode(written.tokens)
+    indent, length = len(text) - len(text.lstrip()), len(text.strip())
+    ends = (len(decode(written.tokens[: n + 1])) - indent for n in range(len(written.tokens)))
+    return {
+        "indices": indices.to(torch.short if moment.bank.d_sae <= 2**15 else torch.int),
+        "activations": activations.clamp(-6e4, 6e4).half(),
+        "confidence": torch.tensor([written.logprobs, written.rival_logprobs, written.entropies]).T,
+        "ends": [min(max(end, 0), length) for end in ends],
+    }
+
+
 def live(moment: Moment) -> Signal:
     graph = live_graph(moment.network, moment.bank, moment.written)
     return graph.tensors("graph") | {"d_sae": moment.bank.d_sae}

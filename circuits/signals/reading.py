@@ -8,15 +8,14 @@ from circuits.attribution.building import build_graph
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.kit.contents import Kit
-from circuits.model.choosing import impose
-from circuits.model.engine import Program, Read, Written
+from circuits.model.engine import Follow, Program, Read
 from circuits.model.loading import Model
 from circuits.model.prompt import Prompt
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
 from circuits.scorers.scorer import Evidence
-from circuits.signals.gathering import check_needs, gather
+from circuits.signals.gathering import check_needs, gather, to_keep
 from circuits.signals.moment import Moment
 from circuits.solution import Solution
 from circuits.spreading.running import spread
@@ -25,7 +24,6 @@ from circuits.tasks.recognition import recognise_leniently
 
 _BATCH, _BATCH_TOKENS = 32, 4096
 """The most solutions at once, and the most positions that they may hold between them."""
-_LOGIT_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -132,20 +130,12 @@ class Reader:
         for number, tokens in enumerate(text.steps, start=1):
             row.tokens += tokens
             before = row.feature_seconds
-            recording = yield Read(record=True, hidden="hidden" in needs)
-            choices = [
-                choice
-                for at in range(0, len(tokens), _LOGIT_ROWS)
-                for choice in impose(
-                    self.model.network.logits(recording.final[at : at + _LOGIT_ROWS]),
-                    tokens[at : at + _LOGIT_ROWS],
-                )
-            ]
+            written = yield Follow(len(tokens), **to_keep(needs) | {"record": True})
             if fitted and not unfamiliar:
-                novel += novelty(bank, recording) * len(tokens)
+                novel += novelty(bank, written.recording) * len(tokens)
                 so_far = len(row.tokens) - len(text.problem)
                 unfamiliar = fitted.familiarity.objection_to_steps(novel, so_far)
-            written, length = Written.of(choices, recording), len(text.problem)
+            length = len(text.problem)
             moment = Moment(writer, bank, row, length, written, self.kit.graph_nodes, self.seed)
             signals = yield from gather(moment, needs, row.feature_seconds - before)
             steps = text.solution.steps[:number]

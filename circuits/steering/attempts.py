@@ -1,80 +1,163 @@
-"""Write one attempt at a step, with or without edits, and judge it from its live graph."""
+"""Write attempts at one step, and have each judged as the unedited model reads it.
 
-from collections.abc import Callable, Mapping, Sequence
+Every method puts the row where it needs it, so they can be called in any order.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from circuits.attribution.live import LiveGraph, live_graph
-from circuits.attribution.signature import live_signature
-from circuits.model.engine import Program
+from torch import Tensor
+
+from circuits.model.choosing import Choice
+from circuits.model.editing import scale_table
+from circuits.model.engine import Follow, Program, Write, Written
 from circuits.model.row import Row, Snapshot
-from circuits.scorers.graph import NO_DETECTOR, Detector, live_suspects
+from circuits.scorers.scorer import Signal
+from circuits.signals.moment import Moment
+from circuits.steering.scoring import Scoring
 from circuits.steering.steps import Writer
-from circuits.trace import Edit, Feature, Step, Verdict
+from circuits.trace import Edit, Feature, Step, Trace, Turn
 from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
-class Attempt:
-    step: Step
-    trace_live: Callable[[], LiveGraph]
-    end: Snapshot
-    """The row just after the step, for when this is the attempt that is kept."""
-
-    @cached_property
-    def graph(self) -> LiveGraph:
-        return self.trace_live()
-
-
-@dataclass(frozen=True)
 class Watcher:
-    """What it takes to judge the steps of one task."""
+    """What it takes to write and repair the steps of one task."""
 
     writer: Writer
     bank: FeatureBank
     strengths: Mapping[Feature, float]
     """Of the error features."""
-    detector: Detector | None
-    """`None` in a kit that has none, and while its training steps are being gathered."""
+    common: frozenset[Feature] = frozenset()
+    """Those of them that are active in every step, and so explain none."""
 
-    def verdict(self, graph: LiveGraph) -> Verdict:
-        suspects = live_suspects(self.strengths, graph, self.bank.d_sae)
-        if self.detector is None:
-            return Verdict(None, suspects, NO_DETECTOR)
-        return self.detector.verdict(live_signature(graph, self.bank.d_sae), suspects)
+    @cached_property
+    def mask(self) -> Tensor | None:
+        """The scales that suppress all the error features at once."""
+        scales = {feature: 1 - strength for feature, strength in self.strengths.items()}
+        return scale_table(scales, self.bank) if scales else None
+
+    @cached_property
+    def preferred(self) -> frozenset[Feature]:
+        return frozenset(self.strengths) - self.common
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    step: Step
+    choices: tuple[Choice, ...]
+    """The model's view of each token as it wrote it."""
+    signals: Mapping[str, Signal] = field(default_factory=dict, repr=False)
 
 
 @dataclass
+class Aside:
+    """The row's cache without the repairs, while the row itself holds the one with them."""
+
+    snapshot: Snapshot | None = None
+
+
+@dataclass(eq=False)
 class Attempts:
-    """Makes the attempts for one problem, in one row."""
+    """At the step that follows `trace`."""
 
     watcher: Watcher
+    scoring: Scoring
+    trace: Trace
     row: Row
-    problem_length: int
-    memory: dict[object, Attempt] | None = field(default=None, repr=False)
-    """With a dictionary here, runs of one problem share the greedy attempts that they repeat."""
+    aside: Aside = field(default_factory=Aside)
 
-    def make(self, edits: Sequence[Edit] = (), temperature: float = 0.0) -> Program[Attempt]:
-        """Write a step from where the row stands. The edits act on this step alone."""
-        row, start = self.row, len(self.row.tokens) - 1
-        memory = None if temperature else self.memory
-        key = (tuple(row.tokens), row.edits, tuple(edits))
-        if memory is not None and key in memory:
-            row.restore(memory[key].end)
-            return memory[key]
-        placed = row.add_edits(replace(edit, start=start) for edit in edits)
-        step, trace_live = yield from self._write(temperature)
-        step = replace(step, edits=row.end_edits(placed))
-        attempt = Attempt(step, trace_live, row.snapshot(start))
-        if memory is not None:
-            memory[key] = attempt
-        return attempt
+    def __post_init__(self) -> None:
+        self.context, self._in_force = self.trace.tokens, self.trace.all_edits
+        self.start = len(self.context) - 1
+        """The position that predicts the step's first token."""
+        self.gradients = self.trials = 0
+        # A detector that reads each position's features was trained with no edits of any kind.
+        self._as_read = () if self.scoring.keeps["code"] else self.trace.edits
 
-    def _write(self, temperature: float) -> Program[tuple[Step, Callable[[], LiveGraph]]]:
-        """The step with its verdict, and how to get its live graph."""
-        writer = self.watcher.writer
-        draft = yield from writer.write(
-            self.row, self.problem_length, temperature=temperature, record=True
+    def go_to(self, tokens: Sequence[int] = (), edits: Sequence[Edit] = ()) -> None:
+        """Put the row after some tokens of the step, under some edits of its own."""
+        self.row.rewind((*self.context, *tokens), (*edits, *self._in_force))
+
+    def edits_before(self, attempt: Attempt, token: int) -> tuple[Edit, ...]:
+        return tuple(e for e in attempt.step.edits if (e.start or 0) < self.start + token)
+
+    def ablations(self, features: Sequence[Feature], token: int) -> tuple[Edit, ...]:
+        """At the one position that predicts the step's token of this number."""
+        return tuple(Edit(f, 0.0, self.start + token, self.start + token + 1) for f in features)
+
+    def write(self, temperature: float = 0.0, edits: Sequence[Edit] = ()) -> Program[Attempt]:
+        """The whole step."""
+        self.go_to((), edits)
+        keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
+        written = yield Write(self.watcher.writer.ends_line, self._limit(), temperature, **keeps)
+        return (yield from self.judge(written))
+
+    def turn(
+        self, parent: Attempt, token: int, features: Sequence[Feature], forced: int | None = None
+    ) -> Program[Attempt]:
+        """Keep what `parent` has before a token, suppress features there, and write on.
+
+        `forced` is for the control, and for training data: it is put in that token's place.
+        """
+        writer, choices = self.watcher.writer, parent.choices[:token]
+        edits = self.edits_before(parent, token) + self.ablations(features, token)
+        if forced is not None:
+            choices += (parent.choices[token].instead(forced),)
+        begun = [choice.token for choice in choices]
+        self.go_to(begun, edits)
+        if forced is None or not (writer.ends_line(begun) or self._limit() < 1):
+            rest = yield Write(lambda new: writer.ends_line([*begun, *new]), self._limit())
+            choices += rest.choices
+        made = yield from self.judge(Written.of(choices))
+        old, new = (writer.model.decode([own[token].token]) for own in (parent.choices, choices))
+        earlier = (turn for turn in parent.step.turns if turn.token < token)
+        turns = (*earlier, Turn(token, old, new, tuple(features)))
+        return replace(made, step=replace(made.step, edits=edits, turns=turns))
+
+    def _limit(self) -> int:
+        """The most tokens that the step may still get."""
+        writer, length = self.watcher.writer, len(self.trace.problem_tokens)
+        return writer.limit(len(self.context), length) - len(self.row.tokens) + len(self.context)
+
+    def judge(self, written: Written) -> Program[Attempt]:
+        """The row ends with the step, before and after."""
+        step, scoring, row = self.watcher.writer.draft(written).step, self.scoring, self.row
+        keeps, back = scoring.keeps, None
+        lacking = (keeps["code"] and not written.code) or (
+            keeps["record"] and not written.recording
         )
-        graph = live_graph(writer.model.network, self.watcher.bank, draft.written)
-        return replace(draft.step, verdict=self.watcher.verdict(graph)), lambda: graph
+        read = written
+        if scoring.scorer.needs and (lacking or row.edits != self._as_read):
+            back = self._step_aside(written.tokens)
+            read = yield Follow(len(written.tokens), **keeps)
+        setting = (self.watcher.writer, self.watcher.bank, row, len(self.trace.problem_tokens))
+        moment = Moment(*setting, read, scoring.graph_nodes, scoring.seed)
+        verdict, signals = yield from scoring.judge(self.trace, step.text, moment)
+        self._come_back(back)
+        spent = sum(signal.get("generated_tokens", 0) for signal in signals.values())
+        step = replace(step, verdict=verdict, scoring_tokens=spent)
+        return Attempt(step, written.choices, signals)
+
+    def masked(self, attempt: Attempt) -> Program[tuple[Choice, ...]]:
+        """The model's view of the attempt's tokens with all the error features suppressed."""
+        back = self._step_aside(attempt.step.tokens)
+        read: Written = yield Follow(len(attempt.step.tokens), scales=self.watcher.mask)
+        self._come_back(back)
+        return read.choices
+
+    def _step_aside(self, tokens: Sequence[int]) -> Snapshot | None:
+        """Put the row after the step, with no repair in force. Returns the way back."""
+        row, back = self.row, None
+        if row.edits != self._as_read:
+            back = row.snapshot(min(self.start, row.cached, *(e.start or 0 for e in row.edits)))
+            if self.aside.snapshot:
+                row.restore(self.aside.snapshot)
+        row.rewind((*self.context, *tokens), self._as_read)
+        return back
+
+    def _come_back(self, back: Snapshot | None) -> None:
+        if back:
+            self.aside.snapshot = self.row.snapshot(min(back.start, self.row.cached))
+            self.row.restore(back)

@@ -52,19 +52,15 @@ class Intervention:
         return intervention_html(self)
 
 
-def _edits_of(path: Trace) -> list[Edit]:
-    return [*(edit for step in path.steps for edit in step.edits), *path.edits]
-
-
 def edits_hash(path: Trace) -> str:
-    facts = [(*map(int, e.feature), float(e.scale), e.start, e.stop) for e in _edits_of(path)]
+    facts = [(*map(int, e.feature), float(e.scale), e.start, e.stop) for e in path.all_edits]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def read_again(path: Trace, edits: Sequence[Edit], row: Row) -> Program[Recording]:
     """All of `path`, under the edits that it was written with and then `edits`."""
     row.tokens = list(path.tokens)
-    row.add_edits([*_edits_of(path), *edits])
+    row.add_edits([*path.all_edits, *edits])
     recording: Recording = yield Read(record=True)
     return recording
 
@@ -97,25 +93,21 @@ def _rewrite(
     recording = yield from read_again(path, edits, row)
     *earlier, old = path.steps
     trace = replace(path, steps=tuple(earlier), edits=path.edits + edits, answer=None, correct=None)
-    row.rewind(trace.tokens, row.edits)
     if old.edits:
-        trace = replace(
-            trace, steps=(*earlier, (yield from _retry(solving, trace, old, edits, row)))
-        )
+        trace = replace(trace, steps=(*earlier, (yield from _retry(solving, trace, old, row))))
     trace = yield from solving.go_on(trace, row)
     # A trace does not hold the reference answer, so only the old answer's grade is known.
     return recording, replace(trace, correct=path.correct if trace.answer == path.answer else None)
 
 
-def _retry(
-    solving: Solving, trace: Trace, old: Step, edits: Sequence[Edit], row: Row
-) -> Program[Step]:
-    """A repaired step keeps its suppression, but for the features that are edited by hand."""
-    start, stop = len(trace.tokens) - 1, len(trace.tokens) + len(old.tokens) - 1
-    by_hand = {
-        e.feature for e in edits if (e.start or 0) < stop and (e.stop is None or e.stop > start)
-    }
-    row.rewind(trace.tokens, tuple(_edits_of(trace)))
-    kept = [replace(edit, stop=None) for edit in old.edits if edit.feature not in by_hand]
-    made = yield from Attempts(solving.watcher, row, len(trace.problem_tokens)).make(kept)
-    return replace(made.step, hand_edits=len(trace.edits))
+def _retry(solving: Solving, trace: Trace, old: Step, row: Row) -> Program[Step]:
+    """A repaired step keeps its suppression. An edit by hand of the same feature comes later, and
+    so wins."""
+    made = yield from Attempts(solving.watcher, solving.scoring, trace, row).write(edits=old.edits)
+    stop = len(trace.tokens) + len(made.step.tokens) - 1
+    acted = tuple(
+        replace(edit, stop=min(edit.stop or stop, stop))
+        for edit in old.edits
+        if (edit.start or 0) < stop
+    )
+    return replace(made.step, edits=acted, hand_edits=len(trace.edits))

@@ -1,26 +1,31 @@
 """How the repair loop is to run."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from circuits.errors import CircuitsError
 
-Steering = Literal["repair", "off", "random", "resample"]
+Steering = Literal["auto", "repair", "off", "random", "resample", "token"]
+CONTROLS = ("random", "resample", "token")
 
 
 @dataclass(frozen=True)
 class RepairOptions:
-    steering: Steering = "repair"
-    """`off` scores steps and changes nothing. The two controls run the same loop as `repair`,
-    but suppress matched `random` features, or `resample` the step with no edits."""
-    retries: int = 2
+    steering: Steering = "auto"
+    """`auto` is `repair`, except on a task where the kit found no gain from it. `off` scores steps
+    and changes nothing. The controls run the same loop as `repair`, but suppress matched `random`
+    features, `resample` the step with no edits, or force the alternative `token`."""
+    retries: int = 16
     """The most for one step."""
-    trace_retries: int = 6
+    trace_retries: int = 32
     """The most for one problem."""
     threshold: float | None = None
     """The risk above which a step is written again. `None` is the kit's."""
     seed: int = 0
     """Only the controls draw random numbers."""
+    budget: float | None = None
+    """As in `RetryRule`. `None` is the kit's."""
 
     def __post_init__(self) -> None:
         if self.steering not in get_args(Steering):
@@ -30,24 +35,22 @@ class RepairOptions:
             raise CircuitsError("a cap on retries cannot be negative")
         if self.threshold is not None and not 0 <= self.threshold <= 1:
             raise CircuitsError(f"the threshold is {self.threshold}, and must be from 0 to 1")
+        if self.budget is not None and not 0 <= self.budget < math.inf:
+            raise CircuitsError(f"the budget is {self.budget}, and must be a number from 0")
 
 
 @dataclass(frozen=True)
 class RetryRule:
-    """A task's settings for the loop, kept in its kit. The random control follows them too."""
+    """The loop's settings for one way of retrying. Fitting tunes them on validation problems."""
 
     margin: float = 0.0
-    """A retry is kept only if it lowers the risk by more than this. Resampling has no margin: the
-    detector doubts sampled text, so a margin would cost it most of its fixes."""
-    second: float = 2.0
-    """The second retry multiplies the strengths by this, and any other by its own number."""
+    """A retry is kept only if its risk is below the first attempt's by more than this."""
+    budget: float = 3.0
+    """A step is retried until the retries have written this many times its own tokens. The
+    budget shrinks with the chance that an earlier step is wrong already."""
+    threshold: float | None = None
+    """In place of the scorer's own."""
 
     def __post_init__(self) -> None:
-        if not (0 <= self.margin < 1 and self.second > 0):
-            raise ValueError("a retry rule needs a margin from 0 to 1, and a positive `second`")
-
-    def margin_for(self, *, resampling: bool) -> float:
-        return 0.0 if resampling else self.margin
-
-    def force(self, retry: int) -> float:
-        return self.second if retry == 2 else retry
+        if not (0 <= self.margin < 1 and self.budget >= 0):
+            raise ValueError("a retry rule needs a margin from 0 to 1, and a budget from 0")

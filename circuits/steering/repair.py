@@ -1,68 +1,99 @@
-"""The repair loop: score each step, and if it is risky, rewind and write it again."""
+"""The repair loop: judge a step and, while it is flagged, retry it within a budget of tokens."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from circuits.model.engine import Program
 from circuits.steering.attempts import Attempt, Attempts
 from circuits.steering.options import RepairOptions, RetryRule
-from circuits.steering.retries import matched_random, suppression
-from circuits.trace import Edit, Feature, Step
+from circuits.steering.retries import MakePolicy, Policy, Suppression
+from circuits.trace import Step
+
+_SHORTEST = 8
+"""Tokens. A shorter step gets the budget of one this long."""
+_LEAST_SHARE = 0.25
+"""Of the budget, however sure it is that an earlier step is wrong."""
 
 
+@dataclass
+class Retries:
+    """Those of one step, made as they are asked for. Runs with other rules can share them."""
+
+    policy: Policy
+    made: list[tuple[Step | None, int, int]] = field(default_factory=list)
+    """Each with the gradients and trials that it took. `None` is the end."""
+
+    def get(self, number: int) -> Program[tuple[Step | None, int, int]]:
+        if number == len(self.made):
+            attempts = self.policy.attempts
+            attempts.gradients = attempts.trials = 0
+            retry = yield from self.policy.retry()
+            self.made.append((retry and retry.step, attempts.gradients, attempts.trials))
+        return self.made[number]
+
+
+@dataclass(frozen=True)
 class RepairLoop:
-    """Writes the steps of one problem."""
+    policy: MakePolicy | None
+    """With none, a flagged step gets its suspects and is left as it is."""
+    rule: RetryRule
+    options: RepairOptions = RepairOptions()
+    """Its threshold and budget override the rule's."""
 
-    def __init__(
-        self, attempts: Attempts, options: RepairOptions, temperature: float, rule: RetryRule
-    ) -> None:
-        """`temperature` is the resampling control's."""
-        self._attempts, self._options, self._temperature = attempts, options, temperature
-        self._rule, self._margin = rule, rule.margin_for(resampling=options.steering == "resample")
-        self._retries_left = 0 if options.steering == "off" else options.trace_retries
-
-    def next_step(self, line_before: str, reserved: Collection[Feature] = ()) -> Program[Step]:
-        """Leaves the row after the attempt that was kept. `reserved` features are not edited."""
-        row = self._attempts.row
-        before = (tuple(row.tokens), row.edits)
-        first = yield from self._attempts.make()
-        return (yield from self.improve(first, before, line_before, reserved))
+    def flag(self, step: Step) -> Step:
+        given = (self.options.threshold, self.rule.threshold)
+        threshold = next((own for own in given if own is not None), None)
+        if threshold is None or step.risk is None:
+            return step
+        return replace(step, verdict=replace(step.verdict, flagged=step.risk > threshold))
 
     def improve(
-        self,
-        first: Attempt,
-        before: tuple[tuple[int, ...], tuple[Edit, ...]],
-        line_before: str,
-        reserved: Collection[Feature] = (),
+        self, attempts: Attempts, first: Attempt, retries: Retries | None = None
     ) -> Program[Step]:
-        """`before` is the row's tokens and edits ahead of the first attempt."""
-        row, made, kept = self._attempts.row, [first], 0
-        while self._may_retry(made[kept].step, len(made)):
-            edits = [edit for edit in self._edits(made) if edit.feature not in reserved]
-            resampling = self._options.steering == "resample"
-            if not edits and not resampling:
+        """The attempt that is kept, with the others. The row is left in any state."""
+        made, kept, gradients, trials = [self.flag(first.step)], 0, 0, 0
+        if not made[0].verdict.flagged:
+            return made[0]
+        if self.policy is None:
+            suspects = yield from Suppression(attempts, first).suspects()
+            verdict = replace(made[0].verdict, suspects=suspects)
+            spent = {"gradients": attempts.gradients, "trials": attempts.trials}
+            return replace(made[0], verdict=verdict, **spent)  # type: ignore[arg-type]
+        retries, trace = retries or Retries(self.policy(attempts, first)), attempts.trace
+        problem = attempts.watcher.writer.model.decode(trace.problem_tokens)
+        old_lines = [problem, *(step.text for step in trace.steps[-2:]), made[0].text]
+        while made[kept].verdict.flagged and self._may_retry(trace.steps, made):
+            retry, *spent_on_it = yield from retries.get(len(made) - 1)
+            gradients, trials = gradients + spent_on_it[0], trials + spent_on_it[1]
+            if retry is None:
                 break
-            self._retries_left -= 1
-            row.rewind(*before)
-            made.append((yield from self._attempts.make(edits, self._temperature * resampling)))
-            old_lines = (made[0].step.text, line_before)
-            if looks_better(made[-1].step, made[kept].step, old_lines, self._margin):
+            made.append(replace(self.flag(retry), attempt=len(made)))
+            if looks_better(retry, made[kept], old_lines, 0 if kept else self.rule.margin):
                 kept = len(made) - 1
-        if kept < len(made) - 1:
-            row.restore(made[kept].end)
-        steps = [replace(attempt.step, attempt=number) for number, attempt in enumerate(made)]
-        return replace(steps.pop(kept), rejected=tuple(steps))
+        steps = [_with_suspects(step, [made[kept], *made]) for step in made]
+        return replace(steps.pop(kept), rejected=tuple(steps), gradients=gradients, trials=trials)
 
-    def _may_retry(self, best: Step, attempts: int) -> bool:
-        can_be_beaten = best.verdict.flagged and (best.risk or 0) > self._margin
-        return can_be_beaten and self._retries_left > 0 and attempts <= self._options.retries
+    def _may_retry(self, earlier: Sequence[Step], made: Sequence[Step]) -> bool:
+        first, *retries = made
+        options, rule = self.options, self.rule
+        budget = rule.budget if options.budget is None else options.budget
+        sound = math.prod(1 - (step.risk or 0) for step in earlier)
+        allowed = budget * max(len(first.tokens), _SHORTEST) * max(sound, _LEAST_SHARE)
+        return (
+            (first.risk or 0) > rule.margin
+            and sum(retry.generated_tokens for retry in retries) < allowed
+            and len(retries) < options.retries
+            and len(retries) + sum(len(step.rejected) for step in earlier) < options.trace_retries
+        )
 
-    def _edits(self, made: list[Attempt]) -> list[Edit]:
-        watcher, generator = self._attempts.watcher, self._attempts.row.generator
-        steering, force = self._options.steering, self._rule.force(len(made))
-        if steering == "random":
-            return matched_random(made, watcher.strengths, watcher.bank.d_sae, generator, force)
-        return suppression(made, watcher.strengths, force) if steering == "repair" else []
+
+def _with_suspects(step: Step, made: Iterable[Step]) -> Step:
+    """They are what was suppressed in the first of `made` to turn away from this attempt."""
+    depth = len(step.turns)
+    turns = (o.turns[depth] for o in made if o.turns[depth:] and o.turns[:depth] == step.turns)
+    suspects = next((turn.features for turn in turns if turn.old != turn.new), ())
+    return replace(step, verdict=replace(step.verdict, suspects=suspects))
 
 
 def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: float = 0) -> bool:
@@ -73,5 +104,5 @@ def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: floa
 
 
 def is_new(text: str, old_lines: Iterable[str]) -> bool:
-    """The first attempt's words are no repair. Nor is a copy of the line before, though true."""
+    """The first attempt's words are no repair. Nor is a copy of an earlier line, though true."""
     return all(text.strip("= \n") != line.strip("= \n") for line in old_lines)

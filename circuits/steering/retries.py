@@ -1,59 +1,121 @@
-"""What is done differently when a flagged step is written again: the repair and its controls."""
+"""The ways of retrying a flagged step: the repair, and its controls."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from circuits.model.editing import places
-from circuits.steering.attempts import Attempt
+from circuits.model.engine import Program
+from circuits.model.requests import Slopes
+from circuits.steering.alternatives import Alternative, Alternatives
+from circuits.steering.attempts import Attempt, Attempts
+from circuits.steering.steps import seed_for
+from circuits.steering.suspects import find_suspects, stand_ins
 from circuits.trace import Edit, Feature
 
-_NEAREST = 3
-"""A matched feature is drawn from this many that are closest in activation."""
+_PATIENCE = 4
+"""A step is given up after this many alternatives in a row that no few features can bring about."""
 
 
-def suppression(
-    attempts: Sequence[Attempt], strengths: Mapping[Feature, float], force: float = 1
-) -> list[Edit]:
-    """Suppress the suspects of the attempts so far: by `force` times their strengths."""
-    suspects = dict.fromkeys(f for attempt in attempts for f in attempt.step.verdict.suspects)
-    return [Edit(f, max(0.0, 1 - force * strengths[f])) for f in suspects]
+class Policy(ABC):
+    """Makes the retries of one step. They depend on the step and the seed, and on nothing else."""
+
+    def __init__(self, attempts: Attempts, first: Attempt) -> None:
+        self.attempts, self._drawn = attempts, 0
+
+    @abstractmethod
+    def retry(self) -> Program[Attempt | None]:
+        """The next, or `None` if it has no more."""
+
+    def _generator(self) -> torch.Generator:
+        self._drawn += 1
+        seed = seed_for((*self.attempts.context, self._drawn), self.attempts.scoring.seed)
+        return self.attempts.row.generator.manual_seed(seed)
 
 
-def matched_random(
-    attempts: Sequence[Attempt],
-    strengths: Mapping[Feature, float],
-    d_sae: int,
-    generator: torch.Generator,
-    force: float = 1,
-) -> list[Edit]:
-    """The repair's edits, each moved to a feature that is no error feature.
+class Resampling(Policy):
+    def __init__(self, attempts: Attempts, first: Attempt, temperature: float) -> None:
+        super().__init__(attempts, first)
+        self._temperature = temperature
 
-    The stand-in is in the same layer, and was about as active in the same attempts.
-    """
-    graphs = [attempt.graph for attempt in attempts]
-    totals = torch.stack([g.by_feature(g.activations, d_sae, "sum") for g in graphs]).amax(0)
-    return stand_ins(suppression(attempts, strengths, force), totals, strengths, generator)
+    def retry(self) -> Program[Attempt | None]:
+        self._generator()
+        return (yield from self.attempts.write(self._temperature))
 
 
-def stand_ins(
-    edits: Iterable[Edit],
-    totals: Float[Tensor, "layer d_sae"],
-    excluded: Iterable[Feature],
-    generator: torch.Generator,
-) -> list[Edit]:
-    """Each edit, moved to another feature of its layer with about the same total activation."""
-    taken = torch.zeros_like(totals, dtype=torch.bool)
-    taken[places(excluded)] = True
-    moved = []
-    for edit in edits:
-        layer = edit.feature[0]
-        distance = ((totals[layer] + 1e-9) / (totals[edit.feature] + 1e-9)).log().abs()
-        nearest = distance.masked_fill(taken[layer], torch.inf).topk(_NEAREST, largest=False)
-        active = int((totals[layer, nearest.indices] > 0).sum())
-        index = int(nearest.indices[torch.randint(max(active, 1), (), generator=generator)])
-        taken[layer, index] = True
-        moved.append(Edit(Feature(layer, index), edit.scale))
-    return moved
+class _Turning(Policy):
+    """Takes the alternatives, best first."""
+
+    def __init__(self, attempts: Attempts, first: Attempt) -> None:
+        super().__init__(attempts, first)
+        self._alternatives = Alternatives(attempts)
+        self._alternatives.add(first)
+
+    def retry(self) -> Program[Attempt | None]:
+        for _ in range(_PATIENCE):
+            if (alternative := (yield from self._alternatives.best())) is None:
+                break
+            if made := (yield from self._take(alternative)):
+                if made.step.tokens != alternative.attempt.step.tokens:
+                    self._alternatives.add(made, alternative)
+                return made
+        return None
+
+    @abstractmethod
+    def _take(self, alternative: Alternative) -> Program[Attempt | None]: ...
+
+
+class Suppression(_Turning):
+    """The repair: suppress the features that chose the token, and let the model write on."""
+
+    def _take(self, alternative: Alternative) -> Program[Attempt | None]:
+        suspects, slopes = yield from find_suspects(self.attempts, alternative)
+        if not suspects:
+            return None
+        features = self._suppressed(suspects, slopes)
+        return (yield from self.attempts.turn(alternative.attempt, alternative.place, features))
+
+    def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
+        return suspects
+
+    def suspects(self) -> Program[tuple[Feature, ...]]:
+        """What the first retry would suppress. Nothing is written."""
+        for _ in range(_PATIENCE):
+            if (alternative := (yield from self._alternatives.best())) is None:
+                break
+            if found := (yield from find_suspects(self.attempts, alternative))[0]:
+                return found
+        return ()
+
+
+class RandomFeatures(Suppression):
+    """In each suspect's place, another feature of its layer that is about as active there."""
+
+    def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
+        sizes = torch.zeros(len(slopes.indices), self.attempts.watcher.bank.d_sae)
+        sizes.scatter_add_(1, slopes.indices.long(), slopes.activations.abs())
+        spared = [*suspects, *(edit.feature for edit in self.attempts.trace.edits)]
+        moved = stand_ins(map(Edit, suspects), sizes, spared, self._generator())
+        return tuple(edit.feature for edit in moved)
+
+
+class ForcedToken(_Turning):
+    def _take(self, alternative: Alternative) -> Program[Attempt | None]:
+        attempt, place, token, _ = alternative
+        return (yield from self.attempts.turn(attempt, place, (), forced=token))
+
+
+MakePolicy = Callable[[Attempts, Attempt], Policy]
+
+
+def policy_for(steering: str, temperature: float) -> MakePolicy | None:
+    """`temperature` is the resampling control's."""
+    policies: dict[str, MakePolicy | None] = {
+        "repair": Suppression,
+        "random": RandomFeatures,
+        "resample": partial(Resampling, temperature=temperature),
+        "token": ForcedToken,
+        "off": None,
+    }
+    return policies[steering]

@@ -4,17 +4,36 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from circuits.kit.contents import TaskKit
+from circuits.model.editing import check_edits
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.scorers.graph import NO_DETECTOR
-from circuits.steering.attempts import Attempt, Attempts, Watcher
-from circuits.steering.options import RepairOptions
-from circuits.steering.repair import RepairLoop
-from circuits.steering.scored import ScoredAttempts, Scoring
-from circuits.trace import Edit, Feature, Trace, Verdict
+from circuits.steering.attempts import Aside, Attempt, Attempts, Watcher
+from circuits.steering.options import RepairOptions, RetryRule
+from circuits.steering.repair import RepairLoop, Retries
+from circuits.steering.retries import policy_for
+from circuits.steering.scoring import Scoring
+from circuits.trace import Edit, Step, Trace
 
 OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]
 """Is given the trace after each step. The edits that it returns act from then on."""
+
+
+def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> RepairLoop:
+    """With the kit's rule for that way of retrying, if the scorer is the kit's detector."""
+    steering, rule = options.steering, RetryRule()
+    if steering == "auto":
+        steering = "repair" if fitted.repairs or not scoring.by_the_kit else "off"
+    if scoring.by_the_kit:
+        rule = fitted.retry_rule if steering == "repair" else fitted.controls.get(steering, rule)
+    return RepairLoop(policy_for(steering, fitted.temperature), rule, options)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Lets runs of one problem, in one row and with one scorer, share the attempts they repeat."""
+
+    firsts: dict[object, Attempt]
+    retries: dict[object, Retries]
 
 
 @dataclass(frozen=True)
@@ -23,12 +42,11 @@ class Solving:
 
     watcher: Watcher
     fitted: TaskKit
-    options: RepairOptions = RepairOptions()
+    scoring: Scoring
+    loop: RepairLoop
     edits: tuple[Edit, ...] = ()
     on_step: OnStep | None = None
-    memory: dict[object, Attempt] | None = None
-    scoring: Scoring | None = None
-    """Another scorer, in place of the kit's live detector."""
+    memory: Memory | None = None
 
     def program(self, blank: Trace, row: Row) -> Program[Trace]:
         checked = yield from self.check(blank, row)
@@ -42,41 +60,41 @@ class Solving:
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
-        self.watcher.writer.begin(row, checked.problem_tokens, self.options.seed)
-        by_hand = row.add_edits(replace(edit, start=edit.start or 0) for edit in self.edits)
-        return (yield from self.go_on(replace(checked, edits=by_hand), row))
+        return self.go_on(replace(checked, edits=self._placed(self.edits, 0)), row)
 
     def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
-        """From a row that holds the trace's tokens and edits."""
-        writer, length = self.watcher.writer, len(trace.problem_tokens)
-        detector = self.fitted.detector
-        if detector and self.options.threshold is not None:
-            detector = replace(detector, threshold=self.options.threshold)
-        attempts = Attempts(replace(self.watcher, detector=detector), row, length, self.memory)
-        if self.scoring:
-            attempts = ScoredAttempts(self.watcher, row, length, scoring=self.scoring, trace=trace)
-        loop = RepairLoop(attempts, self.options, self.fitted.temperature, self.fitted.retry_rule)
-        while not writer.is_over(trace.steps, length):
-            if isinstance(attempts, ScoredAttempts):
-                attempts.trace = trace
-            if trace.note and not self.scoring:
-                draft = yield from writer.write(row, length)
-                step = replace(draft.step, verdict=Verdict(None, note=trace.note))
-            else:
-                before = trace.steps[-1].tokens if trace.steps else trace.problem_tokens
-                step = yield from loop.next_step(
-                    writer.model.decode(before), _in_force(trace.edits, len(row.tokens) - 1)
-                )
+        writer, aside = self.watcher.writer, Aside()
+        while not writer.is_over(trace.steps, len(trace.problem_tokens)):
+            step = yield from self._step(Attempts(self.watcher, self.scoring, trace, row, aside))
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
                 new = self.on_step(trace) or ()
-                placed = row.add_edits([new] if isinstance(new, Edit) else new)
+                placed = self._placed(
+                    [new] if isinstance(new, Edit) else new, len(trace.tokens) - 1
+                )
                 trace = replace(trace, edits=trace.edits + placed)
-        scored = any(step.risk is not None for step in trace.steps)
-        note = trace.note or NO_DETECTOR * (not detector and not self.scoring)
-        return replace(trace, answer=writer.answer(trace.steps), note="" if scored else note)
+        note = ""
+        if all(step.risk is None for step in trace.steps):
+            reasons = (step.verdict.note for step in trace.steps if not step.verdict.failed)
+            note = trace.note or next(reasons, "") * self.scoring.by_the_kit
+        return replace(trace, answer=writer.answer(trace.steps), note=note)
 
+    def _step(self, attempts: Attempts) -> Program[Step]:
+        if (memory := self.memory) is None:
+            return (yield from self.loop.improve(attempts, (yield from attempts.write())))
+        place, policy = (attempts.context, attempts.trace.all_edits), self.loop.policy
+        if place not in memory.firsts:
+            memory.firsts[place] = yield from attempts.write()
+        first = memory.firsts[place]
+        if policy and (place, policy) not in memory.retries:
+            memory.retries[place, policy] = Retries(policy(attempts, first))
+        return (yield from self.loop.improve(attempts, first, memory.retries.get((place, policy))))
 
-def _in_force(edits: Iterable[Edit], position: int) -> set[Feature]:
-    """The features that the edits change at `position` or later."""
-    return {e.feature for e in edits if e.scale != 1 and (e.stop is None or e.stop > position)}
+    def _placed(self, edits: Iterable[Edit], position: int) -> tuple[Edit, ...]:
+        """Those with no `start` act from `position`."""
+        return tuple(
+            replace(edit, start=min(position, position if edit.stop is None else edit.stop))
+            if edit.start is None
+            else edit
+            for edit in check_edits(edits, self.watcher.bank)
+        )

@@ -74,13 +74,13 @@ class Writer:
         record: bool = False,
         hidden: bool = False,
     ) -> Program[Draft]:
-        limit = self.limit(row, problem_length)
+        limit = self.limit(len(row.tokens), problem_length)
         return self.draft((yield Write(self.ends_line, limit, temperature, record, hidden)))
 
-    def limit(self, row: Row, problem_length: int) -> int:
-        """The most tokens for the row's next step."""
+    def limit(self, length: int, problem_length: int) -> int:
+        """The most tokens for the step that follows `length` tokens."""
         longest = _CHAT_LINE if self._chats else max(problem_length, self.prompt.longest_step)
-        return min(longest, self.engine.room - len(row.tokens))
+        return min(longest, self.engine.room - length)
 
     def draft(self, written: Written) -> Draft:
         text = self.model.decode(written.tokens)

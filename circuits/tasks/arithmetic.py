@@ -1,7 +1,8 @@
 """Seeded arithmetic expressions."""
 
+import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from circuits.tasks.expressions import ExpressionError, Node, Operation, evaluate
@@ -18,10 +19,15 @@ class Shape:
     symbols: str = "+-*"
     numbers: tuple[int, int] = (1, 9)
     negative_share: float = 0.2
-    largest_value: int = 99
+    largest_value: float = 99
     """No operation gives more than this in size, or a fraction."""
+    weights: tuple[int, ...] = ()
+    """Of each number of operators, from the fewest. With none they are equally likely."""
 
     def draw(self, rng: random.Random) -> Node:
+        if self.weights:
+            counts = range(self.operators[0], self.operators[1] + 1)
+            return self._tree(rng, rng.choices(counts, self.weights)[0])
         return self._tree(rng, rng.randint(*self.operators))
 
     def _tree(self, rng: random.Random, operators: int) -> Node:
@@ -45,7 +51,13 @@ class Shape:
 
 EVERYDAY = Shape((1, 5), "+-*//", (0, 25), 0.1, 999)
 """Closer to what people type: shorter, with division, zeros and two-digit numbers."""
+SHORT = Shape((3, 5), negative_share=0, largest_value=math.inf, weights=(2, 1, 1))
+"""Within the model's skill: half have three operators, and values have no limit."""
 
 
 def generate(count: int, seed: int, split: Split, shape: Shape = Shape()) -> list[Problem]:
     return draw_problems("arithmetic", shape.draw, count, seed, split)
+
+
+def generate_short(count: int, seed: int, split: Split) -> list[Problem]:
+    return [replace(p, id=f"short-{p.id}") for p in generate(count, seed, split, SHORT)]

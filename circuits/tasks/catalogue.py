@@ -19,6 +19,7 @@ class _Task:
 
 _TASKS = {
     "arithmetic": _Task(arithmetic.generate, label_expression_step),
+    "short-arithmetic": _Task(arithmetic.generate_short, label_expression_step),
     "boolean": _Task(boolean.generate, label_expression_step),
     "word": _Task(word_problems.generate, label_word_step),
 }

@@ -1,0 +1,116 @@
+"""The detector's learning curve, and detectors that read other things, on the same attempts.
+
+It reads the training walks in the work folder of the `circuits fit` that made the kit, and makes
+any that are missing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from bench import Bench, cell, main, parser, percent, table
+from readers import Reader, ShapeReader, TextReader, reread
+
+from circuits.evaluation.runs import SETS
+from circuits.fitting.cases import Cases
+from circuits.fitting.detectors import FeatureReader, LocatorOptions, measure, train, validation_loss
+from circuits.fitting.fit import Fitting, draw_problems
+from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
+from circuits.fitting.walks import walk_problems
+from circuits.fitting.workshop import Workshop
+
+READERS = {
+    "features": partial(Reader, inputs=["features"]),
+    "features and residues": partial(Reader, inputs=["features", "residues"]),
+    "features and graph effects": partial(Reader, inputs=["features", "effects"]),
+    "hidden states": partial(Reader, inputs=["hidden"]),
+    "text alone": TextReader,
+    "confidence alone": partial(Reader, inputs=[]),
+    "length and position": ShapeReader,
+    "features, shuffled labels": partial(Reader, inputs=["features"]),
+}
+RATES = (2e-3, 5e-4)
+"""Each detector gets the one that is best on validation steps."""
+
+
+def trained(name, cases, validation, options):
+    torch.manual_seed(0)
+    if "shuffled" in name:
+        cases, validation = shuffled(cases), shuffled(validation)
+    readers = [READERS[name](cases, options) for _ in RATES]
+    for reader, rate in zip(readers, RATES, strict=True):
+        train(reader, cases, validation, replace(options, learning_rate=rate), 0)
+    return min(readers, key=lambda reader: validation_loss(reader, validation))
+
+
+def shuffled(cases):
+    order = torch.randperm(len(cases.wrong)).to(cases.wrong.device)
+    return replace(cases, wrong=cases.wrong[order], parting=torch.full_like(cases.parting, -1))
+
+
+def curve_point(cases, validation, tests, options, prefixes):
+    torch.manual_seed(0)
+    reader = FeatureReader(some := cases.first(prefixes), options)
+    train(reader, some, validation, options, 0)
+    return {name: measure(reader, own) for name, own in tests.items()}
+
+
+def measure_task(bench: Bench, fitting: Fitting, task: str) -> dict[str, Any]:
+    watcher, device = fitting.watcher(task), bench.model.network.device
+    options = fitting.recipe.locators.get(task, LocatorOptions())
+    unseen = {
+        name: list(walk_problems(bench.workshop, f"walks/{name}", watcher, bench.problems(name), 0))
+        for name in bench.sets
+        if SETS[name] == task
+    }
+    checking = list(fitting.walks("validation", task))
+    cases, validation = Cases.of(fitting.walks("detector", task)).to(device), Cases.of(checking)
+    tests = {name: Cases.of(walks).to(device) for name, walks in unseen.items()}
+    sizes = [n for n in bench.options.curve if n < len(cases.prefixes)] + [len(cases.prefixes)]
+    curve = {n: curve_point(cases, validation.to(device), tests, options, n) for n in sizes}
+    cases = reread(watcher, list(islice(fitting.walks("detector", task), bench.options.walks)))
+    validation = reread(watcher, checking)
+    tests = {name: reread(watcher, walks) for name, walks in unseen.items()}
+    readers = {}
+    for name in READERS:
+        reader = trained(name, cases, validation, options)
+        readers[name] = {own: measure(reader, test) for own, test in tests.items()}
+    return {"curve": curve, "readers": readers, "prefixes": len(cases.prefixes)}
+
+
+def measure_all(bench: Bench) -> dict[str, Any]:
+    recipe = read_recipe(bench.options.recipe)
+    problems = draw_problems(recipe, bench.options.data)
+    fitting = Fitting(recipe, bench.model, problems, Workshop(bench.options.fit_work))
+    tasks = dict.fromkeys(SETS[name] for name in bench.sets)
+    return {task: measure_task(bench, fitting, task) for task in tasks}
+
+
+def figures_table(first: str, rows: dict[Any, Any]) -> str:
+    sets = next(iter(rows.values()))
+    header = [first, *(f"{name}: {what}" for name in sets for what in ("AUROC", "pairs, %"))]
+    cells = {
+        key: [(cell(own["step_auroc"]), percent(own["pairs_in_order"])) for own in row.values()]
+        for key, row in rows.items()
+    }
+    return table(header, ([key, *(text for own in row for text in own)] for key, row in cells.items()))
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    for task, found in figures.items():
+        yield f"### {task}"
+        yield figures_table("training prefixes", found["curve"])
+        yield figures_table(f"reads ({found['prefixes']:,} prefixes)", found["readers"])
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--fit-work", type=Path, required=True)
+    options.add_argument("--recipe", type=Path, default=DEFAULT_RECIPE)
+    options.add_argument("--curve", nargs="+", type=int, default=[1000, 4000, 16_000])
+    options.add_argument("--walks", type=int, default=2500, help="that the other detectors get")
+    main("detectors", options, measure_all, report)
