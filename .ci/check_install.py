@@ -3,8 +3,9 @@
     python .ci/check_install.py         from a wheel of the files that git knows
     python .ci/check_install.py --git   from the checkout's git URL, and so its last commit
 
-Nothing large is installed again. The new environment links to this one's copies of the declared
-dependencies and of no others, so an import that is not declared fails here as it would for a user.
+The new environment has what pip resolves today from the declared ranges, with only torch held at
+this environment's version. Where that is the version installed here it is linked, not installed
+again. Nothing else is linked, so an import that is not declared fails as it would for a user.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import sysconfig
 import tempfile
 import tomllib
 import venv
-from importlib.metadata import distribution
+from importlib.metadata import Distribution, distribution, version
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -47,18 +48,40 @@ def build_wheel(scratch: Path) -> Path:
     return next(scratch.glob("*.whl"))
 
 
+def declared() -> list[str]:
+    return tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+
+
+def newer_than_installed(scratch: Path) -> list[str]:
+    """An eager upgrade picks what a first install would, and downloads only what differs."""
+    options = ("--dry-run", "--upgrade", "--upgrade-strategy=eager", "--report=-")
+    report = run(
+        *PIP, "install", *options, *declared(), f"torch=={version('torch')}", folder=scratch
+    )
+    return ["{name}=={version}".format(**one["metadata"]) for one in json.loads(report)["install"]]
+
+
+def link(source: Path, target: Path) -> None:
+    """A folder that is there already is a namespace, which several packages share."""
+    if not target.exists():
+        target.symlink_to(source)
+    elif target.is_dir() and not target.is_symlink():
+        for child in source.iterdir():
+            link(child, target / child.name)
+
+
 def link_dependencies(site: Path) -> None:
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    waiting, seen = list(map(Requirement, project["dependencies"])), set()
+    waiting, seen = list(map(Requirement, declared())), set()
     while waiting:
         wanted = waiting.pop()
         if (key := (wanted.name, frozenset(wanted.extras))) in seen:
             continue
         seen.add(key)
-        installed = distribution(wanted.name)
-        for top in {file.parts[0] for file in installed.files or ()} - {"..", "__pycache__"}:
-            if not (site / top).exists():
-                (site / top).symlink_to(str(installed.locate_file(top)))
+        installed = next(iter(Distribution.discover(name=wanted.name, path=[str(site)])), None)
+        if installed is None:
+            installed = distribution(wanted.name)
+            for top in {file.parts[0] for file in installed.files or ()} - {"..", "__pycache__"}:
+                link(Path(str(installed.locate_file(top))), site / top)
         for needed in map(Requirement, installed.requires or ()):
             extras = ("", *wanted.extras)
             if not needed.marker or any(needed.marker.evaluate({"extra": x}) for x in extras):
@@ -69,8 +92,13 @@ def check(scratch: Path, from_git: bool) -> None:
     source = f"git+{ROOT.as_uri()}" if from_git else build_wheel(scratch)
     venv.create(home := scratch / "environment", symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": str(home)}))
+    newer = newer_than_installed(scratch)
+    print(f"Resolved afresh, these differ from this environment: {', '.join(newer) or 'none'}")
+    install = (*PIP, "--python", home / "bin/python", "install", "--no-deps", "--no-compile")
+    run(
+        *install, source, *newer, folder=scratch
+    )  # before the links, so it cannot write through one
     link_dependencies(site)
-    run(*PIP, "--python", home / "bin/python", "install", "--no-deps", source, folder=scratch)
     if missing := [name for name in tracked(*PACKAGES) if not (site / name).is_file()]:
         sys.exit(f"These are not installed; add them in pyproject.toml: {', '.join(missing)}")
     solved = run(home / "bin/circuits", "solve", "2 * (3 + 4)", "--json", folder=scratch)

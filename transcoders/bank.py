@@ -25,7 +25,11 @@ class Bank(FeatureBank):
     def __init__(
         self, transcoders: Sequence[TopKTranscoder], dtype: torch.dtype = torch.float32
     ) -> None:
-        """`dtype` is the number type of the encoders' products in `code`."""
+        """`dtype` is the number type of the encoders' products in `code`.
+
+        SAELens's own TopK transcoders will do. Decoder norms that rescale are folded into a copy.
+        """
+        transcoders = [TopKTranscoder.folded(transcoder) for transcoder in transcoders]
         if len({(t.cfg.d_in, t.cfg.d_out, t.cfg.d_sae, t.cfg.k) for t in transcoders}) != 1:
             raise TranscoderError("a bank needs at least one transcoder, and all of one shape")
         for layer, transcoder in enumerate(transcoders):

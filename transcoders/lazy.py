@@ -23,6 +23,8 @@ class Lazy:
     """An array of 16-bit integers holds bfloat16, which NumPy lacks."""
 
     array: NDArray[Any]
+    factors: NDArray[Any] | None = None
+    """In the array's shape: what each entry is multiplied by when it is read."""
 
     @classmethod
     def of(cls, tensor: Tensor) -> "Lazy":
@@ -34,16 +36,21 @@ class Lazy:
 
     @property
     def T(self) -> "Lazy":
-        return replace(self, array=self.array.T)
+        return Lazy(self.array.T, None if self.factors is None else self.factors.T)
+
+    def scaled(self, rows: Tensor) -> "Lazy":
+        """A matrix, with a factor for each row."""
+        return replace(self, factors=np.broadcast_to(rows.numpy()[:, None], self.shape))
 
     def view(self, *key: Any) -> "Lazy":
         """By slices, so that nothing is read."""
-        return replace(self, array=self.array[key])
+        return Lazy(self.array[key], None if self.factors is None else self.factors[key])
 
     def read(self, *key: Any) -> Tensor:
         """A copy in float32."""
         part = torch.from_numpy(np.array(self.array[key], order="C"))
-        return (part.view(torch.bfloat16) if part.dtype == torch.int16 else part).float()
+        part = (part.view(torch.bfloat16) if part.dtype == torch.int16 else part).float()
+        return part if self.factors is None else part * torch.tensor(self.factors[key])
 
 
 def open_tensors(path: Path) -> dict[str, Lazy]:

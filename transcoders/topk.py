@@ -1,14 +1,12 @@
-"""The TopK transcoder, registered with SAELens."""
+"""SAELens's TopK transcoder, with sparse codes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float, Int
-from sae_lens.registry import register_sae_class
+from sae_lens.saes import transcoder as saelens
 from sae_lens.saes.sae import SAEMetadata
-from sae_lens.saes.transcoder import Transcoder, TranscoderConfig
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -45,14 +43,10 @@ def sites(layer: int) -> tuple[str, str]:
 
 
 @dataclass
-class TopKTranscoderConfig(TranscoderConfig):
+class TopKTranscoderConfig(saelens.TopKTranscoderConfig):
     k: int = 32
     """How many features may be active at a token."""
     apply_b_dec_to_input: bool = False
-
-    @classmethod
-    def architecture(cls) -> str:
-        return "topk_transcoder"
 
     @classmethod
     def for_layer(cls, layer: int, d_model: int, d_sae: int, k: int) -> "TopKTranscoderConfig":
@@ -73,11 +67,12 @@ class TopKTranscoderConfig(TranscoderConfig):
         return cls(**settings)
 
 
-class TopKTranscoder(Transcoder):
+class TopKTranscoder(saelens.TopKTranscoder):
     """`relu(topk(x @ W_enc + b_enc)) @ W_dec + b_dec`, with no skip path.
 
     `encode` and `decode` are SAELens's, on dense activations. `code` and `output` are the same
-    maps on a sparse `Code`.
+    maps on a sparse `Code`. With `rescale_acts_by_decoder_norm`, each preactivation is multiplied
+    by the length of its decoder row, and the row is divided by it.
     """
 
     cfg: TopKTranscoderConfig
@@ -90,22 +85,28 @@ class TopKTranscoder(Transcoder):
             for shape in ((d_in, d_sae), (d_sae,), (d_sae, d_out), (d_out,))
         )
 
-    def get_activation_fn(self) -> Callable[[Tensor], Tensor]:
-        return self._dense_top_k
-
-    def _dense_top_k(self, preactivations: Tensor) -> Tensor:
-        code = top_k(preactivations, self.cfg.k)
-        return torch.zeros_like(preactivations).scatter(-1, code.indices, code.activations)
-
     def code(self, x: Float[Tensor, "... d_in"]) -> Code:
-        return top_k(x @ self.W_enc + self.b_enc, self.cfg.k)
+        preactivations = x @ self.W_enc + self.b_enc
+        if self.cfg.rescale_acts_by_decoder_norm:
+            preactivations = preactivations * self.get_W_dec_norm()
+        return top_k(preactivations, self.cfg.k)
 
     def output(self, code: Code) -> Float[Tensor, "... d_out"]:
+        if self.cfg.rescale_acts_by_decoder_norm:
+            code = Code(code.activations / self.get_W_dec_norm()[code.indices], code.indices)
         return combine(code, self.W_dec) + self.b_dec
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any]) -> "TopKTranscoder":
         return cls(TopKTranscoderConfig.from_dict(config_dict))
 
-
-register_sae_class(TopKTranscoderConfig.architecture(), TopKTranscoder, TopKTranscoderConfig)
+    @classmethod
+    def folded(cls, transcoder: saelens.TopKTranscoder) -> "TopKTranscoder":
+        """Itself or a copy, with the same codes and outputs and no rescaling left to do."""
+        if isinstance(transcoder, cls) and not transcoder.cfg.rescale_acts_by_decoder_norm:
+            return transcoder
+        copy = cls.from_dict(transcoder.cfg.to_dict())
+        copy.requires_grad_(False).load_state_dict(transcoder.state_dict())
+        if copy.cfg.rescale_acts_by_decoder_norm:
+            copy.fold_W_dec_norm()
+        return copy

@@ -22,6 +22,7 @@ from circuits.model.cache import Prefix
 from circuits.model.layerwise import Passage, harvest
 from transcoders import Bank, CrossLayerOptions, TrainingOptions, TranscoderError, published
 from transcoders.formats import cross_layer
+from transcoders.storage import load_transcoder, save_transcoder
 
 L, D, F, K = 2, 6, 10, 8
 X = torch.randn(L, 5, D, generator=torch.Generator().manual_seed(1))
@@ -174,21 +175,68 @@ def test_a_cut_off_file_is_named(make, tmp_path):
         transcoders.load(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["", "Skip", "JumpReLU", "JumpReLUSkip"])
-def test_saelens_objects_and_their_files_give_saelenss_own_output(name, tmp_path):
+def saelens_set(name, **settings):
     made = []
     for n in range(L):
         hooks = {"hook_name": f"blocks.{n}.ln2.hook_normalized"}
         metadata = SAEMetadata(**hooks, hook_name_out=f"blocks.{n}.hook_mlp_out")
-        settings = {"d_in": D, "d_out": D, "d_sae": F, "apply_b_dec_to_input": False}
+        settings |= {"d_in": D, "d_out": D, "d_sae": F, "apply_b_dec_to_input": False}
         config = getattr(saelens, f"{name}TranscoderConfig")(**settings, metadata=metadata)
         made.append(getattr(saelens, f"{name}Transcoder")(config).requires_grad_(False))
         for parameter in made[n].parameters():
             parameter.normal_()
-        made[n].save_model(tmp_path / f"transcoder_{L - n}")
+    return made
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ("", "Skip", "JumpReLU", "JumpReLUSkip")),
+        *(
+            (name, {"k": 3, "rescale_acts_by_decoder_norm": rescale})
+            for name in ("TopK", "TopKSkip")
+            for rescale in (False, True)
+        ),
+    ],
+)
+def test_saelens_objects_and_their_files_give_saelenss_own_output(name, settings, tmp_path):
+    made = saelens_set(name, **settings)
+    for n, own in enumerate(made):
+        own.save_model(tmp_path / f"transcoder_{L - n}")
     wanted = torch.stack([own(x) for own, x in zip(made, X, strict=True)])
     for source in (made[::-1], tmp_path):
-        torch.testing.assert_close(outputs(transcoders.load(source)), wanted, atol=1e-4, rtol=1e-4)
+        bank = transcoders.load(source)
+        torch.testing.assert_close(outputs(bank), wanted, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(dense(bank.code(0, X[0])), made[0].encode(X[0]))
+
+
+def dense(code):
+    return torch.zeros(len(code.indices), F).scatter(1, code.indices, code.activations)
+
+
+def test_decoder_norms_rescale_the_features_wherever_they_are_read(tmp_path):
+    theirs = saelens_set("TopK", k=3, rescale_acts_by_decoder_norm=True)
+    for n, own in enumerate(theirs):
+        own.cfg.metadata.hook_name = f"blocks.{n}.mlp.hook_in"
+        save_transcoder(own, Bank.file(tmp_path / "single", n))
+    first, x = load_transcoder(Bank.file(tmp_path / "single", 0)), X[0]
+    features, output = theirs[0].encode(x), theirs[0](x)
+    torch.testing.assert_close(dense(first.code(x)), features)
+    torch.testing.assert_close(first.output(first.code(x)), output)
+    Bank(theirs).save(tmp_path / "bank")
+    loaded = [transcoders.load(source) for source in (theirs, *tmp_path.iterdir())]
+    for bank in (Bank(theirs), *loaded):
+        torch.testing.assert_close(dense(bank.code(0, x)), features)
+        active = features[0].nonzero()[:, 0]
+        rows, biases = bank.encoders(0, active, x[:1])  # these two make a graph's edges
+        torch.testing.assert_close(rows @ x[0] + biases, features[0, active])
+        written = features[0, active] @ bank.decoders(0, active, 0)
+        torch.testing.assert_close(written + bank.bias(0), output[0])
+    rescaled = Bank(theirs).fingerprint
+    for own in theirs:
+        assert own.cfg.rescale_acts_by_decoder_norm
+        own.cfg.rescale_acts_by_decoder_norm = False
+    assert Bank(theirs).fingerprint != rescaled
 
 
 @pytest.mark.parametrize(

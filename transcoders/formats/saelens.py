@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from transcoders.errors import TranscoderError
 from transcoders.formats.files import Tensors, naming, opened, site_of
 from transcoders.lazy import Lazy
@@ -16,7 +18,9 @@ _ACTIVATIONS: dict[str, Activation] = {
     "jumprelu_transcoder": "jump_relu",
     "jumprelu_skip_transcoder": "jump_relu",
     "topk_transcoder": "top_k",
+    "topk_skip_transcoder": "top_k",
 }
+_ROWS = 4096
 
 
 def read(folder: Path) -> list[Layer] | None:
@@ -59,10 +63,15 @@ def _layer(config: dict[str, Any], tensors: Tensors) -> tuple[int, Layer]:
         raise TranscoderError("it takes b_dec off its input, as SAELens's transcoders never do")
     hooks = config | config.get("metadata", {})
     site = site_of(hooks.get("hook_name"), hooks.get("hook_name_out"))
+    encoder, decoder, b_enc = tensors.lazy("W_enc").T, tensors.lazy("W_dec"), tensors.whole("b_enc")
+    if config.get("rescale_acts_by_decoder_norm"):
+        parts = (decoder.read(slice(n, n + _ROWS)) for n in range(0, decoder.shape[0], _ROWS))
+        norms = torch.cat([rows.norm(dim=-1) for rows in parts]).clamp(min=1e-8)
+        encoder, decoder, b_enc = encoder.scaled(norms), decoder.scaled(1 / norms), b_enc * norms
     return int(hooks["hook_name"].split(".")[1]), Layer(
-        tensors.lazy("W_enc").T,
-        tensors.decoder("W_dec"),
-        tensors.whole("b_enc"),
+        encoder,
+        decoder.view(slice(None), None),
+        b_enc,
         tensors.whole("b_dec"),
         activation,
         config.get("k") if activation == "top_k" else None,
