@@ -38,9 +38,12 @@ _PLANNING_SHARE, _FEWEST_PLANNING_STEPS = 5, 20
 def open_store(catalogue: Catalogue, work: Path) -> Store:
     """Under a folder of its own for each model, number type, set of transcoders and prompts."""
     reasoner = catalogue.reasoner()
-    reader = Reader(reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT})
+    reader = Reader(
+        reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT.for_model(reasoner.model)}
+    )
     prompts = {task: prompt.settings() for task, prompt in reader.prompts.items()}
-    settings = (catalogue.card(), str(reasoner.model.network.dtype), reasoner.kit.graph_nodes)
+    model = (reasoner.model.checkpoint.identity, str(reasoner.model.network.dtype))
+    settings = (catalogue.card(), model, reasoner.kit.graph_nodes)
     return Store(reader, work / "cache" / digest(settings, prompts))
 
 

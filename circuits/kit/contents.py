@@ -11,6 +11,7 @@ from circuits.kit.feature_cards import FeatureCards
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine, Program, Read
 from circuits.model.loading import Model
+from circuits.model.matching import check_settings, check_unrecorded_settings
 from circuits.model.prompt import Prompt
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
@@ -105,6 +106,8 @@ class Kit:
                 f"the kit's transcoders do not fit {model.checkpoint}: they leave {measured:.2f} "
                 f"of a sample unexplained, and left {self.sample_novelty:.2f} when they were made"
             )
+        then = (self.sample_novelty, self.card.get("number_type"))
+        check_unrecorded_settings(self.checkpoint, model, self.bank, measure_sample, *then)
 
 
 def check_weights(checkpoint: Checkpoint, model: Model) -> None:
@@ -114,6 +117,7 @@ def check_weights(checkpoint: Checkpoint, model: Model) -> None:
             "load that model, name transcoders (or `neurons`) for this one, or make a kit with "
             "`circuits fit`"
         )
+    check_settings(checkpoint, model)
 
 
 def measure_sample(model: Model, bank: FeatureBank) -> float:

@@ -40,7 +40,8 @@ class _Weights:
             for name, parameter in module.named_parameters(remove_duplicate=False)
         }
         self._float = cache(lambda parameter: parameter.detach().float())
-        self.rotary = cache(self._rotary)
+        self._running = [b for name, b in module.named_buffers() if name.endswith("inv_freq")]
+        self.rotary = cache(lambda kind: self._as_running(self._rotary(kind)))
         self.d_head: int = head_width(self.config)
 
     def __contains__(self, name: str) -> bool:
@@ -79,6 +80,17 @@ class _Weights:
             Affine(third(joint.weight, n), None if bias is None else third(bias, n), self.dtype)
             for n in range(3)
         ]
+
+    def _as_running(self, rotary: Rotary) -> Rotary:
+        """A module works out its frequencies when it is built, and may have rounded them since."""
+        ours = rotary.frequencies.cpu()
+        alike = [b.float().cpu() for b in self._running if b.shape == ours.shape]
+        if alike and not any(b.allclose(ours, rtol=0.01, atol=1e-6) for b in alike):
+            raise CircuitsError(
+                "the model does not run with the rotary settings in its config, such as "
+                "rope_theta: they were changed after it was built, so build it again"
+            )
+        return rotary
 
     def _rotary(self, kind: str | None) -> Rotary:
         from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS

@@ -115,6 +115,7 @@ class Cache:
     """Slots that grow as needed. To rewind a slot, write again from an earlier position."""
 
     def __init__(self, network: Network, prefix: Prefix, slots: int) -> None:
+        network.watch.check()
         self.network, self.prefix = network, prefix
         empty = network.embedding.new_zeros(slots, network.n_groups, 0, network.d_head)
         self._keys = [empty] * network.n_layers

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from jinja2 import TemplateError
 
 from circuits.errors import CircuitsError
-from circuits.model.prompt import FIXED_DAY
+from circuits.model.prompt import FIXED_DAY, PLACE
 
 Tokens = tuple[int, ...]
 Message = Mapping[str, str]
@@ -31,15 +32,31 @@ class Encoder:
             token.content for token in tokenizer.added_tokens_decoder.values() if token.special
         ]
         names = sorted(filter(str.strip, {*added, *tokenizer.all_special_tokens, *tags}))
-        self._special = re.compile("|".join(map(re.escape, names)) or "(?!)")
+        self.special = re.compile("|".join(map(re.escape, names)) or "(?!)")
         self.start: Tokens = () if tokenizer.bos_token_id is None else (tokenizer.bos_token_id,)
 
     def plain(self, text: str) -> str:
-        return defuse(text, self._special)
+        return defuse(text, self.special)
 
     def encode(self, text: str) -> Tokens:
         """With no start token added."""
         return tuple(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    def end_of_turn(self) -> int | None:
+        """The token that the chat template puts after a reply, if it is one of its own."""
+        if not self.tokenizer.chat_template:
+            return None
+        turns = (("user", "a"), ("assistant", PLACE), ("user", "b"))
+        messages = [{"role": role, "content": content} for role, content in turns]
+        for count in (3, 2):  # some end a turn only when another follows, and some take only one
+            with suppress(TemplateError, ValueError, TypeError):
+                text = self.tokenizer.apply_chat_template(
+                    messages[:count], tokenize=False, **FIXED_DAY
+                )
+                after = self.encode(text.partition(PLACE)[2].lstrip())
+                if after and after[0] in self.tokenizer.added_tokens_decoder:
+                    return after[0]
+        return None
 
     def chat(self, messages: Sequence[Message]) -> Tokens:
         """After a user's message, the tokens run up to where the assistant's reply begins."""

@@ -1,7 +1,9 @@
 """Load a model by name or from a folder, or take one that is loaded."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,15 @@ import torch
 
 from circuits.errors import CircuitsError
 from circuits.model.architectures import refuse_unsupported
+from circuits.model.bridging import bridge_around, tokenizer_behind
+from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network
-from circuits.model.pretrained import load_module, load_part, locate
+from circuits.model.pretrained import has_words, load_module, load_part, locate
+from circuits.model.prompt import Prompt
+
+_OPENINGS = ("A", "the", "1", "(", "-", "/", "$", "'s", "é")
+"""Ways for a problem to begin, among which tokenizers' rules for joining text differ."""
 
 
 class Model:
@@ -24,24 +32,37 @@ class Model:
         revision: str | None = None,
         dtype: torch.dtype = torch.float32,
         tokenizer: Any = None,
+        *,
+        lent: bool = False,
     ) -> None:
-        """`bridge` is a `TransformerBridge`, or with `tokenizer` a model from `transformers`."""
+        """`bridge` is a `TransformerBridge`, or with `tokenizer` a model from `transformers`.
+
+        One that is `lent` is the user's own, so nothing that can write to it is handed out.
+        """
         self.module = getattr(bridge, "original_model", bridge)
         if self.module is not bridge:
             self.bridge = bridge
-        self.tokenizer = bridge.tokenizer if tokenizer is None else tokenizer
+        self.tokenizer = tokenizer_behind(bridge) if tokenizer is None else tokenizer
         self.network = Network(self.module, dtype, name, revision)
-        self.checkpoint = self.network.checkpoint
+        self.checkpoint, self._lent = self.network.checkpoint, lent
+        self._check_tokenizer()
+
+    def _check_tokenizer(self) -> None:
+        if not hasattr(self.tokenizer, "added_tokens_decoder") or not has_words(self.tokenizer):
+            raise CircuitsError("the tokenizer must be one from transformers, with a vocabulary")
+        if (words := self.tokenizer.vocab_size) > len(self.network.embedding):
+            raise CircuitsError(
+                f"the tokenizer is another model's: it has {words:,} tokens, and "
+                f"{self.checkpoint.name} has {len(self.network.embedding):,}"
+            )
+        if not self.end_tokens:
+            raise CircuitsError("the tokenizer has no end token: set its eos_token")
 
     @cached_property
     def bridge(self) -> Any:
-        """The untouched `TransformerBridge` around the same weights."""
-        from transformer_lens.model_bridge import TransformerBridge
-
-        with torch.random.fork_rng(devices=[]):
-            return TransformerBridge.boot_transformers(
-                self.module.name_or_path, hf_model=self.module, device=str(self.network.device)
-            )
+        """A `TransformerBridge` with the same weights. `module` is left as it is."""
+        self.network.watch.check()
+        return bridge_around(self.module, self.tokenizer, sharing=not self._lent)
 
     def encode(self, text: str, *, markup: bool = False) -> list[int]:
         """Of text that follows other text. Special tokens are plain text unless `markup`."""
@@ -54,6 +75,37 @@ class Model:
     def encode_opening(self, text: str) -> list[int]:
         """Of the text that the model reads first, which may hold special tokens. None is added."""
         return self._encode(text, True)
+
+    def encode_shared(self, prompt: Prompt) -> list[int]:
+        """The tokens of the prompt's shared text that stand whatever problem follows."""
+        texts = [prompt.shared, *(prompt.shared + prompt.lead + first for first in _OPENINGS)]
+        columns = zip(*map(self.encode_opening, texts), strict=False)
+        return [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, columns)]
+
+    def encode_problem(self, prompt: Prompt, problem: str, shared: Sequence[int]) -> list[int]:
+        """What follows `shared` in the tokens of the whole prompt. The problem is never markup."""
+        special, start = self._special, len(prompt.shared + prompt.lead)
+        whole = prompt.shared + prompt.lead + problem + prompt.close
+        if not special.search(problem):
+            tokens = self.encode_opening(whole)
+        else:  # a tokenizer reads each stretch between special tokens by itself
+            opened = max((found.end() for found in special.finditer(whole, 0, start)), default=0)
+            closing = special.search(whole, start + len(problem))
+            closed = closing.start() if closing else len(whole)
+            stretch = whole[opened:closed]
+            tokens = self.encode_opening(whole[:opened])
+            tokens += self.encode(stretch) if opened else self._encode(stretch, False)
+            tokens += self.encode(whole[closed:], markup=True)
+        if tokens[: len(shared)] != list(shared):
+            raise CircuitsError(
+                f"the tokenizer joins the problem's opening, {problem[:8]!r}, to the prompt's last "
+                "token: begin the problem otherwise"
+            )
+        return tokens[len(shared) :]
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        return Encoder(self.tokenizer).special
 
     def _encode(self, text: str, markup: bool) -> list[int]:
         encoding = self.tokenizer(
@@ -81,14 +133,16 @@ class Model:
 
     @cached_property
     def end_token(self) -> int:
-        return int(self.tokenizer.eos_token_id)
+        own = self.tokenizer.eos_token_id
+        return min(self.end_tokens) if own is None else int(own)
 
     @cached_property
     def end_tokens(self) -> frozenset[int]:
-        """With those that end a turn of a chat."""
+        """With those that end a turn of a chat, by the model's settings or by its template."""
         others = getattr(getattr(self.module, "generation_config", None), "eos_token_id", None)
         listed = [others] if isinstance(others, int) else others or []
-        return frozenset({self.end_token, *listed})
+        found = (self.tokenizer.eos_token_id, Encoder(self.tokenizer).end_of_turn(), *listed)
+        return frozenset(token for token in found if token is not None)
 
 
 def load_model(
@@ -128,10 +182,11 @@ def _adopt(given: Any, tokenizer: Any, dtype: str) -> Model:
     if len(devices := {parameter.device for parameter in module.parameters()}) > 1:
         raise CircuitsError("the model lies on several devices: move it to one")
     name = module.config.name_or_path
-    tokenizer = getattr(given, "tokenizer", None) if tokenizer is None else tokenizer
+    if tokenizer is None and getattr(given, "tokenizer", None) is not None:
+        tokenizer = tokenizer_behind(given)
     if tokenizer is None:
         if not name:
             raise CircuitsError("the model does not say where it is from: give its tokenizer")
         tokenizer = load_part("AutoTokenizer", locate(name))
     number_type = choose_dtype(dtype, devices.pop())
-    return Model(given, name or "an unnamed model", None, number_type, tokenizer)
+    return Model(given, name or "an unnamed model", None, number_type, tokenizer, lent=True)

@@ -1,7 +1,7 @@
 """A decoder as plain functions of its weights.
 
 The weights are the loaded model's own tensors. Running them here needs no hook, so nothing that
-the toolkit does can leave the model changed.
+the toolkit does can leave the model changed. If anything else changes it, a run is refused.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,8 +13,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.model.architectures import head_width, read_decoder
-from circuits.model.checkpoint import Checkpoint, fingerprint_of
+from circuits.model.checkpoint import checkpoint_of
 from circuits.model.parts import Rotation, rotate, soft_cap
+from circuits.model.watching import Watch
 from transcoders.features import Site
 from transcoders.linear import Linear
 
@@ -71,7 +72,8 @@ class Network:
         """`dtype` is the number type of the products with weights. All else is in float32."""
         self._decoder = decoder = read_decoder(module, dtype)
         self.dtype, config = dtype, module.config.get_text_config()
-        self.checkpoint = Checkpoint(name, revision, fingerprint_of(decoder))
+        self.checkpoint = checkpoint_of(decoder, module.config, name, revision)
+        self.watch = Watch(module)
         self.d_head, self.d_model = head_width(config), decoder.embedding.shape[1]
         self.n_heads: int = config.num_attention_heads
         self.n_groups = len(decoder.blocks[0].key.weight) // self.d_head
@@ -94,6 +96,7 @@ class Network:
         return self.embedding.numel() + self.n_layers * sum(p.weight.numel() for p in products if p)
 
     def embed(self, tokens: Tensor, positions: Tensor) -> Float[Tensor, "token d_model"]:
+        self.watch.glance()
         embedded = self.embedding[tokens] * self._decoder.embedding_scale
         learned = self._decoder.position_embedding
         return embedded if learned is None else embedded + learned[positions]

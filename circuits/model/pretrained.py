@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from circuits.errors import CircuitsError, is_out_of_memory
@@ -81,10 +80,10 @@ def load_part(kind: str, folder: Path, trust_remote_code: bool = False, **option
     try:
         # Loading draws random numbers, and the caller's generator is not ours to move.
         with quietly(), torch.random.fork_rng(devices=[]):
-            return getattr(transformers, kind).from_pretrained(
+            part = getattr(transformers, kind).from_pretrained(
                 folder, trust_remote_code=trust_remote_code, **options
             )
-    except (OSError, ValueError, LookupError, RuntimeError, ImportError, SafetensorError) as error:
+    except Exception as error:  # the tokenizers library raises nothing narrower
         if is_out_of_memory(error):
             raise
         if "trust_remote_code" in str(error) and not trust_remote_code:
@@ -93,7 +92,16 @@ def load_part(kind: str, folder: Path, trust_remote_code: bool = False, **option
                 "(a PRM takes --trust-remote-code)"
             ) from error
         cause = str(error).strip().partition("\n")[0]
-        raise CircuitsError(f"cannot load the model in {folder}: {cause}") from error
+        what = "tokenizer" if kind == "AutoTokenizer" else "model"
+        raise CircuitsError(f"cannot load the {what} in {folder}: {cause}") from error
+    if kind == "AutoTokenizer" and not has_words(part):
+        raise CircuitsError(f"{folder} has no tokenizer: save the model's own there too")
+    return part
+
+
+def has_words(tokenizer: Any) -> bool:
+    """With no files, `transformers` makes a tokenizer that has little but special tokens."""
+    return len(tokenizer) > len(tokenizer.added_tokens_decoder) + 1
 
 
 def load_module(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 ORDINARY_STEP = 48
 FIXED_DAY: dict[str, Any] = {"date_string": "01 Jan 2025"}
 """For chat templates that state today's date, whose runs could otherwise not be repeated."""
-_PLACE = "\ue000"
+PLACE = "\ue000"
 """Stands for the problem while a chat template is filled in."""
 _REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
 
@@ -49,7 +49,7 @@ def chat_prompt(model: "Model", instruction: str = "") -> Prompt:
 
     if not model.tokenizer.chat_template:
         raise CircuitsError(f"{model.checkpoint.name} has no chat template")
-    asked = f"{instruction}\n\n{_PLACE}" if instruction else _PLACE + _REQUEST
+    asked = f"{instruction}\n\n{PLACE}" if instruction else PLACE + _REQUEST
     try:
         text = model.tokenizer.apply_chat_template(
             [{"role": "user", "content": asked}],
@@ -57,7 +57,7 @@ def chat_prompt(model: "Model", instruction: str = "") -> Prompt:
             add_generation_prompt=True,
             **FIXED_DAY,
         )
-        shared, close = text.split(_PLACE)
+        shared, close = text.split(PLACE)
     except (TemplateError, ValueError) as error:
         raise CircuitsError(f"the model's chat template cannot hold a problem: {error}") from error
     opening = shared.rstrip(" ")  # a space belongs to the token after it

@@ -26,7 +26,7 @@ class _Writer(Writer):
         # Encoding sets a switch on the tokenizer, and a judge may use the model's in its thread.
         self.model, self.prompt = copy(model), prompt
         self.model.tokenizer = deepcopy(model.tokenizer)
-        shared = self.model.encode_opening(prompt.shared)
+        shared = self.model.encode_shared(prompt)
         if len(shared) >= model.network.context:
             raise CircuitsError(
                 f"the instructions have {len(shared):,} tokens, and the model's context holds "
@@ -50,6 +50,7 @@ class Agent:
         if not isinstance(model, Reasoner | Model) or not isinstance(instructions, str):
             raise CircuitsError("an agent takes what circuits.load() gives, and its instructions")
         prompt = Prompt(f"{instructions.strip()}\n\nRequest:")
+        prompt = prompt.for_model(model.model if isinstance(model, Reasoner) else model)
         if isinstance(model, Reasoner):
             self._writer = _Writer(model.model, model.kit.bank, prompt)
         else:

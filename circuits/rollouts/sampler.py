@@ -146,7 +146,7 @@ def _run(
     kind: str, jobs: dict[int, _Work], reader: Reader, batch: int, work: str | Path | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Results are filed by all that they depend on, so runs may share a folder."""
-    model = (reader.model.checkpoint.fingerprint, str(reader.model.network.dtype))
+    model = (reader.model.checkpoint.identity, str(reader.model.network.dtype))
     paths, missing = dict[int, Path](), dict[str, list[int]]()
     for number, job in jobs.items():
         prompt = reader.prompts[job.text.task].settings()

@@ -43,8 +43,10 @@ class Packer(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, Model):
+            value.network.watch.check()
             return _model, (value.checkpoint, value.network.dtype)
         if isinstance(value, Network):
+            value.watch.check()
             self.model_bytes = 4 * value.n_weights
             return _network, (value.checkpoint, value.dtype)
         if isinstance(value, Engine):

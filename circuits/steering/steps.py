@@ -37,7 +37,7 @@ class Writer:
 
     def __init__(self, model: Model, bank: FeatureBank | None, prompt: Prompt) -> None:
         self.model, self.prompt = model, prompt
-        self.engine = Engine(model.network, bank, model.encode_opening(prompt.shared))
+        self.engine = Engine(model.network, bank, model.encode_shared(prompt))
 
     @property
     def _chats(self) -> bool:
@@ -47,8 +47,8 @@ class Writer:
         """The problem's tokens. This is the only time that its text is tokenised."""
         room = self.engine.room
         # No token is anywhere near this long, so a huge text is refused without tokenising it.
-        clipped = self.prompt.lead + text[: 100 * self.model.network.context]
-        tokens = self.model.encode(clipped) + self.model.encode(self.prompt.close, markup=True)
+        clipped = text[: 100 * self.model.network.context]
+        tokens = self.model.encode_problem(self.prompt, clipped, self.engine.prefix.tokens)
         if len(tokens) + _ORDINARY_PROBLEM > room:
             raise CircuitsError(
                 f"the problem is too long: it has at least {len(tokens):,} tokens, and the model's "

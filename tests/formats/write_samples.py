@@ -27,6 +27,7 @@ from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
 from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
 from circuits.kit.files import save_kit
+from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine, Write
 from circuits.model.loading import load_model
 from circuits.model.prompt import Prompt
@@ -263,8 +264,6 @@ def write_all(out):
 
 
 def named_relatively(name, *rest):
-    from circuits.model.checkpoint import Checkpoint
-
     return Checkpoint(Path(name).name, *rest)
 
 
@@ -284,7 +283,7 @@ if __name__ == "__main__":
     SAMPLES.mkdir(exist_ok=True)
     os.chdir(SAMPLES)  # so that no kit names a folder outside it
     if not Path(commit).exists():
-        with patch("circuits.model.network.Checkpoint", named_relatively):
+        with patch("circuits.model.checkpoint.Checkpoint", named_relatively):
             write_all(Path(commit))
     for source in sources:
         adopt(source, Path(commit))

@@ -258,16 +258,20 @@ def test_what_would_be_dropped_or_guessed_is_refused(spoil, cause, tmp_path):
         transcoders.load(tmp_path)
 
 
-@pytest.mark.parametrize("skip", [False, True])
-def test_a_file_that_sparsify_wrote_gives_its_output(skip, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("skip", "transcode"), [(False, True), (True, True), (True, False)])
+def test_a_file_that_sparsify_wrote_gives_its_output(skip, transcode, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARSIFY_DISABLE_TRITON", "1")
     sparsify = pytest.importorskip("sparsify")
-    config = sparsify.SparseCoderConfig(num_latents=48, k=5, transcode=True, skip_connection=skip)
+    config = sparsify.SparseCoderConfig(
+        num_latents=48, k=5, transcode=transcode, skip_connection=skip
+    )
     torch.manual_seed(0)
     coder, x = sparsify.SparseCoder(16, config).requires_grad_(False), torch.randn(9, 16)
     for parameter in coder.parameters():
         parameter.normal_(std=0.3)
     coder.save_to_disk(tmp_path / "layers.0.mlp")
+    if not transcode:  # older releases did not write the key
+        (tmp_path / "layers.0.mlp/cfg.json").write_text(json.dumps({"k": 5, "d_in": 16}))
     bank = transcoders.load(tmp_path)
     torch.testing.assert_close(bank.output([bank.code(0, x)], 0, x), coder(x, x).sae_out)
 
@@ -355,3 +359,13 @@ def test_a_kit_names_its_transcoders_and_notices_others(model, trained, bank, tm
     bank.save(tmp_path / "set")
     with pytest.raises(CircuitsError, match="not those that the kit was fitted on"):
         circuits.load(tmp_path / "kit")
+
+
+def test_saelenss_name_in_transformers_says_where_a_set_reads():
+    made = saelens_set("JumpReLUSkip")
+    for n, own in enumerate(made):
+        own.cfg.metadata.hook_name = f"blocks.{n}.hook_mlp_in"
+    assert transcoders.load(made).site == "residual"
+    for n, own in enumerate(made):
+        own.cfg.metadata.hf_hook_name = f"model.layers.{n}.pre_feedforward_layernorm.output"
+    assert transcoders.load(made).site == "mlp_in"

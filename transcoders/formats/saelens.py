@@ -1,6 +1,7 @@
 """SAELens's transcoders: objects, or a folder for each with `cfg.json` and its weights."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 
 from transcoders.errors import TranscoderError
+from transcoders.features import Site
 from transcoders.formats.files import Tensors, naming, opened, site_of
 from transcoders.lazy import Lazy
 from transcoders.published import Activation, Layer
@@ -20,6 +22,16 @@ _ACTIVATIONS: dict[str, Activation] = {
     "topk_transcoder": "top_k",
     "topk_skip_transcoder": "top_k",
 }
+_HF_HOOKS = {
+    "pre_feedforward_layernorm.input": "hook_resid_mid",
+    "pre_feedforward_layernorm.output": "mlp.hook_in",
+    "pre_feedforward_layernorm": "mlp.hook_in",
+    "mlp.input": "mlp.hook_in",
+    "mlp.output": "mlp.hook_out",
+    "post_feedforward_layernorm.output": "hook_mlp_out",
+    "post_feedforward_layernorm": "hook_mlp_out",
+}
+"""Those that mean one site in every architecture. Gemma's `post_attention_layernorm` does not."""
 _ROWS = 4096
 
 
@@ -62,7 +74,7 @@ def _layer(config: dict[str, Any], tensors: Tensors) -> tuple[int, Layer]:
     if config.get("apply_b_dec_to_input"):
         raise TranscoderError("it takes b_dec off its input, as SAELens's transcoders never do")
     hooks = config | config.get("metadata", {})
-    site = site_of(hooks.get("hook_name"), hooks.get("hook_name_out"))
+    site, before_norm = _sites(hooks)
     encoder, decoder, b_enc = tensors.lazy("W_enc").T, tensors.lazy("W_dec"), tensors.whole("b_enc")
     if config.get("rescale_acts_by_decoder_norm"):
         parts = (decoder.read(slice(n, n + _ROWS)) for n in range(0, decoder.shape[0], _ROWS))
@@ -79,5 +91,22 @@ def _layer(config: dict[str, Any], tensors: Tensors) -> tuple[int, Layer]:
         tensors.whole("threshold").clamp(min=0) if activation == "jump_relu" else None,
         tensors.optional("W_skip"),
         site,
-        str(hooks.get("hook_name_out")).endswith("mlp.hook_out"),
+        before_norm,
     )
+
+
+def _sites(hooks: dict[str, Any]) -> tuple[Site, bool]:
+    """What it reads, and whether it writes before the norm that may follow the MLP.
+
+    A name in `transformers` is where the set was trained. SAELens has mistranslated some of those.
+    """
+    reads, writes = hooks.get("hook_name"), hooks.get("hook_name_out")
+    if theirs := hooks.get("hf_hook_name"):
+        reads = _HF_HOOKS.get(_within_layer(theirs), reads)
+    if theirs := hooks.get("hf_hook_name_out"):
+        writes = _HF_HOOKS.get(_within_layer(theirs), writes)
+    return site_of(reads, writes), str(writes).endswith("mlp.hook_out")
+
+
+def _within_layer(name: str) -> str:
+    return re.sub(r"^.*?\.\d+\.", "", name)

@@ -21,7 +21,7 @@ def _layer(path: Path) -> Layer:
     with opened(path) as tensors:
         encoder, b_dec = tensors.lazy("encoder.weight"), tensors.whole("b_dec")
         b_enc = tensors.whole("encoder.bias")
-        if not config.get("transcode", True):  # it then takes the bias off the input
+        if not config.get("transcode"):  # it then takes the bias off the input
             b_enc = b_enc - encoder.read() @ b_dec
         decoder, skip = tensors.decoder("W_dec"), tensors.optional("W_skip")
         return Layer(encoder, decoder, b_enc, b_dec, "top_k", k, skip=skip, before_norm=True)

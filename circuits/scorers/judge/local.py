@@ -41,7 +41,7 @@ class LocalBackend(Backend):
                 model.tokenizer,
                 model.network.context,
             )
-            self._weights = f"{model.checkpoint.fingerprint} {model.network.dtype}"
+            self._weights = f"{model.checkpoint.identity} {model.network.dtype}"
             self._reader = CacheReader(model.network)
         else:
             name, place, folder = str(model), choose_device(device), pretrained.locate(model)

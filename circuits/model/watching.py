@@ -1,0 +1,68 @@
+"""Notice when a model changes under a network that was made from it.
+
+A network shares some tensors with the model and keeps packed copies of others, so after any change
+it would compute a mixture of the old model and the new.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuits.errors import CircuitsError
+from circuits.model.checkpoint import differences, settings_of
+
+_GLANCE = 8
+
+
+class Watch:
+    """torch counts writes to a tensor, but not those through `.data`, so values are kept too."""
+
+    def __init__(self, module: Any) -> None:
+        self._module, self._settings = module, settings_of(module.config)
+        self._parameters = list(module.parameters())
+        self._marks = self._read_marks()
+        weights = [parameter.detach() for parameter in self._parameters]
+        self._few = [_spread(weight) for weight in weights]
+        self._many = [line for weight in weights for line in _cross(weight)]
+        self._few_values, self._many_values = _bits(self._few), _bits(self._many)
+
+    def _read_marks(self) -> list[tuple[int, int]]:
+        return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self._parameters]
+
+    def glance(self) -> None:
+        """Cheap enough for every forward pass."""
+        if self._read_marks() != self._marks or not _bits(self._few).equal(self._few_values):
+            raise _changed("its weights were trained, edited or moved")
+
+    def check(self) -> None:
+        """For the start of a run."""
+        self.glance()
+        if set(map(id, self._module.parameters())) != set(map(id, self._parameters)):
+            raise _changed("it has other parameters, such as an adapter's")
+        if not _bits(self._many).equal(self._many_values):
+            raise _changed("its weights were edited")
+        if changed := differences(self._settings, settings_of(self._module.config)):
+            raise _changed("; ".join(changed.values()))
+
+
+def _spread(weight: Tensor) -> Tensor:
+    """A view of a few entries."""
+    line = weight.diagonal() if weight.ndim == 2 else _cross(weight)[0]
+    return line[:: len(line) // _GLANCE + 1]
+
+
+def _cross(weight: Tensor) -> list[Tensor]:
+    """Views that hold an entry of every row and of every column."""
+    return [weight[0], weight[:, 0]] if weight.ndim == 2 else [weight.flatten()]
+
+
+def _bits(views: list[Tensor]) -> Tensor:
+    """So that NaN equals itself."""
+    return torch.cat(views).view(torch.uint8)
+
+
+def _changed(how: str) -> CircuitsError:
+    return CircuitsError(
+        f"the model has changed since it was loaded ({how}): give it to circuits.load again"
+    )
