@@ -13,7 +13,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError, explained
 from transcoders.storage import write_whole
 
-_LATER_VERSIONS = {"kit": 3, "graph": 2}
+_LATER_VERSIONS = {"kit": 3, "graph": 3}
 """Every other kind of file is at version 1. All earlier versions are still read."""
 
 

@@ -21,6 +21,7 @@ from torch.nn import functional
 from circuits.attribution.difference import Difference
 from circuits.attribution.influence import covering, reaching, shares
 from circuits.attribution.paths import Route, predicted_changes, strongest_paths
+from circuits.attribution.soundness import checksum_of, fault_of
 from circuits.errors import CircuitsError
 from circuits.storage import read_tensors, reading, write_tensors
 from circuits.trace import Edit, Feature
@@ -251,17 +252,26 @@ class Graph:
         """As one safetensors file."""
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors = {name: parts.pop(name) for name in list(parts) if torch.is_tensor(parts[name])}
-        write_tensors(Path(path), "graph", tensors, parts)
+        write_tensors(
+            Path(path), "graph", tensors, parts | {"checksum": checksum_of(parts, tensors)}
+        )
 
     @classmethod
     def load(cls, path: str | Path) -> "Graph":
-        """Needs no model. A file of version 1 lacks the fields that have defaults."""
+        """Needs no model. A file of version 1 lacks the fields that have defaults.
+
+        It is refused if it fails its checksum, or if its edges do not sum to its values.
+        """
         tensors, header = read_tensors(Path(path), "graph")
         with reading(Path(path)):
+            if header.pop("checksum", None) not in (None, checksum_of(header, tensors)):
+                raise CircuitsError(f"{path} is damaged: it does not match its checksum")
             parts: dict[str, Any] = {
                 name: tuple(part) if isinstance(part, list) else part
                 for name, part in header.items()
             }
             parts["suspects"] = tuple(Feature(*pair) for pair in parts.get("suspects", ()))
             parts.update(tensors)
-            return cls(**parts)
+            if fault := fault_of(graph := cls(**parts), LOGIT):
+                raise CircuitsError(f"{path} is damaged: {fault}")
+            return graph

@@ -112,6 +112,7 @@ class Catalogue:
         return {
             "model": kit.checkpoint.name,
             "weights": kit.checkpoint.fingerprint,
+            "settings": self.reasoner().model.checkpoint.identity,
             "transcoders": kit.bank.fingerprint,
         }
 
@@ -119,10 +120,16 @@ class Catalogue:
         from circuits.scorers.files import read_scorer
         from circuits.signals.gathering import READ_FEATURES
 
-        stored = read_scorer(path, self.untuned)
-        if needs := stored.scorer.needs:
+        specs: list[str] = []
+
+        def named(spec: str) -> StepScorer:
+            specs.append(spec)
+            return self.untuned(spec)
+
+        stored = read_scorer(path, named)
+        if (needs := stored.scorer.needs) or any(spec.startswith("judge:#") for spec in specs):
             here, theirs = self.card(), stored.card
-            keys = ["weights", *["transcoders"] * bool(needs & READ_FEATURES)]
+            keys = ["weights", "settings", *["transcoders"] * bool(needs & READ_FEATURES)]
             for key in keys:
                 if theirs.get(key, here[key]) != here[key]:
                     raise CircuitsError(

@@ -24,7 +24,7 @@ def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
     if reasoner:
         kit = reasoner.kit
         own += [kit.checkpoint.fingerprint, kit.bank.fingerprint, GraphScorer(kit).identity]
-        own += [str(reasoner.model.network.dtype)]
+        own += [str(reasoner.model.network.dtype), reasoner.model.checkpoint.identity]
         for task in kit.tasks.values():
             settings = (task.error_features, task.familiarity, task.retry_rule, task.temperature)
             own.append(repr((task.prompt.settings(), settings, task.voting_temperature)))
@@ -43,15 +43,17 @@ class Kept(Generic[Item, Result]):
     ) -> None:
         self._kind, self._paths = kind, list[Path]()
         if folder:
-            from circuits.scorers.hashing import digest
+            from circuits.scorers.hashing import digest, source_digest
 
-            run = folder / f"{kind.__name__.lower()}-{digest(repr(settings()))}"
+            name = digest(repr(settings()), source_digest("**/*.py"))
+            run = folder / f"{kind.__name__.lower()}-{name}"
             self._paths = [run / f"{digest(repr(item))}.json" for item in items]
         self._had = [path.exists() for path in self._paths] or [False] * len(items)
         self.missing = [item for item, had in zip(items, self._had, strict=True) if not had]
 
     def save(self, number: int, result: Any) -> None:
-        if self._paths and not self._paths[number].exists():
+        """One on which a scorer broke down is not kept, so the next run tries it again."""
+        if self._paths and not self._paths[number].exists() and not _has_failure(asdict(result)):
             from circuits.storage import write_json
 
             write_json(self._paths[number], "result", asdict(result))
@@ -69,3 +71,10 @@ class Kept(Generic[Item, Result]):
 
         with reading(path):
             return TypeAdapter(self._kind).validate_python(read_json(path, "result"))
+
+
+def _has_failure(part: object) -> bool:
+    """A fusion has a risk even if a member failed, so it is the notes that tell."""
+    if isinstance(part, dict):
+        return str(part.get("note")).startswith("failed: ") or _has_failure([*part.values()])
+    return isinstance(part, list | tuple) and any(map(_has_failure, part))

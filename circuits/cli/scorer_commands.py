@@ -120,6 +120,10 @@ def compare(
         int, Option(min=0, help="Disagreements that get a graph.")
     ] = CompareOptions.disagreements,
     seed: Annotated[int, Option(help="Draws the test problems.")] = CompareOptions.seed,
+    alternatives: Annotated[
+        int, Option(min=0, help="Close calls at which to seek a pair for a generated step.")
+    ] = CompareOptions.alternatives,
+    anyway: Annotated[bool, Option("--anyway", help="Score unfamiliar text too.")] = False,
     json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
     convention: ConventionOption = None,
     trust_remote_code: TrustOption = False,
@@ -143,6 +147,8 @@ def compare(
         {path.stem: circuits.read_solutions(path) for path in test or ()},
         circuits.read_solutions(train) if train else (),
         graphs,
+        alternatives,
+        anyway,
     )
     choose_entries(options.scorers)
     settings = circuits.ScorerOptions(

@@ -5,8 +5,11 @@ import random
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from circuits.checking.checker import prepared
+from circuits.comparing.alternatives import Call, as_solution, closest_calls, opposites
 from circuits.comparing.options import PLANNING
 from circuits.errors import CircuitsError
 from circuits.fitting.workshop import Piece, Workshop
@@ -39,6 +42,19 @@ class TestSet:
     """For each, what a bootstrap resamples."""
     subset: int
     """The dear scorers see the first so many."""
+    alternatives: Sequence[tuple[int, Solution]] = ()
+    """Other attempts at their steps, in their order, each after the number of its solution."""
+
+    def alternatives_of(self, count: int) -> list[Solution]:
+        """Of the first so many solutions."""
+        return [solution for number, solution in self.alternatives if number < count]
+
+
+class _Solved(NamedTuple):
+    solution: Solution
+    problem: Problem
+    calls: Sequence[Sequence[Call]]
+    """Of each step, the closest first."""
 
 
 def enough(solutions: Sequence[Solution], steps: int) -> int:
@@ -57,16 +73,40 @@ class Material:
 
     def to_learn_from(self, task: str, split: Split, steps: int) -> list[Solution]:
         """Each ends at its first wrong step, since nothing after that is used."""
-        return [solution for solution, _ in self._draw(task, split, steps, _SEEDS[split])]
+        return [one.solution for one in self._draw(task, split, steps, _SEEDS[split])]
 
-    def test_set(self, task: str, steps: int, subset: int, seed: int) -> TestSet:
+    def test_set(self, task: str, steps: int, subset: int, seed: int, calls: int) -> TestSet:
+        """Alternatives are sought at so many `calls` of each step."""
         drawn = self._draw(task, "test", steps, seed)
-        solutions = [solution for solution, _ in drawn]
-        return TestSet(solutions, [str(unit_of(p)) for _, p in drawn], enough(solutions, subset))
+        solutions, units = (
+            [one.solution for one in drawn],
+            [str(unit_of(one.problem)) for one in drawn],
+        )
+        alternatives = self._alternatives(task, drawn, calls) if calls else []
+        return TestSet(solutions, units, enough(solutions, subset), alternatives)
 
-    def _draw(
-        self, task: str, split: Split, steps: int, seed: int
-    ) -> list[tuple[Solution, Problem]]:
+    def _alternatives(
+        self, task: str, drawn: Sequence[_Solved], count: int
+    ) -> list[tuple[int, Solution]]:
+        writer = self.reader.writer(task)
+        named = [
+            replace(one.problem, id=digest(n, one.solution, count)) for n, one in enumerate(drawn)
+        ]
+        by_id = {problem.id: one for problem, one in zip(named, drawn, strict=True)}
+
+        def program(problem: Problem, row: Row) -> Program[Piece]:
+            solution, _, calls = by_id[problem.id]
+            closest, label = [own[:count] for own in calls], partial(_last_label, problem)
+            return {}, {"found": (yield from opposites(writer, solution, closest, label, row))}
+
+        pieces = self.workshop.gather(f"alternatives/{task}", writer.engine, named, program)
+        return [
+            (number, as_solution(drawn[number].solution, step, tokens, writer.model.decode(tokens)))
+            for number, (_, header) in enumerate(pieces)
+            for step, tokens in header["found"]
+        ]
+
+    def _draw(self, task: str, split: Split, steps: int, seed: int) -> list[_Solved]:
         """The first problems that give so many labelled steps, less those that give none."""
         count = math.ceil(steps / _FIRST_ROUND)
         while True:
@@ -74,43 +114,54 @@ class Material:
                 problems = planning.generate(count, seed)
             else:
                 problems = generate_problems(task, count, seed, split)
-            solutions = self._solve(task, split, problems)
+            solved = self._solve(task, split, problems)
+            solutions = [one.solution for one in solved]
             found = sum(len(solution.labelled_steps()) for solution in solutions)
             if found >= steps or count > 4 * steps:
                 break
             count = math.ceil(count * min(steps / max(found, 1), 4)) + 2
-        pairs = list(zip(solutions, problems, strict=True))[: enough(solutions, steps)]
-        return [pair for pair in pairs if pair[0].labelled_steps()]
+        return [one for one in solved[: enough(solutions, steps)] if one.solution.labelled_steps()]
 
-    def _solve(self, task: str, split: str, problems: Sequence[Problem]) -> list[Solution]:
+    def _solve(self, task: str, split: str, problems: Sequence[Problem]) -> list[_Solved]:
         writer = self.reader.writer(task)
 
         def program(problem: Problem, row: Row) -> Program[Piece]:
             writer.begin(row, tokens := writer.encode(problem.text))
-            steps: list[Step] = []
+            steps, calls = list[Step](), []
             while not writer.is_over(steps, len(tokens)):
-                steps.append((yield from writer.write(row, len(tokens))).step)
+                draft = yield from writer.write(row, len(tokens))
+                steps.append(draft.step)
+                calls.append(closest_calls(draft.written))
                 if split != "test" and label_step(problem, steps[-1].text):
                     break
-            return {}, {"tokens": [step.tokens for step in steps], "answer": writer.answer(steps)}
+            written = [step.tokens for step in steps]
+            return {}, {"tokens": written, "answer": writer.answer(steps), "calls": calls}
 
         by_text = [
             replace(problem, id=digest(n, problem.text)) for n, problem in enumerate(problems)
         ]
         pieces = self.workshop.gather(f"solutions/{task}/{split}", writer.engine, by_text, program)
         return [
-            self._solution(problem, written["tokens"], written["answer"])
-            for problem, (_, written) in zip(problems, pieces, strict=True)
+            _Solved(self._solution(problem, own["tokens"], own["answer"]), problem, own["calls"])
+            for problem, (_, own) in zip(problems, pieces, strict=True)
         ]
 
     def _solution(self, problem: Problem, tokens: list[list[int]], answer: str | None) -> Solution:
         texts = tuple(map(self.reader.model.decode, tokens))
-        labels = (planning.label_steps if problem.task == PLANNING else label_steps)(problem, texts)
+        labels = _labels(problem, texts)
         correct = answer is not None and same_answer(answer, problem.answer or "")
         return Solution(
             *(problem.text, texts, problem.id, tuple(labels), "rule", problem.answer),
             *(answer, correct, problem.task, tuple(map(tuple, tokens))),
         )
+
+
+def _labels(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
+    return (planning.label_steps if problem.task == PLANNING else label_steps)(problem, steps)
+
+
+def _last_label(problem: Problem, steps: Sequence[str]) -> bool | None:
+    return _labels(problem, steps)[-1]
 
 
 def own_test_set(solutions: Sequence[Solution], subset: int, seed: int) -> TestSet:

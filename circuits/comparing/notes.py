@@ -7,6 +7,7 @@ from typing import Any
 from circuits.checking.catalogue import Catalogue
 from circuits.comparing.entries import FUSIONS, Entry
 from circuits.comparing.material import TestSet
+from circuits.comparing.store import Result
 from circuits.comparing.training import Splits
 from circuits.comparing.tuning import labels_of
 
@@ -19,8 +20,33 @@ _CAUTIONS = {
 }
 
 
-def cautions(entries: Sequence[Entry]) -> list[str]:
-    return [_CAUTIONS[entry.name] for entry in entries if entry.name in _CAUTIONS]
+def cautions(
+    entries: Sequence[Entry],
+    untuned: Mapping[str, Sequence[str]],
+    results: Mapping[str, Sequence[Result]],
+    anyway: bool,
+) -> list[str]:
+    """`results` are each scorer's, on all that it was tested on."""
+    notes = [_CAUTIONS[entry.name] for entry in entries if entry.name in _CAUTIONS]
+    notes += [
+        f"{name} lacks verdicts on right or on wrong validation steps of {', '.join(tasks)}, so "
+        "there it has its own risks and its own threshold."
+        for name, tasks in untuned.items()
+    ]
+    notes += [
+        f"{name} broke down on {count:,} steps. The same command tries those again."
+        for name, own in results.items()
+        if (count := sum(result.failed for result in own))
+    ]
+    wary = [n for n, own in results.items() if any(r.unfamiliar and r.risk is None for r in own)]
+    if anyway:
+        notes.append("No scorer abstained on unfamiliar text: cover is that of check --anyway.")
+    elif wary:
+        notes.append(
+            f"As in check, {', '.join(wary)} gave no verdict on text unlike what they were fitted "
+            "on. --anyway scores it too."
+        )
+    return notes
 
 
 def method(catalogue: Catalogue, splits: Splits, test_sets: Mapping[str, TestSet]) -> list[str]:
@@ -37,7 +63,7 @@ def method(catalogue: Catalogue, splits: Splits, test_sets: Mapping[str, TestSet
         *sizes,
         "Variants, calibrations, thresholds and fusions were fitted on the validation steps.",
         "A task that nothing was trained on is judged by the scorers of word problems, or else of "
-        "the first task. No scorer abstains on unfamiliar text here.",
+        "the first task, unless they abstain.",
     ]
 
 

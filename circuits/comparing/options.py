@@ -30,13 +30,18 @@ class CompareOptions:
     """Labelled solutions to train and tune on, in place of generated ones."""
     disagreements: int = 8
     """How many of the steps on which the scorers disagree get a graph in the report."""
+    alternatives: int = 3
+    """At so many close calls of a generated step, another attempt is tried to pair it with."""
+    anyway: bool = False
+    """Scorers judge text unlike what they were fitted on too, as they do with that in `check`."""
 
     def __post_init__(self) -> None:
         for name in ("steps", "subset", "train_steps", "validation_steps"):
             if getattr(self, name) < 1:
                 raise CircuitsError(f"{name} is {getattr(self, name)}, and must be at least 1")
-        if self.disagreements < 0:
-            raise CircuitsError("the number of disagreements cannot be negative")
+        for name in ("disagreements", "alternatives"):
+            if getattr(self, name) < 0:
+                raise CircuitsError(f"the number of {name} cannot be negative")
         if isinstance(self.scorers, str) or isinstance(self.tasks, str):
             raise CircuitsError("scorers and tasks are lists of names")
         for name, solutions in (*self.test.items(), ("training", self.train)):

@@ -8,10 +8,11 @@ from functools import cached_property
 from circuits.checking.catalogue import VARIANTS, Catalogue
 from circuits.comparing.entries import Entry
 from circuits.comparing.material import enough
-from circuits.comparing.store import Result, Store, code_behind, fingerprint
+from circuits.comparing.store import Result, Store, fingerprint
 from circuits.comparing.tuning import best_threshold, labels_of, problems_of, ranking_quality
 from circuits.errors import CircuitsError
 from circuits.scorers.files import read_scorer, write_scorer
+from circuits.scorers.filing import scorers_code
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.hashing import digest
 from circuits.scorers.judge.questions import WORDINGS
@@ -32,6 +33,8 @@ class Training:
         self.store, self.catalogue, self.splits = store, catalogue, splits
         self._few = {task: _few(held, dear_steps) for task, (_, held) in splits.items()}
         self._variants: dict[str, list[StepScorer]] = {}
+        self.untuned: dict[str, list[str]] = {}
+        """By scorer, the tasks on which its validation verdicts were too few to tune it."""
 
     def variants(self, entry: Entry) -> list[StepScorer]:
         """Of an entry that is not trained for each task."""
@@ -88,16 +91,33 @@ class Training:
             return dict.fromkeys(self.splits, self.variants(entry)[0])
         if entry.dear:
             best = self._best(self.variants(entry), list(self._few.values()))
-            return {task: self.fuse(entry.name, [best], few) for task, few in self._few.items()}
+            return {
+                task: self._tuned(entry.name, best, task, few) for task, few in self._few.items()
+            }
         fitted: dict[str, StepScorer] = {}
         for task, (_, held) in self.splits.items():
             variants = [self._trained(entry, task)] if entry.trains else self.variants(entry)
-            fitted[task] = self.fuse(entry.name, [self._best(variants, [held])], held)
+            fitted[task] = self._tuned(entry.name, self._best(variants, [held]), task, held)
         return fitted
+
+    def _tuned(
+        self, name: str, scorer: StepScorer, task: str, held: Sequence[Solution]
+    ) -> StepScorer:
+        """One that there is nothing to tune on keeps its own risks and its own threshold."""
+        if self._is_silent(scorer, held):
+            self.untuned.setdefault(name, []).append(task)
+            return scorer
+        return self.fuse(name, [scorer], held)
+
+    def _is_silent(self, scorer: StepScorer, held: Sequence[Solution]) -> bool:
+        """On the right steps, or on the wrong ones."""
+        pairs = zip(self.store.results(scorer, held), labels := labels_of(held), strict=True)
+        return {wrong for result, wrong in pairs if result.risk is not None} != set(labels)
 
     def _trained(self, entry: Entry, task: str) -> StepScorer:
         train, held = self.splits[task]
-        settings = (code_behind(entry.trains), fingerprint(held) if entry.trains in PROBES else "")
+        code = (scorers_code(), self.store.signals_name)
+        settings = (code, fingerprint(held) if entry.trains in PROBES else "")
         name = f"{entry.name}-{digest(fingerprint(train), settings)}.safetensors"
         if not (path := self.store.folder / "trained" / name).exists():
             needs = needs_of(entry.trains)
@@ -125,6 +145,11 @@ class Training:
 
     def fuse(self, name: str, members: Sequence[StepScorer], held: Sequence[Solution]) -> Fusion:
         """No member was trained on the validation problems, so their scores are out of fold."""
+        if all(self._is_silent(member, held) for member in members):
+            raise CircuitsError(
+                f"no member of {name} has verdicts on both right and wrong validation steps, "
+                "so it cannot be fitted"
+            )
         columns = [[result.risk for result in self.store.results(m, held)] for m in members]
         risks = list(zip(*columns, strict=True))
         try:
@@ -137,7 +162,7 @@ class Training:
 
     def results(self, scorer: StepScorer, solutions: Sequence[Solution]) -> list[Result]:
         """A fusion's come from its members' saved ones, and a shared signal is paid for once."""
-        if not isinstance(scorer, Fusion):
+        if type(scorer) is not Fusion:
             return self.store.results(scorer, solutions)
         rows = list(zip(*(self.store.results(m, solutions) for m in scorer.members), strict=True))
         risks = scorer.regression.risks([[result.risk for result in row] for row in rows])
@@ -147,6 +172,8 @@ class Training:
                 scorer.verdict(risk).flagged,
                 {payer: seconds for result in row for payer, seconds in result.seconds.items()},
                 max(result.generated_tokens for result in row),
+                any(result.failed for result in row),
+                any(result.unfamiliar for result in row),
             )
             for risk, row in zip(risks, rows, strict=True)
         ]

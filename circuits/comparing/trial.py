@@ -35,23 +35,22 @@ _UNSEEN = Result(None, False, {}, 0)
 _PLANNING_SHARE, _FEWEST_PLANNING_STEPS = 5, 20
 
 
-def open_store(catalogue: Catalogue, work: Path) -> Store:
+def open_store(catalogue: Catalogue, work: Path, *, anyway: bool = True) -> Store:
     """Under a folder of its own for each model, number type, set of transcoders and prompts."""
     reasoner = catalogue.reasoner()
     reader = Reader(
         reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT.for_model(reasoner.model)}
     )
     prompts = {task: prompt.settings() for task, prompt in reader.prompts.items()}
-    model = (reasoner.model.checkpoint.identity, str(reasoner.model.network.dtype))
-    settings = (catalogue.card(), model, reasoner.kit.graph_nodes)
-    return Store(reader, work / "cache" / digest(settings, prompts))
+    settings = (catalogue.card(), str(reasoner.model.network.dtype), reasoner.kit.graph_nodes)
+    return Store(reader, work / "cache" / digest(settings, prompts), anyway=anyway)
 
 
 class Trial:
     def __init__(self, catalogue: Catalogue, options: CompareOptions, work: Path) -> None:
         self.catalogue, self.options, self.work = catalogue, options, work
         self.entries = choose_entries(options.scorers)
-        self.store = open_store(catalogue, work)
+        self.store = open_store(catalogue, work, anyway=options.anyway)
         self.material = Material(self.store.reader, Workshop(self.store.folder))
         known = [*self.store.reader.kit.tasks, PLANNING]
         default = [] if options.test else known
@@ -70,7 +69,8 @@ class Trial:
         for task in self.tasks:
             share = _PLANNING_SHARE if task == PLANNING else 1
             wanted = max(steps // share, min(steps, _FEWEST_PLANNING_STEPS))
-            sets[task] = self.material.test_set(task, wanted, max(subset // share, 1), seed)
+            few, calls = max(subset // share, 1), self.options.alternatives
+            sets[task] = self.material.test_set(task, wanted, few, seed, calls)
         return sets | {n: own_test_set(own, subset, seed) for n, own in self.options.test.items()}
 
     @cached_property
@@ -108,9 +108,17 @@ class Trial:
             fitted |= {e: self._fuse(e, fitted) for e in self.entries if e.name in FUSIONS}
             self._save(fitted)
             self._read_test_sets(fitted)
-            columns = [self._column(entry, fitted[entry]) for entry in self.entries]
-            notes = (method(self.catalogue, self.splits, self.test_sets), cautions(list(fitted)))
-            return Scores(self._steps(), columns, self._neutral(), self._transfer(fitted), *notes)
+            results = {entry: self._tested(entry, fitted[entry]) for entry in self.entries}
+            named = {entry.name: [*own, *others] for entry, (own, others) in results.items()}
+            return Scores(
+                self._steps(),
+                [_column(entry, *both) for entry, both in results.items()],
+                self._neutral(),
+                self._transfer(fitted),
+                method(self.catalogue, self.splits, self.test_sets),
+                cautions(list(fitted), self.training.untuned, named, self.options.anyway),
+                self._alternatives(),
+            )
         finally:
             self.training.close()
 
@@ -124,7 +132,7 @@ class Trial:
     def _save(self, fitted: Mapping[Entry, Fitted]) -> None:
         card = self.catalogue.card() | describe(self.splits)
         for entry, scorers in fitted.items():
-            scorer = ByTask(entry.name, scorers, cautious=entry.learned and not self.options.train)
+            scorer = ByTask(entry.name, scorers, cautious=self._is_cautious(entry))
             if entry.tuned and can_save(scorer):
                 name = re.sub(r"[^\w.-]", "-", entry.name)
                 write_scorer(self.work / "scorers" / f"{name}.safetensors", scorer, card)
@@ -135,8 +143,22 @@ class Trial:
             for side in (False, True)
         )
         for name, test_set in self.test_sets.items():
-            self.store.read(test_set.solutions[: test_set.subset], cheap | dear, f"{name}/subset")
-            self.store.read(test_set.solutions, cheap, f"{name}/test")
+            sizes = (test_set.subset, len(test_set.solutions))
+            few, every = ([*test_set.solutions[:n], *test_set.alternatives_of(n)] for n in sizes)
+            self.store.read(few, cheap | dear, f"{name}/subset")
+            self.store.read(every, cheap, f"{name}/test")
+
+    def _is_cautious(self, entry: Entry) -> bool:
+        """What learned from the model's own steps gives no verdict on other text."""
+        return entry.learned and not self.options.train
+
+    def _abstains(self, entry: Entry, solution: Solution, result: Result) -> bool:
+        """Where `check` would, with the scorer that is saved. Others abstain by themselves."""
+        known = solution.task in self.store.reader.kit.tasks
+        task = solution.task if known else self.store.nearest_task
+        unfitted = bool(entry.trains or entry.name in FUSIONS) and task not in self.splits
+        unfamiliar = result.unfamiliar and self._is_cautious(entry)
+        return unfamiliar or (unfitted and not self.options.anyway)
 
     def _fitted_task(self, solution: Solution) -> str:
         """Its own, or else the one that stands in for tasks that nothing was trained on."""
@@ -146,31 +168,33 @@ class Trial:
             if t in self.splits
         )
 
-    def _results(self, scorers: Fitted, solutions: Sequence[Solution]) -> list[Result]:
+    def _results(
+        self, entry: Entry, scorers: Fitted, solutions: Sequence[Solution]
+    ) -> list[Result]:
         tasks = [self._fitted_task(solution) for solution in solutions]
         found = {}
         for task in dict.fromkeys(tasks):
             own = [solution for solution, t in zip(solutions, tasks, strict=True) if t == task]
             found[task] = iter(self.training.results(scorers[task], own))
         pairs = zip(solutions, tasks, strict=True)
-        return [next(found[task]) for solution, task in pairs for _ in solution.labelled_steps()]
+        results = [(s, next(found[task])) for s, task in pairs for _ in s.labelled_steps()]
+        return [
+            replace(result, risk=None, flagged=False, unfamiliar=True)
+            if self._abstains(entry, solution, result)
+            else result
+            for solution, result in results
+        ]
 
-    def _column(self, entry: Entry, scorers: Fitted) -> Column:
-        results = []
+    def _tested(self, entry: Entry, scorers: Fitted) -> tuple[list[Result], list[Result]]:
+        """On the test steps, and on their alternatives."""
+        steps, alternatives = list[Result](), list[Result]()
         for test_set in self.test_sets.values():
             seen = test_set.subset if entry.dear else len(test_set.solutions)
-            results += self._results(scorers, test_set.solutions[:seen])
-            results += [_UNSEEN] * len(labels_of(test_set.solutions[seen:]))
-        return Column(
-            entry.name,
-            entry.family,
-            [result.risk for result in results],
-            [result.flagged for result in results],
-            [1000 * sum(result.seconds.values()) for result in results],
-            [result.generated_tokens for result in results],
-            entry.dear,
-            entry.learned,
-        )
+            steps += self._results(entry, scorers, test_set.solutions[:seen])
+            steps += [_UNSEEN] * len(labels_of(test_set.solutions[seen:]))
+            alternatives += self._results(entry, scorers, others := test_set.alternatives_of(seen))
+            alternatives += [_UNSEEN] * (len(test_set.alternatives) - len(others))
+        return steps, alternatives
 
     def _transfer(
         self, fitted: Mapping[Entry, Fitted]
@@ -203,12 +227,34 @@ class Trial:
             for step, wrong in solution.labelled_steps()
         ]
 
+    def _alternatives(self) -> list[ScoredStep]:
+        return [
+            ScoredStep(replace(solution, task=name), step, wrong, own.units[n], n < own.subset)
+            for name, own in self.test_sets.items()
+            for n, solution in own.alternatives
+            for step, wrong in solution.labelled_steps()
+        ]
+
     def _neutral(self) -> dict[str, float]:
         rates = {task: np.mean(labels_of(held)) for task, (_, held) in self.splits.items()}
         return {
             name: float(np.mean([rates[self._fitted_task(s)] for s in test_set.solutions]))
             for name, test_set in self.test_sets.items()
         }
+
+
+def _column(entry: Entry, results: Sequence[Result], alternatives: Sequence[Result]) -> Column:
+    return Column(
+        entry.name,
+        entry.family,
+        [result.risk for result in results],
+        [result.flagged for result in results],
+        [1000 * sum(result.seconds.values()) for result in results],
+        [result.generated_tokens for result in results],
+        entry.dear,
+        entry.learned,
+        [result.risk for result in alternatives],
+    )
 
 
 def _lines(solution: Solution, step: int) -> tuple[str, ...]:
@@ -220,4 +266,4 @@ def _lines(solution: Solution, step: int) -> tuple[str, ...]:
 
 def _bare(scorer: StepScorer) -> StepScorer:
     """Without its calibration."""
-    return scorer.members[0] if isinstance(scorer, Fusion) else scorer
+    return scorer.members[0] if type(scorer) is Fusion and len(scorer.members) == 1 else scorer

@@ -5,8 +5,9 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.evaluation.chains import Flawless, Unsound, flawless_chains, unsound_answers
-from circuits.evaluation.comparison_tables import further_tables, main_table
+from circuits.evaluation.comparison_tables import further_tables, main_table, pairs_table
 from circuits.evaluation.disagreement import disagreements
+from circuits.evaluation.pairs import Pairs, measure_pairs
 from circuits.evaluation.samples import Part, check_scores, tasks_of
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import Slice, Transfer, measure_slice, measure_transfer
@@ -26,6 +27,8 @@ class Comparison:
     unsound: tuple[Unsound, ...]
     method: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    pairs: tuple[Pairs, ...] = ()
+    """Right against wrong attempts at one step: of all tasks, of each, then of the subset."""
 
     def slice(
         self,
@@ -45,7 +48,8 @@ class Comparison:
 
     def table(self) -> str:
         """The main results, in aligned Markdown."""
-        return main_table(self).markdown()
+        pairs = pairs_table(self)
+        return f"{main_table(self).markdown()}\n\n{pairs.title}\n\n{pairs.markdown()}"
 
     def markdown(self) -> dict[str, str]:
         """The further tables, by name."""
@@ -65,7 +69,9 @@ class Comparison:
     def _repr_html_(self) -> str:
         from circuits.viewing.report.tables import TABLE_STYLE, table_html
 
-        return f"<style>{TABLE_STYLE}</style>{table_html(main_table(self))}"
+        pairs = pairs_table(self)
+        tables = f"{table_html(main_table(self))}<b>{pairs.title}</b>{table_html(pairs)}"
+        return f"<style>{TABLE_STYLE}</style>{tables}"
 
 
 def summarise(scores: Scores) -> Comparison:
@@ -85,4 +91,5 @@ def summarise(scores: Scores) -> Comparison:
         tuple(unsound_answers(scores)),
         tuple(scores.method),
         tuple(scores.cautions),
+        tuple(measure_pairs(scores, p) for p in parts if p.correct is None and not p.new),
     )

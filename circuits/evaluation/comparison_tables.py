@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from circuits.evaluation.pairs import Ordering, Pairs
 from circuits.evaluation.samples import Part, task_name
 from circuits.evaluation.slices import DETECTORS, Difference, Result, Slice, Transfer
 from circuits.evaluation.statistics import Estimate
@@ -18,7 +19,22 @@ POOLED = (
 )
 _INTERVALS = "Brackets hold 95% intervals, from a bootstrap over problems or their templates."
 _SPARSE = "† Verdicts on under half of these steps."
-_NO_VERDICT = "A step with no verdict is ranked at its task's usual share of wrong steps."
+_SPARSE_PAIRS = "† Verdicts on under half of these pairs."
+_THIN = "With pairs from under {} problems or templates, intervals tend to be too narrow: {}."
+_NO_VERDICT = (
+    "A step with no verdict is ranked at its task's usual share of wrong steps. A scorer with no "
+    "verdict at all has no figure."
+)
+_PAIRS = (
+    "The share of pairs, of a right and a wrong attempt at one step after the same earlier steps, "
+    "in which the wrong one has the higher risk. Chance is 50%. A tie counts a half, and so does a "
+    "pair that lacks a verdict; cover is the share with both."
+)
+_ERRED = (
+    "A generated step is paired with an attempt that takes the runner-up token at a close call. "
+    "“Model erred” keeps the pairs in which that attempt is the right one, so that preferring the "
+    "likelier text does not help."
+)
 _PAIRED = "Differences in AUROC, paired on the same resamples, with no correction for their number."
 _WILSON = "Brackets hold Wilson's 95% intervals, which take solutions to be independent."
 _TERMS = (
@@ -72,6 +88,42 @@ def _main_rows(pooled: Slice, tasks: Sequence[Slice]) -> list[Row]:
         ]
         rows.append(Row([name, *cells], result.family))
     return rows
+
+
+def pairs_table(comparison: "Comparison") -> Table:
+    """Pooled, and for each task if there are several."""
+    rows, several = [], len(comparison.tasks) > 1
+    shown = [one for one in comparison.pairs if several or one.part.task is None]
+    erred = any(r.where_the_model_erred for one in shown for r in one.results.values())
+    for subset in (False, True):
+        found = [one for one in shown if one.part.subset == subset]
+        if found and found[0].results:
+            rows += _pairs_rows(found[0], found[1:], erred)
+    thin = [str(one.part) for one in shown if one.results and one.units < _FEW_UNITS]
+    header = ["scorer", "in order", *_tasks(comparison)[1:] * several, *["model erred"] * erred]
+    meaning = [_PAIRS, _ERRED * erred, _INTERVALS, _sparse_note(rows, _SPARSE_PAIRS)]
+    notes = _notes(
+        *meaning * bool(rows),
+        _THIN.format(_FEW_UNITS, "; ".join(thin)) * bool(thin),
+        *(f"No share of pairs for {one.part}: {one.message}." for one in shown if one.message),
+    )
+    return Table("Pairs in the right order", [*header, "cover"], rows, notes)
+
+
+def _pairs_rows(pooled: Pairs, tasks: Sequence[Pairs], erred: bool) -> list[Row]:
+    hard = [r.where_the_model_erred.n for r in pooled.results.values() if r.where_the_model_erred]
+    sizes = [one.pairs for one in (pooled, *tasks)] + [max(hard, default=0)] * erred
+    rows = [Row([str(pooled.part), *(f"n={size}" for size in sizes), ""], heading=True)]
+    ranked = sorted(pooled.results.items(), key=lambda r: -r[1].share.value if r[1].share else 0)
+    for name, result in ranked:
+        cells = [_in_order(one.results.get(name)) for one in (pooled, *tasks)]
+        cells += [f"{own:.1%}" if (own := result.where_the_model_erred) else _NONE] * erred
+        rows.append(Row([name, *cells, _coverage(result.coverage)], result.family))
+    return rows
+
+
+def _in_order(result: Ordering | None) -> str:
+    return f"{_mark(result.coverage)}{result.share:.1%}" if result and result.share else _NONE
 
 
 def further_tables(comparison: "Comparison") -> dict[str, Table]:
@@ -130,7 +182,7 @@ def _slice_table(comparison: "Comparison", one: Slice) -> Table:
         f"{_NO_VERDICT} {_sparse_note(rows)}",
         f"{_INTERVALS} {_ECE}",
     )
-    if any(result.first_error_f1 is None for result in one.results.values()):
+    if any(result.auroc and not result.first_error_f1 for result in one.results.values()):
         notes.append("F1 needs both flawed and flawless solutions.")
     return Table(str(one.part), header, rows, notes)
 
@@ -208,11 +260,12 @@ def _transfer(comparison: "Comparison") -> Table:
         name = cell.scorer + " (subset)" * cell.tested_on.subset
         lines.setdefault((name, task_name(cell.trained_on)), []).append(cell)
     rows = [
-        Row([*key, *(_auroc(c.auroc, c.coverage or 0) if c.auroc else _NONE for c in cells)])
+        Row([*key, *(_auroc(c.auroc, c.coverage or 0) for c in cells)])
         for key, cells in sorted(lines.items(), key=lambda line: line[0][0])
     ]
     sizes = dict.fromkeys(f"{c.tested_on} {c.auroc.n}" for c in comparison.transfer if c.auroc)
     notes = _notes(
+        "Here no scorer abstains on unfamiliar text.",
         f"AUROC on the task of each column. {_INTERVALS} {_sparse_note(rows)}",
         f"Steps: {'; '.join(sizes)}." if sizes else "",
         *(f"No metrics for {c.tested_on}: {c.message}." for c in comparison.transfer if c.message),
@@ -266,7 +319,7 @@ def _ranked(one: Slice, tasks: Sequence[Slice] = ()) -> list[tuple[str, Result]]
     """By AUROC, which is summed over `tasks` if any of them has results."""
     measured = [task for task in tasks if task.results] or [one]
     return sorted(
-        one.results.items(), key=lambda item: -sum(s.results[item[0]].auroc.value for s in measured)
+        one.results.items(), key=lambda item: -sum(s.results[item[0]].standing for s in measured)
     )
 
 
@@ -304,12 +357,14 @@ def _mark(coverage: float) -> str:
     return "†" if coverage < 0.5 else ""
 
 
-def _auroc(auroc: Estimate, coverage: float) -> str:
-    return f"{_mark(coverage)}{auroc:.3f}"
+def _auroc(auroc: Estimate | None, coverage: float) -> str:
+    return f"{_mark(coverage)}{auroc:.3f}" if auroc else _NONE
 
 
 def _task_auroc(result: Result | None) -> str:
-    return f"{_mark(result.coverage.value)}{result.auroc.value:.3f}" if result else _NONE
+    if not result or not result.auroc:
+        return _NONE
+    return f"{_mark(result.coverage.value)}{result.auroc.value:.3f}"
 
 
 def _coverage(share: float) -> str:

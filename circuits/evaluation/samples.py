@@ -114,7 +114,9 @@ def _check_length(what: str, values: Sequence[Any], scores: Scores) -> None:
 def _check_column(column: Column, scores: Scores) -> None:
     for field in ("risks", "flagged", "milliseconds", "generated_tokens"):
         _check_length(f"the {field} of {column.name}", getattr(column, field), scores)
-    risks = np.array(column.risks, dtype=float)
+    if len(column.alternative_risks) != len(scores.alternatives):
+        raise CircuitsError(f"{column.name} does not have a risk for each alternative")
+    risks = np.array([*column.risks, *column.alternative_risks], dtype=float)
     if ((risks < 0) | (risks > 1)).any():
         raise CircuitsError(f"{column.name} has a risk outside 0 to 1: calibrate it first")
     seen = [step.in_subset or not column.dear for step in scores.steps]

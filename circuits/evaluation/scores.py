@@ -44,6 +44,8 @@ class Column:
     dear: bool = False
     """It saw only the subset."""
     learned: bool = False
+    alternative_risks: Sequence[float | None] = ()
+    """One for each of `Scores.alternatives`."""
 
 
 @dataclass(frozen=True)
@@ -59,3 +61,5 @@ class Scores:
     """Sentences on how the scores were made, for the report."""
     cautions: Sequence[str] = ()
     """Where the scorers' terms were not equal. These stand under the tables."""
+    alternatives: Sequence[ScoredStep] = ()
+    """Other attempts at generated steps. They count only in pairs."""

@@ -22,21 +22,26 @@ DETECTORS = ("graph", "graph-refit")
 
 @dataclass(frozen=True)
 class Result:
-    """One scorer on one slice."""
+    """One scorer on one slice. With no verdict there, it has only its coverage and its costs."""
 
     family: str
-    auroc: Estimate
-    pr_auc: Estimate
+    auroc: Estimate | None
+    pr_auc: Estimate | None
     """Average precision. Chance is the base rate."""
-    fpr_at_95: Estimate
+    fpr_at_95: Estimate | None
     """The false-positive rate at 95% recall."""
-    ece: Estimate
-    brier: Estimate
+    ece: Estimate | None
+    brier: Estimate | None
     first_error_f1: Estimate | None
     """`None` unless there are both flawed and flawless solutions."""
     coverage: Estimate
     milliseconds: Estimate
     generated_tokens: Estimate
+
+    @property
+    def standing(self) -> float:
+        """For putting scorers in order: the AUROC, or chance."""
+        return self.auroc.value if self.auroc else 0.5
 
 
 @dataclass(frozen=True)
@@ -88,21 +93,24 @@ def measure_slice(scores: Scores, part: Part) -> Slice:
         return Slice(part, *counts, sample.obstacle)
     results, aurocs = {}, {}
     for column in sample.columns:
-        results[column.name], aurocs[column.name] = _measure(column, sample)
+        results[column.name], auroc = _measure(column, sample)
+        if results[column.name].auroc:
+            aurocs[column.name] = auroc
         if part.new:  # its solutions have gaps
             results[column.name] = replace(results[column.name], first_error_f1=None)
+    judging = [column for column in sample.columns if column.name in aurocs]
 
     def differences(ours: Sequence[str], rivals: Sequence[str]) -> tuple[Difference, ...]:
         pairs = [(one, rival) for rival in rivals for one in ours if one != rival]
         return tuple(Difference(a, b, estimate(aurocs[a] - aurocs[b], counts[0])) for a, b in pairs)
 
     def family(name: str) -> list[str]:
-        return [column.name for column in sample.columns if column.family == name]
+        return [column.name for column in judging if column.family == name]
 
     def best(names: Sequence[str]) -> list[str]:
         return sorted(names, key=lambda name: -aurocs[name][0])[:1]
 
-    singles = [c.name for c in sample.columns if c.learned and c.family != "fusion"]
+    singles = [c.name for c in judging if c.learned and c.family != "fusion"]
     return Slice(
         part,
         *counts,
@@ -131,6 +139,9 @@ def _measure(column: Column, sample: Sample) -> tuple[Result, Floats]:
         milliseconds=estimate(resamples.mean(sample.values(column.milliseconds)), n),
         generated_tokens=estimate(resamples.mean(sample.values(column.generated_tokens)), n),
     )
+    if not result.coverage.value:  # these would be the figures of the neutral risk
+        ranks = replace(result, auroc=None, pr_auc=None, fpr_at_95=None)
+        result = replace(ranks, ece=None, brier=None, first_error_f1=None)
     return result, auroc
 
 
@@ -147,5 +158,6 @@ def measure_transfer(scores: Scores) -> Iterator[Transfer]:
                 yield Transfer(name, source, part, None, None, sample.obstacle)
                 continue
             ranking = Ranking.of(sample.risks(risks), sample.wrong, sample.resamples)
-            auroc = estimate(ranking.auroc(), len(sample.steps))
-            yield Transfer(name, source, part, auroc, float(sample.covered(risks).mean()))
+            coverage = float(sample.covered(risks).mean())
+            auroc = estimate(ranking.auroc(), len(sample.steps)) if coverage else None
+            yield Transfer(name, source, part, auroc, coverage)

@@ -12,6 +12,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.classifier import Classifier
+from circuits.scorers.filing import learned_behind
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.hashing import digest
 from circuits.scorers.probes.network import ProbeNetwork, Shape
@@ -60,7 +61,7 @@ def _describe(scorer: StepScorer, place: str, tensors: dict[str, Tensor]) -> dic
         own = scorer.network.state_dict()
         own = {**own, "projection.weight": own["projection.weight"].half()}
     elif scorer.spec:
-        node = {"type": "named", "spec": scorer.spec}
+        node = {"type": "named", "spec": scorer.spec, "learned": learned_behind(scorer)}
     else:
         raise CircuitsError(f"cannot save the scorer {scorer.name}: it is not one of the toolkit's")
     tensors.update({place + name: tensor for name, tensor in own.items()})
@@ -73,7 +74,24 @@ def read_scorer(path: Path, named: Named) -> Stored:
     with reading(path):
         if header.pop("checksum") != digest(header, tensors):
             raise CircuitsError(f"{path} is damaged: it does not match its checksum")
-        return Stored(_build(header["scorer"], "", tensors, named), header["card"])
+        try:
+            return Stored(_build(header["scorer"], "", tensors, named), header["card"])
+        except _OtherMemberError as error:
+            raise CircuitsError(
+                f"{path} was fitted on the risks of another {error} than the one here: use the "
+                "kit or the checkpoint that it was made with, or fit it again"
+            ) from None
+
+
+class _OtherMemberError(Exception):
+    """A part that is stored by name is not the one that was there."""
+
+
+def _has_changed(scorer: StepScorer, node: Mapping[str, Any]) -> bool:
+    """A file with no record of its detector is from when all of them read the live graph alone."""
+    if "learned" not in node:
+        return scorer.spec == "graph" and scorer.needs != {"live"}
+    return bool(node["learned"] != learned_behind(scorer))
 
 
 def _build(
@@ -100,6 +118,8 @@ def _build(
             scorer = ProbeScorer(node["kind"], network.requires_grad_(False))
         case _:
             scorer = named(node["spec"])
+            if _has_changed(scorer, node):
+                raise _OtherMemberError(node["spec"])
     scorer.name = node["name"]
     if node["threshold"] is not None:
         scorer.threshold = node["threshold"]

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from circuits import CircuitsError, Edit, Feature, Graph
 from circuits.attribution.graph import FEATURE, LOGIT, RESIDUE
+from circuits.storage import read_tensors, write_tensors
 
 CLOSE = {"atol": 3e-4, "rtol": 1e-3}
 
@@ -209,3 +210,32 @@ def test_unlike_logits_are_not_compared_and_unknown_features_not_predicted(reaso
     assert not any(name.startswith("logit") for name in whole.difference(choice).nodes())
     with pytest.raises(CircuitsError, match="not an edit of"):
         whole.predict(Edit(Feature(99, 0)))
+
+
+DAMAGE = {
+    "not a finite": lambda g: {"edges": g.edges.index_fill(0, torch.tensor([2]), torch.nan)},
+    "values hold": lambda g: {"values": g.values / 0},
+    "do not sum to its": lambda g: {"edges": g.edges * 0},
+    "edges do not sum": lambda g: {"edges": g.edges * 2},
+    "biases have the shape": lambda g: {"biases": g.biases[1:]},
+    "beyond its tokens": lambda g: {"tokens": g.tokens[:2]},
+    "no known kind": lambda g: {"kinds": g.kinds.index_fill(0, torch.tensor([0]), 9)},
+    "roots' weights": lambda g: {"logit_weights": g.logit_weights * 0},
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_a_graph_that_cannot_be_one_is_refused_on_load(whole, cause, tmp_path):
+    replace(whole, **DAMAGE[cause](whole)).save(tmp_path / "graph")
+    with pytest.raises(CircuitsError, match=cause):
+        Graph.load(tmp_path / "graph")
+
+
+def test_one_altered_edge_fails_a_graphs_checksum(whole, tmp_path):
+    whole.prune().save(path := tmp_path / "graph")
+    assert Graph.load(path).edges.equal(whole.prune().edges)
+    tensors, header = read_tensors(path, "graph")
+    tensors["edges"][-1, 1] += 1e-3
+    write_tensors(path, "graph", tensors, header)
+    with pytest.raises(CircuitsError, match="checksum"):
+        Graph.load(path)

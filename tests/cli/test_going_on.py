@@ -7,8 +7,10 @@ import sys
 import pytest
 
 import circuits
+from circuits.checking.checker import Checked
 from circuits.cli import solving
 from circuits.cli.main import main
+from circuits.cli.resuming import Kept
 from circuits.solutions.files import solution_record
 
 GOOD = {"problem": "2 + 3", "solution": "= 5\nAnswer: 5", "answer": "5"}
@@ -116,3 +118,15 @@ def test_the_other_transcripts_are_audited_but_never_part_of_one(run, tmp_path):
     assert (status, statuses) == (2, ["undecided", "passed", "undecided"])
     status, out, err = run([message, '{"role": "assis', message], *arguments)
     assert (status, out) == (2, "") and "line 2: broken JSON" in err
+
+
+def test_a_failed_verdict_is_not_kept(tmp_path):
+    solutions = [circuits.Solution("1 + 1", (f"= {n}",)) for n in range(3)]
+    verdicts = [
+        circuits.Verdict(0.2),
+        circuits.Verdict(None, note="failed: no time"),
+        circuits.Verdict(0.4, note="failed: a member of the fusion"),
+    ]
+    results = [Checked(s, (verdict,)) for s, verdict in zip(solutions, verdicts, strict=True)]
+    assert list(Kept(tmp_path, Checked, solutions, tuple).merged(results)) == results
+    assert Kept(tmp_path, Checked, solutions, tuple).missing == solutions[1:]

@@ -82,7 +82,11 @@ def test_all_scorers_are_measured_on_all_of_a_slice(scores, comparison, which, h
     wrong = [step.wrong for step in rows.values()]
     assert (found.steps, found.base_rate) == (len(rows), pytest.approx(np.mean(wrong)))
     assert ("whole" in found.results) == ("subset" in which)
-    for one in (c for c in scores.columns if c.name in found.results):
+    for one in (
+        c
+        for c in scores.columns
+        if c.name in found.results and any(c.risks[r] is not None for r in rows)
+    ):
         given = [one.risks[row] for row in rows]
         risks = [
             NEUTRAL[s.task] if r is None else r for r, s in zip(given, rows.values(), strict=True)
@@ -94,13 +98,19 @@ def test_all_scorers_are_measured_on_all_of_a_slice(scores, comparison, which, h
         assert (result.milliseconds.value, result.generated_tokens.value) == (2, 3)
 
 
-def test_pooling_flatters_a_scorer_that_says_nothing_and_the_tables_warn_of_it(comparison):
-    assert comparison.slice().results["silent"].auroc.low > 0.5
-    assert comparison.slice("sums").results["silent"].auroc.value == 0.5
+def test_a_scorer_that_says_nothing_has_no_figure_and_is_no_rival(comparison):
+    for result in (comparison.slice().results["silent"], comparison.slice("logic").results["z3"]):
+        figures = (result.auroc, result.pr_auc, result.fpr_at_95, result.ece, result.brier)
+        assert {*figures, result.first_error_f1} == {None} and result.coverage.value == 0
+    assert "silent" not in {one.scorer for one in comparison.slice().against_detector}
+    row = next(line for line in comparison.table().splitlines() if "silent" in line)
+    assert [cell.strip() for cell in row.split("|")[2:10]] == [*"-------", "0%"]
+
+
+def test_the_tables_warn_that_pooling_flatters(comparison):
     tables = comparison.markdown()
     for table in (comparison.table(), tables["metrics: all steps"], tables["against graph"]):
         assert "can inflate" in " ".join(table.split())
-    assert "†0.500" in comparison.table()
 
 
 def test_random_risks_give_chance(comparison):

@@ -39,6 +39,7 @@ class _Entry:
 
     name: str
     result: Result
+    auroc: Estimate
     place: int
     """Within its family, the best first."""
 
@@ -50,12 +51,13 @@ class _Entry:
 def _entries(one: Slice) -> list[_Entry]:
     families = list(dict.fromkeys(result.family for result in one.results.values()))
     ordered = sorted(
-        one.results.items(), key=lambda item: (families.index(item[1].family), -item[1].auroc.value)
+        one.results.items(), key=lambda item: (families.index(item[1].family), -item[1].standing)
     )
     entries, seen = [], Counter[str]()
     for name, result in ordered:
-        entries.append(_Entry(name, result, seen[result.family]))
-        seen[result.family] += 1
+        if result.auroc:
+            entries.append(_Entry(name, result, result.auroc, seen[result.family]))
+            seen[result.family] += 1
     return entries
 
 
@@ -130,7 +132,7 @@ def _scorer_curves(entry: _Entry, risks: Floats, wrong: Flags) -> list[Json]:
     recall, precision = _rounded(ranking.recall()[:, 0]), _rounded(ranking.precision()[:, 0])
     line = {"color": entry.colour, "width": 1.7, "dash": _DASHES[entry.place % len(_DASHES)]}
     shared = {
-        "name": f"{_label(entry.name)} {entry.result.auroc.value:.2f}",
+        "name": f"{_label(entry.name)} {entry.auroc.value:.2f}",
         "legendgroup": _label(entry.name),
         "visible": entry.place == 0 or entry.name == DETECTORS[0] or "legendonly",
         "mode": "lines",
@@ -162,12 +164,12 @@ def quality_and_cost(one: Slice) -> Json:
     """A scorer is named if no quicker one beats it."""
     entries = _entries(one)
     frontier: list[_Entry] = []
-    for entry in sorted(entries, key=lambda e: (_time(e), -e.result.auroc.value)):
-        if not frontier or entry.result.auroc.value > frontier[-1].result.auroc.value:
+    for entry in sorted(entries, key=lambda e: (_time(e), -e.auroc.value)):
+        if not frontier or entry.auroc.value > frontier[-1].auroc.value:
             frontier.append(entry)
     stairs = {
         "x": [_time(entry) for entry in frontier],
-        "y": [entry.result.auroc.value for entry in frontier],
+        "y": [entry.auroc.value for entry in frontier],
         "mode": "lines",
         "line": {"color": "#c3c7cd", "width": 1, "shape": "hv"},
         "showlegend": False,
@@ -184,7 +186,7 @@ def quality_and_cost(one: Slice) -> Json:
 
 def _name_tag(entry: _Entry) -> Json:
     """Above its interval and slanted, since neighbours on the frontier are often close."""
-    place = {"x": float(np.log10(_time(entry))), "y": entry.result.auroc.high}
+    place = {"x": float(np.log10(_time(entry))), "y": entry.auroc.high}
     anchors = {"xanchor": "left", "yanchor": "bottom", "xshift": -6, "showarrow": False}
     return {"text": _label(entry.name), "textangle": -30, **place, **anchors}
 
@@ -198,12 +200,12 @@ def _point(entry: _Entry) -> Json:
     cost = f"{result.milliseconds.value:.2f} ms, {result.generated_tokens.value:.1f} tokens"
     return {
         "x": [_time(entry)],
-        "y": [result.auroc.value],
-        "error_y": _error_bars([result.auroc], entry.colour),
+        "y": [entry.auroc.value],
+        "error_y": _error_bars([entry.auroc], entry.colour),
         "name": _label(entry.name),
         "mode": "markers",
         "marker": {"color": entry.colour, "size": 10, "symbol": symbol},
-        "hovertemplate": f"AUROC {result.auroc:.3f}<br>{cost}",
+        "hovertemplate": f"AUROC {entry.auroc:.3f}<br>{cost}",
     }
 
 

@@ -6,7 +6,13 @@ from pathlib import Path
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison import Comparison, disagreements
-from circuits.evaluation.comparison_tables import POOLED, further_tables, main_table, slice_name
+from circuits.evaluation.comparison_tables import (
+    POOLED,
+    further_tables,
+    main_table,
+    pairs_table,
+    slice_name,
+)
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Slice
 from circuits.evaluation.table import Table
@@ -37,6 +43,7 @@ def save_report(
     tables = further_tables(comparison)
     sections = {
         "Results": _families(scores) + table_html(main_table(comparison)),
+        "Pairs in the right order": table_html(pairs_table(comparison)),
         "Paired differences": (
             _titled(tables, ["circuit against probe", "fusion against learned"])
             + _folded(tables, [f"against {name}" for name in DETECTORS])
