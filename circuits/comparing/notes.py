@@ -43,8 +43,8 @@ def cautions(
         notes.append("No scorer abstained on unfamiliar text: cover is that of check --anyway.")
     elif wary:
         notes.append(
-            f"As in check, {', '.join(wary)} gave no verdict on text unlike what they were fitted "
-            "on. --anyway scores it too."
+            "As in check, some text was too unlike the training problems for a verdict from "
+            f"{', '.join(wary)}. --anyway scores it too."
         )
     return notes
 
