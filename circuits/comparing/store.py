@@ -185,7 +185,7 @@ def _pack(signals: Sequence[Signal]) -> tuple[dict[str, Tensor], dict[str, Any]]
     return tensors, {"steps": plain}
 
 
-def _unpack(tensors: dict[str, Tensor], header: dict[str, Any]) -> list[Signal]:
+def _unpack(tensors: dict[str, Tensor], header: dict[str, Any]) -> list[dict[str, Any]]:
     for key, tensor in tensors.items():
         step, name = key.split("/", 1)
         header["steps"][int(step)][name] = tensor

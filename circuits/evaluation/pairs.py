@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from circuits.evaluation.metrics import Floats, Resamples, estimate
+from circuits.evaluation.metrics import Flags, Floats, Resamples, estimate
 from circuits.evaluation.samples import Part
 from circuits.evaluation.scores import ScoredStep, Scores
 from circuits.evaluation.statistics import Estimate
@@ -80,7 +80,7 @@ def _tally(gaps: Floats) -> tuple[float, int]:
 class _Share:
     """Of the pairs at some prefixes. All scorers get the same resamples."""
 
-    def __init__(self, prefixes: Sequence[_Prefix], sizes: Floats, kept: Floats) -> None:
+    def __init__(self, prefixes: Sequence[_Prefix], sizes: Floats, kept: Flags) -> None:
         own = [one for one, keep in zip(prefixes, kept, strict=True) if keep]
         self._kept, self._sizes = kept, sizes[kept]
         units, tasks = [one.unit for one in own], [one.task for one in own]
