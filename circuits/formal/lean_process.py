@@ -2,16 +2,11 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
-import threading
-import weakref
-from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import IO
 
 from circuits.errors import CircuitsError
+from circuits.line_process import LineProcess
 
 INSTALL = "conda install -c conda-forge lean4"
 _START_LIMIT = 120.0
@@ -57,18 +52,14 @@ def find_lean(executable: str | Path | None = None) -> str:
     return found
 
 
-class LeanProcess:
+class LeanProcess(LineProcess):
     def __init__(self, executable: str) -> None:
         """Starts Lean, and waits until it has loaded its library."""
-        self._replies: SimpleQueue[str] = SimpleQueue()
         with tempfile.TemporaryDirectory() as folder:
             driver = Path(folder, "Driver.lean")
             driver.write_text(_DRIVER, encoding="utf-8")
-            self._process = _spawn([executable, "--threads=1", "--run", str(driver)])
-            self.close = weakref.finalize(self, _end, self._process)
-            output = (self._process.stdout, self._replies)
-            threading.Thread(target=_forward, args=output, daemon=True).start()
-            greeting = self._reply(_START_LIMIT)
+            super().__init__([executable, "--threads=1", "--run", str(driver)])
+            greeting = self.reply(_START_LIMIT)
         if greeting != "ready":
             self.close()
             raise CircuitsError(
@@ -76,59 +67,9 @@ class LeanProcess:
                 f"Install a recent one with: {INSTALL}"
             )
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
     def accepts(self, line: str, seconds: float) -> bool:
-        assert self._process.stdin is not None
-        with suppress(OSError):  # a dead process is noticed by its reply
-            self._process.stdin.write(line + "\n")
-            self._process.stdin.flush()
-        reply = self._reply(seconds)
+        reply = self.ask(line, seconds)
         if reply not in ("accepted", "rejected"):
             self.close()
             raise Interrupted("Lean ran out of time" if reply is None else "Lean crashed")
         return reply == "accepted"
-
-    def _reply(self, seconds: float) -> str | None:
-        try:
-            return self._replies.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
-        except Empty:
-            return None
-        except BaseException:
-            self.close()  # or the late reply would be taken for that of the next line
-            raise
-
-
-def _spawn(command: list[str]) -> subprocess.Popen[str]:
-    try:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise CircuitsError(f"{command[0]} could not be run: {error}") from error
-
-
-def _forward(output: IO[str], replies: SimpleQueue[str]) -> None:
-    with output:
-        for line in output:
-            replies.put(line.strip())
-    replies.put("")
-
-
-def _end(process: subprocess.Popen[str]) -> None:
-    process.kill()
-    process.wait()
-    if process.stdin is not None:
-        with suppress(OSError):
-            process.stdin.close()

@@ -8,15 +8,19 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
+from circuits.solutions.options import with_option
 from circuits.solutions.splitting import MATHS, split_steps
-from circuits.tasks.answers import NUMERAL, answer_value, normalise_answer, read_answer
+from circuits.tasks.amounts import read_value
+from circuits.tasks.answers import answer_value, is_hedged, normalise_answer, read_answer
+from circuits.tasks.markup import BOX, LONGEST, NUMERAL, last_boxes, undressed
+from circuits.tasks.measures import read_measure
+from circuits.tasks.sameness import CHOICE, items, spelling
 
-_LONGEST = 400
 _ENDING = 2000
 """How many characters at the end of a solution are searched for its closing sentence."""
 
 _DECLARATION = re.compile(
-    r"(?P<box>\\(?:boxed|fbox) ?\{)"
+    rf"(?P<box>{BOX})"
     r"|(?P<mark><answer>|(?-i:^A:)|^#+ (?:final )?answer[ \t\r]*$|^\*\*(?:final )?answer\*\*\s*$)"
     r"|(?P<hashes>####)"
     r"|\banswer(?: to (?:the|this) (?:question|problem))?[*_ \t]{0,6}"
@@ -28,8 +32,20 @@ _NOT_AN_ANSWER = re.compile(
     r"|(?:correct|right|wrong|not|the)$",
     re.IGNORECASE,
 )
-_CHOICE = re.compile(r"\([A-Z]\)(?!,| or\b| and\b)|[A-Z](?=[.)]|$)")
-_SEVERAL = re.compile(r"-?\d+(?:, -?\d+)+(?=\.(?!\d)|\s*\Z)")
+_CHOICE = re.compile(
+    r"(?i:(?:option|choice|letter) )?[* ]*"
+    r"(?P<choice>\( ?[A-Z] ?\)|[A-Z](?=\**(?:[.):,;\n]|\Z| *[-–—] | \(| (?:because|since|as|or)\b)))"
+)
+_MORE_CHOICES = re.compile(r"(?:(?:,| and|, and) (?:\([A-J]\)|[A-J](?=[,.\n]|\Z| and)))+")
+_JOINS = re.compile(r",? ?(?:and|or) |, ?")
+_ASKS_FOR_SEVERAL = re.compile(r"\b(?:all|roots|zeros|solutions|values|solve)\b", re.IGNORECASE)
+_ASKS_FOR_EQUATION = re.compile(r"\b(?:equation (?:of|is)|asymptote|line is|plane is)\b", re.I)
+_ASKS_TO_WORK_OUT = re.compile(r"\s*(?:simplify|expand|evaluate|compute|calculate):?(.+)", re.I)
+_OTHER_MONEY = re.compile(r"\b(?:cents?|pennies|euros?)\b|[€£¥₹¢]", re.IGNORECASE)
+_GOES_ON = re.compile(
+    r"\d|\\|\b(?:wait|but|however|wrong|not|no|next|now|then|let|or|maybe|actually|true|false)\b",
+    re.IGNORECASE,
+)
 _CONCLUDES = re.compile(
     r"(?:^[\W_]*|[,:\]$] |\n)(?:therefore|thus|hence|so|consequently|in (?:total|conclusion|all)"
     r"|altogether|the (?:final )?(?:result|value) is)\b|\b(?:final result|evaluates to)\b",
@@ -52,54 +68,140 @@ def solution_answer(steps: Sequence[str], problem: str = "") -> str | None:
     text = re.split(r"(?i)</think>", text)[-1].strip()
     if "<think>" in text.lower():
         return None
+    answer = _last_declared(text, problem)
+    answer = _concluded(text, problem) if answer is None else answer
+    if not answer or _repeats(problem, answer):
+        return None
+    return with_option(_with_currency(answer, text, problem), problem)
+
+
+def _last_declared(text: str, problem: str) -> str | None:
+    """Empty if the last declaration is hedged, since no earlier one stands in for that."""
+    in_words = None
     for declaration in reversed(deque(_DECLARATION.finditer(text), maxlen=8)):
-        if (answer := _declared(declaration)) is not None:
+        answer = _declared(declaration, problem)
+        # "The answer is simple" takes back no value.
+        if answer and not declaration["mark"] and re.fullmatch(r"[a-z ,]{4,}", answer):
+            if declaration["box"] or declaration[0].endswith(":"):
+                return answer
+            in_words = in_words or answer
+        elif answer is not None:
             return answer
-    return _concluded(text, problem)
+    return in_words
 
 
-def _declared(declaration: re.Match[str]) -> str | None:
+def _declared(declaration: re.Match[str], problem: str) -> str | None:
     text = declaration.string
-    rest = text[declaration.end() : declaration.end() + _LONGEST].split("</answer>")[0]
-    if declaration["box"] or declaration["hashes"]:
+    rest = text[declaration.end() : declaration.end() + LONGEST].split("</answer>")[0]
+    if declaration["box"]:
+        around = text[max(declaration.start() - _ENDING, 0) : declaration.end()] + rest
+        boxes = last_boxes(around)
+        return (read_answer(around) or "") if boxes and boxes[-1].content.strip() else None
+    if declaration["hashes"]:
         return read_answer(declaration[0] + rest)
     stated = rest.lstrip(" \t\r\n*_:")
-    if maths := MATHS.match(stated):
-        is_hedged = re.match(r",? or\b", stated[maths.end() :])
-        return None if is_hedged else _maths_value(maths[0])
-    if several := _SEVERAL.match(stated):
-        return several[0]
-    if value := read_answer(f"{'Answer:' if declaration['mark'] else declaration[0]} {rest}"):
+    if MATHS.match(stated):
+        return _in_maths(stated, problem)
+    if (choice := _choice(stated)) is not None:
+        return choice
+    line = re.split(r"\.(?:\s|$)|\n", stated)[0].strip(" \r*")
+    listed = items(undressed(line))
+    if len(listed) > 1 and all(map(_is_formula, listed)):
+        is_list = " or " not in line or _ASKS_FOR_SEVERAL.search(problem)
+        if is_list or is_hedged(listed[0], f" or {listed[1]}"):
+            return (read_answer(f"Answer: {line}") or normalise_answer(line)) if is_list else ""
+    if "=" in line and _is_formula(line) and not re.match(r"[^a-zA-Z]*=", line):
+        return "" if is_hedged(line, stated[len(line) :]) else normalise_answer(line)
+    opening = "Answer:" if declaration["mark"] else declaration[0]
+    if value := read_answer(f"{opening} {rest}"):
         return value
-    if len(rest) == _LONGEST or "\n" in stated.strip():
+    if read_answer(f"{opening} {re.split(r' or |[,;(]|[.?](?![0-9])', rest)[0]}"):
+        return ""  # A value stands there, so what follows it is a hedge.
+    return None if len(rest) == LONGEST else _in_words(stated, bool(declaration["mark"]))
+
+
+def _in_maths(stated: str, problem: str) -> str | None:
+    """One formula, or a list of them."""
+    answers, end, gaps = [], 0, ""
+    for maths in MATHS.finditer(stated):
+        gap = stated[end : maths.start()]
+        if answers and not _JOINS.fullmatch(gap.lstrip() or "?"):
+            break
+        answers.append(_maths_value(maths[0], whole=True) or "")
+        end, gaps = maths.end(), gaps + gap
+    if not all(answers):
         return None
-    return _in_words(stated)
+    if "or" in gaps and not _ASKS_FOR_SEVERAL.search(problem):
+        return "" if is_hedged(answers[0], f" or {answers[1]}") else answers[0]
+    return read_answer(f"\\boxed{{{', '.join(answers)}}}{stated[end:]}") or ""
 
 
-def _in_words(stated: str) -> str | None:
-    """A choice, a word or a formula that is declared in a solution's last line."""
-    if choice := _CHOICE.match(stated):
-        return choice[0]
-    answer = re.split(r"\.(?:\s|$)|,? (?:because|since)\b", stated)[0].strip(" \r\n*")
+def _choice(stated: str) -> str | None:
+    """Any explanation may follow its letter."""
+    if (choice := _CHOICE.match(stated)) is None:
+        return None
+    after = stated[choice.end() :].lstrip("*")
+    if more := _MORE_CHOICES.match(after):
+        return choice["choice"] + more[0]
+    is_second_guess = re.match(r"[^.\n]{0,40}\bor \(?[A-J]\b(?! [a-z])", after)
+    return "" if is_second_guess or is_hedged(choice["choice"], after) else choice["choice"]
+
+
+def _in_words(stated: str, is_marked: bool) -> str | None:
+    """A word or a formula. More may follow it only if it is a formula, or plainly marked."""
+    first, _, more = stated.strip().partition("\n")
+    answer = re.split(r"\.(?:\s|$)|,? (?:because|since)\b", first)[0].strip(" \r\n*")
     if not answer or _NOT_AN_ANSWER.match(answer) or answer.endswith((*"+-*/=,:?", "\\")):
         return None
-    if not re.search(r"\d", answer):
-        return None if "\\boxed" in answer else answer
-    is_formula = re.search(r"[a-z\\π√]|\d ?[,:] ?-?\d", answer) and not re.search(
-        r"(?<![\\a-zA-Z])(?!sqrt|pi)[a-zA-Z]{2}|\\boxed| x ", answer
+    if re.search(r"\d", answer):
+        return normalise_answer(answer) if _is_formula(answer) else None
+    is_brief = is_marked or len(answer.split()) == 1
+    return answer if "\\boxed" not in answer and (is_brief or not more) else None
+
+
+def _is_formula(text: str) -> bool:
+    """A value, or symbols with no word among them. A sum that is not worked out is neither."""
+    if read_value(undressed(text)) is not None:
+        return True
+    symbols = re.sub(r"\\(?:text|mbox)\{[^{}]*\}|\\(?:begin|end)\{\w+\}| [ap]\.?m\.?$", "", text)
+    has_words = re.search(
+        r"(?<![\\a-zA-Z])(?!sqrt|pi\b|sin|cos|tan|log|ln\b|base |[a-cx-z]{2}\b(?<!by))[a-zA-Z]{2}"
+        r"|\\boxed|\d x \d",
+        symbols,
     )
-    return normalise_answer(answer) if is_formula else None
+    return bool(re.search(r"[a-z\\π√_^{\[]|\d ?[,:] ?-?\d", text)) and not has_words
 
 
-def _maths_value(maths: str) -> str | None:
-    """What `$x = \\frac{1}{2}$` comes to."""
-    inner = re.sub(r"\A(?:\$+|\\[(\[])|(?:\$+|\\[)\]])\Z", "", maths)
+def _maths_value(maths: str, *, whole: bool = False) -> str | None:
+    """What `$x = \\frac{1}{2}$` comes to. With `whole`, an equation in unknowns stays one."""
+    inner = re.sub(r"\A(?:\$+|\\[(\[])|(?:\$+|\\[)\]])\Z", "", maths).strip()
+    is_kept = len(items(undressed(inner))) > 1 or (whole and inner.count("=") == 1)
+    if is_kept and not re.match(r"[^a-zA-Z]*=|\\text", inner):
+        return normalise_answer(inner) or None
     return normalise_answer(re.split(r"=|\\approx|≈", inner)[-1].strip()) or None
+
+
+def _repeats(problem: str, answer: str) -> bool:
+    """Whether it only copies what was to be worked out."""
+    asked = _ASKS_TO_WORK_OUT.fullmatch(problem.strip())
+    if answer_value(answer) is not None or CHOICE.fullmatch(answer):
+        return False
+    return spelling(normalise_answer(asked[1] if asked else problem)) == spelling(answer)
+
+
+def _with_currency(answer: str, text: str, problem: str) -> str:
+    """Where the problem has more than dollars, `$5` is not just `5`."""
+    if not (re.fullmatch(NUMERAL, answer) and _OTHER_MONEY.search(problem)):
+        return answer
+    written = re.findall(rf"([$€£¥₹]?)({NUMERAL})(\$?)", text[-LONGEST:])
+    signs = [sign * (not closed) for sign, n, closed in written if normalise_answer(n) == answer]
+    names = {"$": " dollars", "€": " euros", "£": " GBP", "¥": " yen", "₹": " rupees", "": ""}
+    return answer + names[signs[-1]] if signs else answer
 
 
 def _concluded(text: str, problem: str) -> str | None:
     sentences = [part.strip() for part in split_steps(_NOTE.sub("", text[-_ENDING:]), "sentence")]
-    while sentences and _COURTESY.search(sentences[-1]):
+    while sentences and (_COURTESY.search(sentences[-1]) or _is_remark(sentences)):
         sentences.pop()
     if not sentences or not _FINISHED.search(last := sentences[-1]) or _loops(sentences):
         return None
@@ -113,9 +215,22 @@ def _concluded(text: str, problem: str) -> str | None:
     is_result = "=" in previous or _CONCLUDES.search(previous)
     return (
         answer
-        if is_result and "=" not in last and _only_value(previous, problem) == answer
+        if is_result and "=" not in last and _are_alike(_only_value(previous, problem), answer)
         else None
     )
+
+
+def _are_alike(first: str | None, second: str | None) -> bool:
+    if first is None or second is None or (value := answer_value(first)) is None:
+        return first == second
+    return value == answer_value(second)
+
+
+def _is_remark(sentences: list[str]) -> bool:
+    """Whether the last is finished, states no value, and takes nothing back."""
+    last = sentences[-1]
+    is_idle = not _GOES_ON.search(last) and not MATHS.search(last) and not _loops(sentences)
+    return is_idle and last.endswith((".", "!")) and not last.endswith("..")
 
 
 def _loops(sentences: list[str]) -> bool:
@@ -128,7 +243,7 @@ def _only_value(sentence: str, problem: str) -> str | None:
     """The value that a sentence states, if the problem's own numbers leave just one."""
     spans = list(MATHS.finditer(sentence))
     if spans and _is_stated(spans[-1]):
-        return _maths_value(spans[-1][0])
+        return _stated_in_maths(spans)
     if "=" in MATHS.sub("", sentence):
         sentence = sentence.rpartition("=")[2]
         if re.search(r"[\d)] ?[-+*/×÷x] ?[\d($]", re.sub(r"\d/\d", "0", sentence)):
@@ -137,7 +252,22 @@ def _only_value(sentence: str, problem: str) -> str | None:
     if len(values) > 1:
         given = _values(problem)
         values = [value for value in values if value not in given]
-    return values[0] if len(values) == 1 else None
+    if len(values) != 1:
+        return None
+    plain = undressed(sentence)
+    after = [plain[v.end() :] for v in _VALUE.finditer(plain) if normalise_answer(v[0]) == values[0]]
+    measure = read_measure(after[-1]) if after else None
+    return normalise_answer(f"{values[0]} {measure.spelling}") if measure else values[0]
+
+
+def _stated_in_maths(spans: list[re.Match[str]]) -> str | None:
+    """The last, or a list such as `$x = 2$ and $x = 7$` that ends with it."""
+    sentence, first = spans[0].string, len(spans) - 1
+    while first and _JOINS.fullmatch(sentence[spans[first - 1].end() : spans[first].start()].lstrip()):
+        first -= 1
+    whole = first < len(spans) - 1 or bool(_ASKS_FOR_EQUATION.search(sentence))
+    listed = ", ".join(_maths_value(span[0], whole=whole) or "" for span in spans[first:])
+    return read_answer(f"\\boxed{{{listed}}}{sentence[spans[-1].end() :]}")
 
 
 def _is_stated(maths: re.Match[str]) -> bool:

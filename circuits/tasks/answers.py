@@ -1,192 +1,179 @@
-"""Read the final answer that a step declares, and compare answers by value."""
+"""Read the final answer that a step declares, and compare answers."""
 
 import re
 from collections import deque
-from decimal import Context
 from fractions import Fraction
+from itertools import pairwise
 
-# No answer is this long, and the limit keeps every pattern below quick on runaway output.
-_LONGEST = 400
+from circuits.tasks.amounts import NUMBER, UNFINISHED, Amount, read_amount, read_value
+from circuits.tasks.markup import (
+    LONGEST,
+    NUMERAL,
+    last_boxes,
+    plain_numbers,
+    strip_markup,
+    undressed,
+)
+from circuits.tasks.measures import conversions, read_measure
+from circuits.tasks.sameness import NAMED, are_the_same, items, last_value
 
+__all__ = [
+    "NUMERAL", "answer_value", "is_hedged", "names_a_time", "normalise_answer", "read_answer",
+    "same_answer", "strip_markup",
+]  # fmt: skip
+
+_PLAIN = re.compile(r"0|-?[1-9][0-9]{0,99}|True|False")
 _DECLARATION = re.compile(
     r"\banswer(?: to (?:the|this) (?:question|problem))?[*_ \t]{0,6}"
     r"(?:(?P<label>[:=])|(?:is|would be|will be)\b[*_ ]{0,3}:?)|(?P<hashes>####)",
     re.IGNORECASE,
 )
-_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
-_REWRITES = tuple(
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"[−–]", "-"),
-        (r"\{,\}|,\\!", ","),
-        (r"(?<=\d)(?:\\,|[\u2009\u202f])(?=\d{3}(?!\d))", ""),
-        (r"\\(?:text|textbf|mathrm|mathbf|mbox) ?\{([^{}]*)\}", r" \1 "),
-        (r"(?<=\d)(?=\\[dt]?frac|[½⅓⅔¼¾])", " "),
-        (r"\\[dt]?frac ?\{(-?[\d.]+)\} ?\{(-?[\d.]+)\}", r"\1/\2"),
-        (r"\\[dt]?frac ?(\d)(\d)", r"\1/\2"),
-        (r"\\times|\\cdot(?!s)", "×"),
-        (r"\\div", "÷"),
-        (r"\\approx", "≈"),
-        (r"\\%", "%"),
-        (r"\\?[$€£¥₹]|\\(?:left|right)\b|\\[()\[\]!]|\^\{?\\circ\}?|°", ""),
-        (r"(?<![\d)])\*\*|\*\*(?![\d(])|__|`", ""),
-        (r"(?:\\[,; ]|[^\S\n])+", " "),
-    )
+_SENTENCE_END = re.compile(r"(?<!\b[ap])(?<!\bsq)[.!?](?!\d)|\n")
+_CLAUSE_END = re.compile(
+    _SENTENCE_END.pattern + r"|[,;] | (?:because|since|which|or|maybe)\b|(?<=[\w%°]) \((?!base)"
 )
-_VULGAR = str.maketrans({"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4"})
-
-NUMERAL = r"(?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)"
-_NUMBER = re.compile(
-    rf"(?P<sign>[-+]?) ?(?:(?P<whole>[0-9]+) (?:and )?(?=[0-9]+/[0-9]))?(?P<top>{NUMERAL})"
-    rf"(?: ?/ ?(?P<bottom>-?{NUMERAL}))?"
-    r"(?:(?:e| ?[×x*] ?10\^\{?)(?P<power>[-+]?[0-9]{1,3})(?![0-9])\}?)?"
-    r"(?: (?P<scale>thousand|million|billion)\b)?",
+_BETWEEN_BOXES = re.compile(
+    r"(?!.*\b(?:so|therefore|thus|hence|then|rather|which|but|no|not|final|answer|giv\w+)\b)"
+    r"(?:(?=.*(?:[,;]|\b(?:and|or)\b))[^.!?\n]{0,60}"
+    r"|[-\s,;*&\\]*(?:(?:and|or)\s+)?(?:\w+ ?&?=)? ?)",
+    re.IGNORECASE | re.DOTALL,
+)
+_ALTERNATIVE = re.compile(
+    r"(?P<words>[ %°a-z/]{0,30}?)[\s,;.?(\[-]*"
+    r"(?:\b(?:or|maybe|perhaps|possibly|alternatively|(?:but |though )?(?:it )?(?:could|might|may)"
+    r"(?: also)? be)\b[, ]*)+(?:(?:else|even|it is|it's|about|approximately|roughly) |≈ ?)*"
+    r"(?:[a-z] ?= ?)?(?P<other>(?:-?\.?\d|\(?(?-i:[A-J])\b(?![ '’]+[a-z])|true\b|false\b|\\[a-z])"
+    r"(?:[^\n,;)?.]|[.,](?=\d))*)",
     re.IGNORECASE,
 )
-_SCALES = {"": 1, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-_TRUTH = re.compile(r"true|false", re.IGNORECASE)
-_CLAUSE_END = re.compile(r"[.!?](?!\d)|[,;] |\n| (?:because|since|which)\b|(?<=\w) \(")
-_HEDGE = re.compile(r"(?:(?:therefore|thus|then|about|approximately|exactly|equal to),? |~ ?)*")
-_UNITS = re.compile(r"(?:[\w %'’²³]|(?<=[^\W\d])(?:-(?=[^\W\d])|\^)|/(?=[^\W\d]))*")
-_TIME = re.compile(
-    r"\d(?:st|nd|rd|th)? ?(?:of )?([ap]\.?m|(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|may|june?"
-    r"|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?)\b",
-    re.IGNORECASE,
-)
-_UNFINISHED = re.compile(r"\b(?:or|not|plus|minus|divided|multiplied|x|(?:times|to|and) \d)\b")
 
 
 def read_answer(step: str) -> str | None:
     """The final answer that the step declares, as plain text; None if it declares none.
 
     A box wins over words, and a later declaration over an earlier one. Only a box may hold
-    something other than a number or a truth value.
+    something other than numbers or a truth value. An answer with an alternative is none.
     """
-    boxed = _last_box(step)
-    if boxed is not None:
-        return normalise_answer(boxed) or None
+    if "\\" in step and last_boxes(step):
+        answer, after = _boxed(step)
+        return answer if answer and not is_hedged(answer, after) else None
     for declaration in reversed(deque(_DECLARATION.finditer(step), maxlen=8)):
-        answer = _declared(declaration)
-        if answer is not None:
-            return answer
+        rest = step[declaration.end() : declaration.end() + LONGEST]
+        if _PLAIN.fullmatch(plain := rest.strip()):
+            return plain
+        if (found := _declared(declaration, rest)) is not None:
+            return None if is_hedged(*found) else found[0]
     return None
 
 
-def same_answer(a: str, b: str) -> bool:
-    """Whether two answers have exactly the same value, or failing a value the same text."""
-    first, second = answer_value(a), answer_value(b)
-    if first is None or second is None:
-        return _spelling(a) == _spelling(b) != ""
-    times = {names_a_time(a), names_a_time(b)} - {None}
-    return type(first) is type(second) and first == second and len(times) < 2
+def same_answer(answer: str, reference: str) -> bool:
+    """Whether a person would take the answer for the reference.
+
+    The order matters only for equations: `a + b = 6` gives the answer `6`, but `6` does not give
+    the line `a + b = 6`.
+    """
+    if _PLAIN.fullmatch(answer) and _PLAIN.fullmatch(reference):
+        return answer == reference
+    return are_the_same(_stated(answer), _stated(reference))
+
+
+def is_hedged(answer: str, after: str) -> bool:
+    """Whether the text after an answer offers another, and not the same one in other words."""
+    found = _ALTERNATIVE.match(plain_numbers(undressed(after[:LONGEST])))
+    if found is None:
+        return False
+    ours = read_value(f"{answer} {found['words'].strip()}") or read_amount(answer)
+    other = read_value(found["other"]) or Amount(found["other"].strip(" ("))
+    if not (isinstance(ours.value, Fraction) and isinstance(other.value, Fraction)):
+        is_estimate = ours.value is None and re.search(r"approx|about|roughly|≈", found[0])
+        return not is_estimate and not are_the_same(answer, str(other))
+    # The same value, which may be rounded at its last decimal.
+    places = len(other.text.partition(".")[2])
+    slack = Fraction(1, 10**places) if places or re.search("approx|about", found[0]) else 0
+    gaps = [abs(ours.value * f - other.value) for f in conversions(ours.measure, other.measure)]
+    return not any(gap == 0 or gap < slack for gap in gaps)
 
 
 def names_a_time(answer: str) -> str | None:
     """The half of the day or the month after a number, which is no unit: 5 am is not 5 pm."""
-    found = _TIME.search(answer[-_LONGEST:])
-    return found[1].replace(".", "").lower()[:3] if found else None
+    return read_amount(_stated(answer)).sense.lower()[:3] or None
 
 
 def answer_value(answer: str) -> Fraction | bool | None:
     """The exact value of an answer, or None if it is neither a number nor a truth value."""
-    plain = normalise_answer(answer)
-    return _value(plain) if len(plain) <= _LONGEST else None
+    stated = _stated(answer)
+    named = NAMED.fullmatch(stated)
+    return read_amount(named["rest"] if named else stated).value
 
 
 def normalise_answer(answer: str) -> str:
-    """An answer without its markup, units and separators: `$1,200.00` gives `1200`."""
-    answer = _last_box(answer) or answer
-    if len(answer) > _LONGEST:
+    """An answer without its markup and separators: `$1,200.00` gives `1200`.
+
+    A unit of measure stays, as 3 km is not 3 m. What is only counted goes: `7 apples` gives `7`.
+    """
+    answer = _boxed(answer)[0] if last_boxes(answer) else answer
+    if len(answer) > LONGEST:
         return answer.strip()
-    plain = strip_markup(answer).strip(" \r\n*\"'").rstrip(".")
-    return _last_value(plain) or plain
+    plain = undressed(answer).strip(" \r\n*\"'").rstrip(".").strip()
+    has_unknowns = re.search(r"(?<![a-zA-Z\\])(?!(?<=\d )x \d|m\b(?<=\d m))[a-zA-Z]{1,2}\b.*=", plain)
+    is_one_sum = not has_unknowns and len(items(plain)) == 1
+    value = last_value(plain) if is_one_sum else read_value(plain)
+    return plain if value is None else str(value)
 
 
-def strip_markup(text: str) -> str:
-    """Drop currency signs, bold and LaTeX dressing, and spell signs and fractions one way."""
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
-    return text.translate(_VULGAR)
+def _stated(answer: str) -> str:
+    """As normalised, and with the currency of `$5`, which is not `5 cents`."""
+    plain = normalise_answer(answer)
+    sign = re.fullmatch(r"\s*-?\\?([$€£¥₹]) ?-?[\d.,]+\s*", answer)
+    return f"{plain} {sign[1]}" if sign else plain
 
 
-def _spelling(answer: str) -> str:
-    """What is left when spacing, case, a fraction's size and the brackets of `(B)` are ignored."""
-    text = re.sub(r"\\[dt]frac", r"\\frac", "".join(normalise_answer(answer).split()).casefold())
-    return text[1] if re.fullmatch(r"\([a-z]\)", text) else text
+def _boxed(text: str) -> tuple[str, str]:
+    """What the last box holds, with those in one list with it, and the text that follows."""
+    boxes = last_boxes(text)
+    after = text[boxes[-1].end : boxes[-1].end + LONGEST]
+    answers = [_with_unit(normalise_answer(boxes[-1].content), after)]
+    for later, box in pairwise(reversed(boxes)):
+        between = text[box.end : later.start]
+        if len(between) > LONGEST or not _BETWEEN_BOXES.fullmatch(undressed(between).strip()):
+            break
+        answer = _with_unit(normalise_answer(box.content), between)
+        if answer and not any(are_the_same(answer, other) for other in answers):
+            answers.insert(0, answer)
+    return ", ".join(answers), after
 
 
-def _last_box(text: str) -> str | None:
-    """What the last box holds. Of nested boxes the innermost opens last."""
-    for opening in deque(_BOX.finditer(text), maxlen=1):
-        rest, depth = text[opening.end() : opening.end() + _LONGEST], 1
-        for position, character in enumerate(rest):
-            depth += (character == "{") - (character == "}")
-            if depth == 0:
-                return rest[:position]
-    return None
+def _with_unit(answer: str, after: str) -> str:
+    """A unit may stand outside the box."""
+    measure, amount = read_measure(undressed(after[:40]).lstrip(" ")), read_value(answer)
+    if measure is None or amount is None or amount.measure or isinstance(amount.value, bool):
+        return answer
+    return str(Amount(amount.text, measure=measure))
 
 
-def _declared(declaration: re.Match[str]) -> str | None:
-    rest = declaration.string[declaration.end() : declaration.end() + _LONGEST]
-    plain = strip_markup(rest).lstrip(" \r\n*_\"'")
+def _declared(declaration: re.Match[str], rest: str) -> tuple[str, str] | None:
+    """The value or the list of values, and the text that follows."""
+    plain = plain_numbers(undressed(rest)).lstrip(" \r\n*_\"'")
     clause, *following = _CLAUSE_END.split(plain, maxsplit=1)
-    if len(rest) == _LONGEST and not following:
+    if len(rest) == LONGEST and not following:
         return None
-    if declaration["hashes"]:
-        # A Markdown heading, such as "#### 1. Add the apples", starts the same way.
-        return None if re.match(r"\d+[.)] \w", plain) else _last_value(clause)
-    return _last_value(clause) or (_only_number(clause) if declaration["label"] else None)
+    # A Markdown heading, such as "#### 1. Add the apples", starts the same way.
+    if declaration["hashes"] and re.match(r"\d+[.)] \w", plain):
+        return None
+    sentence = _SENTENCE_END.split(plain, maxsplit=1)[0]
+    values = [read_value(item) for item in items(sentence.strip(" \r*"))]
+    if all(values) and " or " not in sentence:
+        return ", ".join(map(str, values)), plain[len(sentence) :]
+    value = last_value(clause) or (_only_number(clause) if declaration["label"] else None)
+    return None if value is None else (str(value), plain[len(clause) :])
 
 
-def _last_value(clause: str) -> str | None:
-    """The last side of `3 + 4 = 7` that is a value and not a calculation."""
-    for side in reversed(re.split("[=≈]", clause)):
-        side = side.strip(" \r*_\"',")
-        value = _value(side)
-        if value is not None:
-            return _spell(value, as_fraction=bool(re.search(r"\d ?/ ?-?\d", side)))
-    return None
-
-
-def _only_number(sentence: str) -> str | None:
+def _only_number(sentence: str) -> Amount | None:
     """The number in `Tom has 7 apples`, if there is no other that it could mean."""
-    numbers = list(_NUMBER.finditer(sentence))
-    if len(numbers) != 1 or _UNFINISHED.search(sentence):
+    numbers = list(NUMBER.finditer(sentence))
+    if len(numbers) != 1 or UNFINISHED.search(sentence):
         return None
-    start = numbers[0].start()
-    return _last_value(sentence[start:]) if re.fullmatch(r"[\w'’ ]+", sentence[:start]) else None
-
-
-def _value(text: str) -> Fraction | bool | None:
-    text = _HEDGE.sub("", text.lower().strip(), count=1)
-    if text.startswith("(") and text.endswith(")"):
-        text = text[1:-1].strip()
-    if _TRUTH.fullmatch(text):
-        return text == "true"
-    number = _NUMBER.match(text)
-    if number is None:
-        return None
-    return _fraction(number) if _are_units(text[number.end() :]) else None
-
-
-def _are_units(tail: str) -> bool:
-    """Whether what follows a number leaves its value alone, as `apples a day` does."""
-    is_variable = re.fullmatch(r"[abcinxyz]", tail)
-    if is_variable or re.match(r" \d", tail) or _UNFINISHED.search(tail):
-        return False
-    return _UNITS.fullmatch(tail) is not None
-
-
-def _fraction(number: re.Match[str]) -> Fraction | None:
-    top, bottom = (Fraction((number[part] or "1").replace(",", "")) for part in ("top", "bottom"))
-    if bottom == 0:
-        return None
-    value = (int(number["whole"] or 0) + top / bottom) * _SCALES[number["scale"] or ""]
-    value *= Fraction(10) ** int(number["power"] or 0)
-    return -value if number["sign"] == "-" else value
-
-
-def _spell(value: Fraction | bool, as_fraction: bool) -> str:
-    if isinstance(value, bool) or as_fraction or value.denominator == 1:
-        return str(value)
-    return f"{Context(prec=_LONGEST).divide(value.numerator, value.denominator):f}"
+    lead = sentence[: numbers[0].start()]
+    is_bound = re.search(r"\b(?:at least|at most|than|over|under|up to) ?$", lead)
+    is_prose = re.fullmatch(r"[\w'’ ]+", lead) and not is_bound
+    return last_value(sentence[len(lead) :]) if is_prose else None
