@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from circuits.checking.catalogue import catalogue_for
 from circuits.errors import CircuitsError
+from circuits.formal.checker import FormalScorer
 from circuits.ordering import in_order
-from circuits.scorers.scorer import StepScorer, score_steps, text_evidence
+from circuits.scorers.scorer import Evidence, StepScorer, score_steps
 from circuits.solution import Solution
+from circuits.tasks.grading import conflict
 from circuits.tasks.recognition import recognise_leniently
 from circuits.trace import Trace, Verdict
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
-_TEXTS_AT_ONCE, _READ_AT_ONCE = 8, 128
+_TEXTS_AT_ONCE, _STEPS_AT_ONCE, _READ_AT_ONCE = 8, 256, 128
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,16 @@ class Checked:
         """The first flagged step, or -1. A step with no verdict is not flagged, nor is it safe."""
         return next((n for n, verdict in enumerate(self.verdicts) if verdict.flagged), -1)
 
+    @property
+    def conflict(self) -> str | None:
+        """What is amiss, if the solution's own `correct` contradicts its reference."""
+        return conflict(self.solution)
+
+    @property
+    def correct(self) -> bool | None:
+        """The solution's grade. In a conflict, the reference decides."""
+        return not self.solution.correct if self.conflict else self.solution.correct
+
     def to_record(self) -> dict[str, Any]:
         """The record of `circuits check --json`."""
         solution = self.solution
@@ -40,7 +53,8 @@ class Checked:
             "first_error": self.first_error,
             "unscored": sum(verdict.risk is None for verdict in self.verdicts),
             "answer": solution.answer,
-            "correct": solution.correct,
+            "correct": self.correct,
+            "conflict": self.conflict,
             "steps": [
                 {"text": text.strip(), "risk": v.risk, "note": v.note, "flagged": v.flagged}
                 for text, v in zip(solution.steps, self.verdicts, strict=True)
@@ -56,6 +70,8 @@ class Checked:
             if verdict.note and (verdict.flagged or verdict.note != noted):
                 lines.append(f"{'':16}[{verdict.note}]")
             noted = verdict.note
+        if self.conflict:
+            lines.append(f"{'conflict':>8}  {self.conflict}")
         return "\n".join(lines)
 
 
@@ -106,10 +122,24 @@ def check_all(
     if scorer.needs:
         yield from _check_by_reading(solutions, scorer, reasoner(), anyway)
         return
+    if isinstance(scorer, FormalScorer):
+        yield from (Checked(s, scorer.score_solution(s.problem, s.steps)) for s in solutions)
+        return
     for start in range(0, len(solutions), _TEXTS_AT_ONCE):
         batch = solutions[start : start + _TEXTS_AT_ONCE]
-        verdicts = iter(score_steps(scorer, [e for s in batch for e in text_evidence(s)]))
-        yield from (Checked(s, tuple(next(verdicts) for _ in s.steps)) for s in batch)
+        verdicts = _text_verdicts(batch, scorer)
+        yield from (Checked(s, tuple(islice(verdicts, len(s.steps)))) for s in batch)
+
+
+def _text_verdicts(solutions: Sequence[Solution], scorer: StepScorer) -> Iterator[Verdict]:
+    """A step's evidence holds all the steps before it, so only so many exist at once."""
+    evidence = (
+        Evidence(s.problem, s.steps[: n + 1], s.task or "")
+        for s in solutions
+        for n in range(len(s.steps))
+    )
+    while some := list(islice(evidence, _STEPS_AT_ONCE)):
+        yield from score_steps(scorer, some)
 
 
 def _check_by_reading(

@@ -78,10 +78,15 @@ def _summary(results: Sequence[Checked], name: str) -> list[str]:
         f"{flagged:,} of {len(results):,} solutions."
     ]
     judged = [c for c in results if any(verdict.risk is not None for verdict in c.verdicts)]
-    if right := [checked for checked in judged if checked.solution.correct]:
+    if right := [checked for checked in judged if checked.correct]:
         unsound = sum(checked.first_error >= 0 for checked in right)
         lines.append(
             f"Of {len(right):,} right answers with a verdict, {unsound:,} rest on a flagged step."
+        )
+    if conflicts := sum(checked.conflict is not None for checked in results):
+        lines.append(
+            f"In {conflicts:,} of the records `correct` contradicts the reference, which was "
+            "followed. Each of them says so under `conflict`."
         )
     if any(v.risk is None and v.note.startswith("unlike") for v in verdicts):
         lines.append("Some text is unlike what the scorer was fitted on. --anyway scores it too.")

@@ -1,5 +1,6 @@
 """Find the chains of relations, such as `3 + 4 = 7 < 8`, among the words of a sentence."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,10 @@ _ACTS_ON_WHAT_FOLLOWS = {
 _ACTS_ON_WHAT_PRECEDES = {
     "than", "times", "plus", "minus", "mod", "modulo", "remainder", "half", "thirds", "fourths",
     "fifths", "hundred",
+}  # fmt: skip
+_SHAPES = {
+    "number": "n", "letter": "v", "word": " ", "pause": " ", "stop": " ", "=": "=", "(": "(",
+    ")": ")", "-": "-", "+": "+", "*": "+", "/": "+", "÷": "+",
 }  # fmt: skip
 
 
@@ -62,6 +67,15 @@ def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
     return found
 
 
+def has_unread_sum(sentence: Sequence[Token], found: Sequence[Link]) -> bool:
+    """Whether more equals signs stand between a sum of numerals and a numeral than were read."""
+    shape = "".join(_SHAPES.get(t.text) or _SHAPES.get(t.kind, "?") for t in sentence)
+    written = len(
+        re.findall(r"(?:^|(?<=[ =]))[(-]*n(?:\)*[-+][(-]*n)+\)*(?==-?n[^-+=v]*(?: |$))", shape)
+    )
+    return written > sum(link.left is not None and link.relation == "=" for link in found)
+
+
 def opening_side(tokens: Sequence[Token], bound: Mapping[str, Term]) -> tuple[Side | None, int]:
     """The expression that the tokens start with, and its length. Part of one does not count."""
     read = read_term(tokens, 0, bound)
@@ -83,6 +97,8 @@ def opening_side(tokens: Sequence[Token], bound: Mapping[str, Term]) -> tuple[Si
     unclear = adjoins or first.kind == "unknown" or words & _ACTS_ON_WHAT_PRECEDES
     mixed = first.text == "and" and second.kind == "number" and last.kind == "number"
     doubt = "the words after it may belong to it" if unclear or mixed or first.text == "if" else ""
+    if first.text.startswith("..") and isinstance(term, Number) and term.places:
+        doubt = "its digits go on"
     return Side(term, _text(tokens[:end]), doubt), end
 
 

@@ -9,13 +9,14 @@ from fractions import Fraction
 
 from circuits.errors import CircuitsError
 from circuits.formal.claims import Claim, Variable
-from circuits.formal.parser import parse_step
+from circuits.formal.parser import Reading, StepParser, readings
 from circuits.scorers.hashing import source_digest
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict
 
 _REMEMBERED = 50_000
 _LONGEST_QUOTE = 160
+_READERS = ("amounts", "answers", "markup", "measures", "sameness")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Decision:
 
 
 class FormalScorer(StepScorer):
-    """A step is refuted (risk 1), proved (risk 0) or not checkable (no risk)."""
+    """A step is refuted (risk 1), its arithmetic holds (risk 0), or it has no verdict."""
 
     def __init__(self, time_limit: float = 10.0) -> None:
         """`time_limit` is in seconds, for each claim."""
@@ -42,6 +43,7 @@ class FormalScorer(StepScorer):
             raise CircuitsError(f"the time limit must be a positive number, not {time_limit}")
         self.time_limit = time_limit
         self._decided: dict[Claim, Decision] = {}
+        self._parser = StepParser()
 
     @abstractmethod
     def decide(self, claim: Claim) -> Decision:
@@ -49,15 +51,21 @@ class FormalScorer(StepScorer):
 
     @property
     def identity(self) -> str:
-        return (
-            f"{self.name}-{source_digest('formal/*.py', 'tasks/answers.py')}-{self.time_limit:g}s"
-        )
+        readers = (f"tasks/{name}.py" for name in _READERS)
+        return f"{self.name}-{source_digest('formal/*.py', *readers)}-{self.time_limit:g}s"
 
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
-        return [self._judge(step) for step in steps]
+        return [self._judge(self._parser.last(step.problem, step.steps)) for step in steps]
 
-    def _judge(self, step: Evidence) -> Verdict:
-        reading = parse_step(step.problem, step.steps)
+    def score_solution(self, problem: str, steps: Sequence[str]) -> tuple[Verdict, ...]:
+        """What `score` gives each step, in one pass."""
+        return tuple(map(self._judge, readings(problem, steps)))
+
+    def holds(self, claim: Claim) -> bool | None:
+        """`None` if the solver could not tell."""
+        return self._remembered(claim).holds
+
+    def _judge(self, reading: Reading) -> Verdict:
         proved, obstacle, doubt, failure = [], reading.refusal, "", ""
         for claim in reading.claims:
             decision = self._remembered(claim)
@@ -75,10 +83,10 @@ class FormalScorer(StepScorer):
                 )
         if failure:
             return self.verdict(None, f"failed: {failure}")
-        if obstacle or not proved:
+        if obstacle or doubt or not proved:
             return self.verdict(None, f"not checkable: {obstacle or doubt or reading.reason}")
         more = f" and {len(proved) - 1} more" if len(proved) > 1 else ""
-        return self.verdict(0.0, f"proved: {proved[0]}{more}" + (doubt and f" ({doubt})"))
+        return self.verdict(0.0, f"arithmetic holds: {proved[0]}{more}")
 
     def _remembered(self, claim: Claim) -> Decision:
         decision = self._decided.get(claim) or self.decide(claim)

@@ -1,9 +1,11 @@
 """Forms in which `=` or `is` may not mean that two numbers are equal."""
 
+import re
+
 from circuits.formal import leeway, wording
 from circuits.formal.algebra import evaluate
 from circuits.formal.chains import Link, Side
-from circuits.formal.claims import Apply, Number, Term, variables, walk
+from circuits.formal.claims import Apply, Number, Quantity, Term, Variable, variables, walk
 from circuits.formal.leeway import literal
 from circuits.formal.units import quantities, resolved
 
@@ -13,7 +15,11 @@ def doubt_of_form(left: Side, link: Link) -> str:
     term, right = left.term, link.right.term
     if link.relation not in ("=", "is", "≈") or variables(term, right):
         return ""
-    named = bool(link.lead) or bool(quantities(term))
+    # With no word before it, or after "we have", `60 = 4 * 15` states something of 60 itself.
+    opens_clause = not link.lead or (
+        link.lead[-1] in wording.STATEMENT_FOLLOWS and _is_product(right) and not quantities(right)
+    )
+    named = not opens_clause or bool(quantities(term))
     if literal(term) and link.left and named and not _is_fixed_conversion(term, right):
         return "the number may only name a quantity"
     value, other = evaluate(resolved(term)), evaluate(resolved(right))
@@ -25,6 +31,55 @@ def doubt_of_form(left: Side, link: Link) -> str:
     if value < 0 < other and wording.RANGE.match(left.text):
         return "it may be a range"
     return "the percentage may be of the other term" if leeway.adds_percent(term) else ""
+
+
+def doubt_of_value(left: Side, link: Link, sentence: str) -> str:
+    """Ways in which a result that is not the exact one may have been meant."""
+    shown = literal(link.right.term)
+    if shown is None or link.relation not in ("=", "is") or variables(left.term):
+        return ""
+    if link.right.remainder is not None:
+        return ""
+    term = resolved(left.term)
+    value = evaluate(term)
+    if wording.CARRY.search(sentence):
+        taken_in = re.search(r"(?:with|plus|includ|add|after)\D*\d?\D*(?:carr|borrow)", sentence)
+        if value % 10 == shown.value or (taken_in and abs(value - shown.value) < 10):
+            return "it may be one column of a written sum"
+    numbers = [part for part in walk(left.term) if isinstance(part, Number) and part.value]
+    # As in 0.333 * 9 = 3. Prices are exact.
+    rounded = [n for n in numbers if n.places > 2 or (n.places == 2 and "$" not in left.text)]
+    slack = sum(abs(value / n.value) / 10**n.places for n in rounded if _may_be_rounded(n))
+    if shown.places and 0 < abs(value - shown.value) * 10**shown.places < 1:
+        return "it may have been rounded up"
+    if shown.places or not 0 < abs(value - shown.value) < 1:
+        return ""
+    if abs(value - shown.value) <= slack:
+        return "one of its numbers may have been rounded"
+    divides = any(isinstance(part, Apply) and part.operator == "/" for part in walk(term))
+    return "it may have been rounded to a whole number" if divides and abs(value) > 1 else ""
+
+
+def _may_be_rounded(number: Number) -> bool:
+    return (number.value * 10**number.places) % 5 != 0
+
+
+def _is_product(term: Term) -> bool:
+    return isinstance(term, Apply) and term.operator in ("*", "^")
+
+
+def is_label(left: Side, link: Link) -> bool:
+    """As in `the cost of n pens = 3n`, which says nothing of n."""
+    names, term = variables(left.term), left.term
+    if not names or link.left is None or link.relation != "=":
+        return False
+    last = term.operands[-1] if isinstance(term, Apply) and term.operator == "*" else term
+    recurs = set(names) <= set(variables(link.right.term))
+    if isinstance(last, Quantity) and last.unit != "%":
+        follows_word = bool(link.lead) and link.lead[-1] in wording.LABEL_FOLLOWS
+        return recurs or follows_word
+    is_named = bool(link.lead) and link.lead[-1] in wording.LABEL_FOLLOWS
+    return recurs and is_named and isinstance(term, Variable)
 
 
 def _is_part_of(side: Side) -> bool:

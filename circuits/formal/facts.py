@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import takewhile
 
 from circuits.formal.algebra import LinearSystem, Polynomial, degree, difference, is_linear
 from circuits.formal.claims import (
@@ -35,6 +36,12 @@ class Fact:
     @property
     def gap(self) -> Polynomial:
         return difference(self.left, self.right) or {}
+
+    @property
+    def is_upper(self) -> bool:
+        """Of an inequality: whether it bounds its last variable from above."""
+        gap = self.gap
+        return (gap.get(max(gap, default=()), 0) > 0) == (self.relation in "<≤")
 
     @property
     def is_linear(self) -> bool:
@@ -76,13 +83,17 @@ class Facts:
         )
         return replace(claim, formula=formula, subject=subject, doubt=doubt)
 
-    def rearranged(self, gap: Polynomial) -> Fact | None:
-        """The newest fact, if it is an inequality that bounds what this gap bounds."""
-        if not self.newest_first or self.newest_first[0].relation == "=":
-            return None
+    def rearranged(self, fact: Fact) -> Fact | None:
+        """Of the inequalities just before, the newest that bounds the same thing.
+
+        One that bounds it on the same side comes first, as a double inequality has both sides.
+        """
         system = LinearSystem()
-        system.add(self.newest_first[0].gap)
-        return None if degree(system.reduce(gap)) else self.newest_first[0]
+        system.add(fact.gap)
+        recent = takewhile(lambda known: known.relation != "=", self.newest_first)
+        alike = list(takewhile(lambda known: not degree(system.reduce(known.gap)), recent))
+        same_side = [known for known in alike if known.is_upper == fact.is_upper]
+        return next(iter(same_side or alike), None)
 
     def _related(self, names: list[str]) -> list[Fact]:
         held = [set(variables(fact.left, fact.right)) for fact in self.newest_first]

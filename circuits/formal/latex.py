@@ -6,6 +6,8 @@ that nothing next to it is mistaken for a whole expression.
 
 import re
 
+from circuits.tasks.markup import without_repeating_decimals
+
 OPEN, CLOSE = "\x02", "\x03"
 _DEEPEST = 12
 
@@ -13,6 +15,7 @@ _GROUP = r"\s*\{([^{}]*)\}"
 _ARGUMENT = r"\s*(?:\{([^{}]*)\}|(\w))"
 _DISPLAY = re.compile(r"(?<!\\)\\\[(.*?)\\\]|\$\$(.+?)\$\$", re.DOTALL)
 _INLINE = re.compile(r"\\\((.*?)\\\)|(?<!\\)\$(?![\s$])((?:[^$\n\\]|\\.)+?)(?<![\s(])\$(?!\.?\d)")
+_TAG = re.compile(r"</?(?:think|thinking|reasoning|answer|solution|output)>", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _FRACTIONS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅕": "1/5", "⅛": "1/8"}
 _COMMANDS = {
@@ -38,6 +41,7 @@ _SPELLINGS = [
         (r"(?<![\w)*] )(?<![\w)*])\*\*(?=\S)([^\n]{1,200}?)\*\*", r"\1"),
         (r"(?<= )\*\*(?=\S)([^\n]{1,200}?)(?<=\S)\*\*", r"\1"),
         (r"\*\*", "^"),
+        (r"(\.\d+) ?(?:…|\\[lc]?dots\b|\(?(?:repeating|recurring)\b\)?)", r"\1..."),
         (r"[−–]", "-"),
         (r"[×·⋅✕]", "*"),
         (r"(?m)^[ \t]*(?:[-*•+] +|#+ +|\d{1,2}[.)] +(?=[^-+*/=\s]|-\d))", ""),
@@ -60,6 +64,7 @@ _STRUCTURES = [
 
 def plain_text(text: str) -> str:
     text = text.replace(OPEN, " ").replace(CLOSE, " ").replace("\r", "")
+    text = _TAG.sub("\n", without_repeating_decimals(text))
     text = _DISPLAY.sub(lambda m: f"\n{OPEN}{(m[1] or m[2] or '').strip()}{CLOSE}\n", text)
     text = _INLINE.sub(lambda m: f" {OPEN}{m[1] or m[2] or ''}{CLOSE} ", text)
     for pattern, replacement in _SPELLINGS:

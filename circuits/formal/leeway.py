@@ -23,8 +23,12 @@ _APPROXIMATELY = Fraction(2, 100)
 _FLOATING_POINT = Fraction(1, 10**9)
 
 
-def formula(left: Side, link: Link, exact: bool) -> Term:
-    """True if any fair reading is. With `exact`, nothing is rounded to a whole number."""
+def formula(left: Side, link: Link, *, rounds: bool = False, runs_on: bool = False) -> Term:
+    """True if any fair reading is.
+
+    With `rounds` the result may be a whole number next to the value, and with `runs_on` the right
+    side may go on from the result.
+    """
     right = link.right
     if is_boolean(left.term):
         same = apply("iff", left.term, right.term)
@@ -34,8 +38,8 @@ def formula(left: Side, link: Link, exact: bool) -> Term:
     pairs = _readings(left.term, right.term)
     if link.relation not in ("=", "is", "≈"):
         return _any([apply(link.relation, *pair) for pair in pairs])
-    options = [_equal(a, b, link.relation == "≈", exact) for a, b in pairs]
-    if link.continued and not exact and literal(right.term) is None:
+    options = [_equal(a, b, link.relation == "≈", rounds) for a, b in pairs]
+    if link.continued and runs_on and literal(right.term) is None:
         # People write a running total as 3 + 4 = 7 * 2 = 14.
         options.append(apply("=", pairs[0][0], _first_operand(resolved(right.term))))
     return _any(options)
@@ -108,6 +112,12 @@ def _must_convert(left: Term, right: Term) -> bool:
     return plain and len(kinds) == 1 and None not in kinds
 
 
+def adds_unlike(term: Term) -> bool:
+    """As in `2 feet + 30 cm`."""
+    kinds = {units.kind(part.unit) for part in _addends(term) if isinstance(part, Quantity)}
+    return len(kinds - {None, "count", "money"}) > 1
+
+
 def _may_drop_percent(left: Term, right: Term) -> bool:
     """As in `1/4 * 100 = 25%` and `100% - 20% = 80`."""
     if has_percent(left):
@@ -127,22 +137,28 @@ def adds_percent(term: Term) -> bool:
     return any(has_percent(p) and literal(p) for p in parts) and not all(map(has_percent, parts))
 
 
-def _equal(left: Term, right: Term, approximate: bool, exact: bool) -> Term:
+def _equal(left: Term, right: Term, approximate: bool, rounds: bool) -> Term:
     if literal(right) is None and literal(left) is not None and approximate:
         left, right = right, left
     shown = literal(right)
     if shown is None and approximate:
         margin = apply("*", apply("abs", right), Number(_APPROXIMATELY))
         return apply("≤", apply("abs", apply("-", left, right)), margin)
-    slack = _slack(left, shown, approximate, exact) if shown else 0
+    slack = _slack(left, shown, approximate, rounds) if shown else 0
     if shown is None or not slack:
         return apply("=", left, right)
     low, high = Number(shown.value - slack), Number(shown.value + slack)
+    if not (approximate or rounds):
+        # It may be the nearest, or have its last digits cut off.
+        half = Number(shown.value + (slack if shown.value < 0 else -slack) / 2)
+        if shown.value < 0:
+            return apply("and", apply("<", low, left), apply("≤", left, half))
+        return apply("and", apply("≤", half, left), apply("<", left, high))
     return apply("and", apply("<", low, left), apply("<", left, high))
 
 
-def _slack(left: Term, shown: Number, approximate: bool, exact: bool) -> Fraction:
-    """A result may be rounded up or down at its last digit."""
+def _slack(left: Term, shown: Number, approximate: bool, rounds: bool) -> Fraction:
+    """How far a result that is rounded at its last digit may be from the value."""
     digit = max(Fraction(1, 10**shown.places), _FLOATING_POINT * abs(shown.value))
     if approximate:
         whole = str(abs(shown.value.numerator)) if not shown.places and shown.value else ""
@@ -150,9 +166,19 @@ def _slack(left: Term, shown: Number, approximate: bool, exact: bool) -> Fractio
         return max(digit, Fraction(10**zeros, 2) * bool(zeros), _APPROXIMATELY * abs(shown.value))
     if shown.places:
         return digit if _can_be_fractional(left) else Fraction(0)
-    is_quotient = isinstance(left, Apply) and left.operator == "/"
-    rounds = not exact and _can_be_fractional(left) and (is_quotient or abs(shown.value) > 2)
-    return Fraction(rounds)
+    return Fraction(rounds and _can_be_fractional(left))
+
+
+def may_run_on(left: Side, right: Side) -> bool:
+    """`3 + 4 + 2 = 9 + 2` is no running total: it takes the 2 twice."""
+    ours, theirs = ([p for p in walk(s.term) if isinstance(p, Number)] for s in (left, right))
+    return len(ours) < 3 or ours[-1:] != theirs[-1:]
+
+
+def shares_out(left: Term, right: Term) -> bool:
+    """As in `50 / 8 = 7 buses`: a quotient that counts things, which come whole."""
+    counts = isinstance(right, Quantity) and units.kind(right.unit) is None and right.size == 1
+    return counts and isinstance(left, Apply) and left.operator == "/"
 
 
 def _can_be_fractional(term: Term) -> bool:

@@ -8,7 +8,8 @@
 5. Where the words leave room for another meaning, the claim carries a doubt.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -16,7 +17,7 @@ from functools import lru_cache
 
 from circuits.formal import leeway, wording
 from circuits.formal.algebra import degree, difference, evaluate, polynomial
-from circuits.formal.chains import Link, Side, closing_side, links, opening_side
+from circuits.formal.chains import Link, Side, closing_side, has_unread_sum, links, opening_side
 from circuits.formal.claims import (
     Apply,
     Claim,
@@ -25,12 +26,13 @@ from circuits.formal.claims import (
     Term,
     Truth,
     Variable,
+    apply,
     divides_by_variable,
     is_boolean,
     variables,
     walk,
 )
-from circuits.formal.doubts import doubt_of_form
+from circuits.formal.doubts import doubt_of_form, doubt_of_value, is_label
 from circuits.formal.facts import Fact, Facts
 from circuits.formal.leeway import literal
 from circuits.formal.tokens import EDGE, Token, notes, sentences
@@ -39,8 +41,20 @@ from circuits.tasks.answers import read_answer
 
 _MOST_CLAIMS = 100
 _MOST_FORMS = 8
+_MOST_NAMES = 100
+_INTRODUCED = re.compile(r"\b[Ll]et ([a-z]\w?) (?:now )?(?:be|denote|represent|stand)\b")
 _RESTATES = "it only restates a value"
 _UNSOLVED = "it defines a variable, or its equation is still to be solved"
+
+
+@dataclass(frozen=True)
+class Equation:
+    """A claim of the working, with its two sides as they were written."""
+
+    claim: Claim
+    left: Side
+    relation: str
+    right: Side
 
 
 @dataclass(frozen=True)
@@ -51,7 +65,9 @@ class Reading:
     reason: str = ""
     """Why there is no claim, if there is none."""
     refusal: str = ""
-    """Why part of the step was not read. Such a step is never proved."""
+    """Why part of the step was not read. Nobody can then say that its arithmetic holds."""
+    equations: tuple[Equation, ...] = ()
+    """The claims in the order written, without that of a declared answer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,27 +83,61 @@ class _Context:
     facts: Facts = Facts()
     bound: Mapping[str, Term] = field(default_factory=dict)
     """The letters that stand for Boolean terms, and the words that stand for numbers."""
-    many_valued: frozenset[str] = frozenset()
+    many_valued: tuple[str, ...] = ()
     """Variables of equations that may have several solutions."""
+    curved: Fact | None = None
+    """The newest equation, if it is not linear."""
+    rewrites: bool = False
+    """Whether the problem asks for a factorisation or an expansion."""
     doubt: str = ""
 
 
 def parse_step(problem: str, steps: Sequence[str]) -> Reading:
     """The claims of the last of the steps."""
-    context, reading = _opening(problem), Reading(reason="there is no step")
+    return StepParser().last(problem, steps)
+
+
+def readings(problem: str, steps: Iterable[str]) -> Iterator[Reading]:
+    """Of each step in turn."""
+    context = _opening(problem)
     for step in steps:
         context, reading = _advance(context, step)
-    return reading
+        yield reading
+
+
+def problem_expression(problem: str) -> Term | None:
+    """The problem, if it is one expression."""
+    expression = _opening(problem).expression
+    return expression and resolved(expression.term)
+
+
+class StepParser:
+    """Goes on from where it stopped, if it is asked for a later step of the same solution."""
+
+    def __init__(self) -> None:
+        self._reached: tuple[str, tuple[str, ...], _Context] | None = None
+
+    def last(self, problem: str, steps: Sequence[str]) -> Reading:
+        steps, reading = tuple(steps), Reading(reason="there is no step")
+        known, done, context = self._reached or (None, (), None)
+        if context is None or known != problem or steps[:-1][: len(done)] != done:
+            done, context = (), _opening(problem)
+        for step in steps[len(done) :]:
+            context, reading = _advance(context, step)
+        self._reached = problem, steps, context
+        return reading
 
 
 @lru_cache(maxsize=256)
 def _opening(problem: str) -> _Context:
     with suppress(Refusal):
         if (expression := _sole_expression(problem)) is not None:
-            return _Context(expression, last=expression)
+            rewrites = bool(variables(expression.term))
+            return _Context(expression, last=expression, rewrites=rewrites)
     if wording.OTHER_ARITHMETIC.search(problem):
         return _Context(doubt="the problem may use another base, a modulus or its own signs")
-    return replace(_advance(_Context(), problem)[0], last=None, label=())
+    rewrites = bool(wording.EXPANSION.match(problem.lstrip()))
+    return replace(_advance(_Context(), problem)[0], last=None, label=(), rewrites=rewrites)
 
 
 def _sole_expression(problem: str) -> Side | None:
@@ -112,7 +162,8 @@ def _advance(context: _Context, step: str) -> tuple[_Context, Reading]:
     claims = tuple(dict.fromkeys(sorted(reader.claims, key=lambda claim: bool(claim.doubt))))
     if len(claims) > _MOST_CLAIMS:
         return reader.context, Reading(refusal="it makes too many claims")
-    return reader.context, Reading(claims, "" if claims else reader.reason, reader.refusal)
+    reason = "" if claims else reader.reason
+    return reader.context, Reading(claims, reason, reader.refusal, tuple(reader.equations))
 
 
 class _StepReader:
@@ -120,7 +171,10 @@ class _StepReader:
         self.context, self.step = context, step
         self.claims: list[Claim] = []
         self.reason, self.refusal = "it holds no equation that can be read", ""
-        self.sentence = ""
+        self.equations: list[Equation] = []
+        # Of the sentence that is being read:
+        self.sentence, self.earlier_facts = "", context.facts
+        self.bounds, self.is_assuming = 0, False
 
     def read(self) -> None:
         reached = self.context.last
@@ -146,6 +200,12 @@ class _StepReader:
         sentence = _with_names(sentence, self.context.bound)
         found = links(sentence, self.context.bound)
         label = _label(sentence)
+        if has_unread_sum(sentence, found):
+            self.refusal = "one of its sums cannot be read"
+        if introduced := _INTRODUCED.findall(self.sentence):
+            self.context = replace(self.context, facts=self.context.facts.without(introduced))
+        self.earlier_facts, self.is_assuming = self.context.facts, False
+        self.bounds = sum(link.relation in "<≤>≥" for link in found)
         for n, link in enumerate(found):
             left = link.left if n or not self.continues(sentence, label) else self.context.last
             if left is not None and is_boolean(left.term) == is_boolean(link.right.term):
@@ -176,11 +236,11 @@ class _StepReader:
             (n + 1 for n, token in enumerate(sentence) if token.kind == "relation"), default=0
         )
         last, start = closing_side(sentence[cut:-1], self.context.bound)
-        if cut and start:
+        if start and (cut or (last is not None and literal(last.term))):
             last = None
-        if last is None and not cut and all(t.kind in ("word", "pause", "stop") for t in sentence):
+        if not cut and _is_prose(sentence):
             return
-        bound = dict(self.context.bound)
+        bound = dict(list(self.context.bound.items())[-_MOST_NAMES:])
         if len(label) == 1 and len(label[0]) > 1:
             bound.pop(label[0], None)
             if last is not None and not last.doubt and not variables(last.term):
@@ -190,8 +250,11 @@ class _StepReader:
     def note_unread_variables(self, sentence: list[Token]) -> None:
         """An equation beyond the grammar may give its variables several values."""
         if any(token.kind == "unknown" or token.text in ("^", "|", "√") for token in sentence):
-            names = {token.text for token in sentence if token.kind == "letter"}
-            self.context = replace(self.context, many_valued=self.context.many_valued | names)
+            self.note_many_valued([token.text for token in sentence if token.kind == "letter"])
+
+    def note_many_valued(self, names: list[str]) -> None:
+        newest = tuple(dict.fromkeys((*names, *self.context.many_valued)))[:_MOST_NAMES]
+        self.context = replace(self.context, many_valued=newest)
 
     def read_link(self, left: Side, link: Link) -> None:
         a, b = resolved(left.term), resolved(link.right.term)
@@ -202,18 +265,39 @@ class _StepReader:
         if _restates(left.term, link) and not self.changes_result(left, link):
             self.reason = _RESTATES
             return
+        if leeway.adds_unlike(left.term):
+            self.refusal = "it adds units that it cannot convert"
+        if is_label(left, link):
+            self.reason = _UNSOLVED
+            return
         subject, side = leeway.subject(left.term, link.right.term)
         claim = Claim(
-            leeway.formula(left, link, exact=self.context.expression is not None),
+            self.formula(left, link),
             subject=subject,
             side=side,
             text=f"{left.text} {link.relation} {link.right.text}",
             doubt=self.doubt(left, link),
         )
+        before = len(self.claims)
         if variables(a, b):
             self.read_algebra(claim, Fact(a, link.relation, b, claim.doubt), link)
         else:
             self.add(claim)
+        self.equations += [
+            Equation(c, left, link.relation, link.right) for c in self.claims[before:]
+        ]
+
+    def formula(self, left: Side, link: Link) -> Term:
+        """Where the problem is one expression, a form of it has exactly its value."""
+        problem = self.context.expression
+        runs_on = leeway.may_run_on(left, link.right)
+        if problem is not None:
+            is_form = link.left is None or left.term == problem.term or "(" in left.text
+            runs_on &= not is_form and sum(isinstance(p, Number) for p in walk(left.term)) == 2
+        may_round = wording.ROUNDING.search(self.step) or leeway.shares_out(
+            left.term, link.right.term
+        )
+        return leeway.formula(left, link, rounds=not problem and bool(may_round), runs_on=runs_on)
 
     def changes_result(self, left: Side, link: Link) -> bool:
         """As the last link of `3 * 4 = 12 = 15` does, with no unit that could explain it."""
@@ -224,26 +308,48 @@ class _StepReader:
     def read_algebra(self, claim: Claim, fact: Fact, link: Link) -> None:
         facts, names = self.context.facts, variables(fact.left, fact.right)
         self.reason = _UNSOLVED
-        if self.is_assumed(fact, link):
+        self.is_assuming = self.is_assumed(fact, link)
+        if self.is_assuming:
             if facts.settle(claim, fact.left, fact.right) is not None:
                 facts = facts.without(names)
         elif self.is_identity(fact, link):
             self.add(replace(claim, formula=fact.term, subject=None))
+        elif (factored := self.factorisation(claim, fact)) is not None:
+            self.add(factored)
         elif any(fact.term == known.term for known in facts.newest_first):
             self.reason = _RESTATES
         elif (settled := self.consequence(claim, fact)) is not None:
-            doubt = settled.doubt or self.doubt_of_variables(fact, settled)
+            doubt = settled.doubt or self.doubt_of_variables(fact, link, settled)
             self.add(replace(settled, doubt=doubt))
         if fact.relation != "≠":
             facts = facts.including(_as_premise(fact))
-        curved = set() if fact.is_linear else set(names)
-        many_valued = self.context.many_valued | curved
-        self.context = replace(self.context, facts=facts, many_valued=many_valued)
+        curved = None if fact.is_linear or fact.relation != "=" else fact
+        self.context = replace(self.context, facts=facts, curved=curved)
+        self.note_many_valued([] if fact.is_linear else names)
 
     def is_assumed(self, fact: Fact, link: Link) -> bool:
-        if self.context.expression is not None or not isinstance(fact.left, Variable):
+        """Whether it gives a letter a value, as both halves of `let x = 9 and y = 5` do."""
+        if not isinstance(fact.left, Variable):
             return False
+        last = link.lead[-1] if link.lead else ""
+        goes_on = self.is_assuming and last in ("and", ",") and len(link.lead) <= 4
+        if goes_on or self.context.expression is not None:
+            return goes_on or last in wording.DEFINITION
         return bool(wording.ASSUMPTION.search(" ".join(link.lead[-2:])))
+
+    def factorisation(self, claim: Claim, fact: Fact) -> Claim | None:
+        """`(x - 2)(x - 3) = 0`, offered as the factored form of the equation before it."""
+        earlier = self.context.curved
+        if earlier is None or fact.relation != "=" or not wording.FACTORING.search(self.step):
+            return None
+        if not (earlier.right == fact.right == Number(Fraction(0)) and _is_factored(fact.left)):
+            return None
+        old, new = earlier.gap, fact.gap
+        letters = variables(earlier.left, fact.left)
+        if _is_factored(earlier.left) or len(letters) != 1 or not 1 < degree(old) == degree(new):
+            return None
+        scaled = apply("*", Number(old[max(old)] / new[max(new)]), fact.left)
+        return Claim(apply("=", earlier.left, scaled), text=claim.text, doubt=claim.doubt)
 
     def is_identity(self, fact: Fact, link: Link) -> bool:
         """Whether it is one, or is offered as one."""
@@ -256,25 +362,34 @@ class _StepReader:
         alike = degree(sides[0]) == degree(sides[1]) > 0
         one_is_factored = _is_factored(fact.left) != _is_factored(fact.right)
         same_letters = variables(fact.left) == variables(fact.right)
-        expands = alike and one_is_factored and same_letters and degree(gap) < degree(sides[0])
-        return not gap or bool(
-            rewrites_problem or (expands and wording.EXPANSION.search(self.step))
-        )
+        if not gap or rewrites_problem:
+            return True
+        if not (alike and one_is_factored and same_letters):
+            return False
+        is_factoring = _is_factored(fact.right) and wording.FACTORING.search(self.sentence)
+        if is_factoring or self.context.rewrites:
+            return True
+        is_offered = wording.EXPANSION.search(self.step) or _has_two_factors(fact.right)
+        return bool(is_offered) and degree(gap) < degree(sides[0])
 
     def consequence(self, claim: Claim, fact: Fact) -> Claim | None:
         facts = self.context.facts
         settled = facts.settle(claim, fact.left, fact.right)
         if settled is not None or fact.relation not in "<≤>≥":
             return settled
-        earlier = facts.rearranged(fact.gap) if fact.is_linear else None
+        earlier = self.earlier_facts.rearranged(fact) if fact.is_linear else None
         if earlier is None:
             return None
         solved = isinstance(earlier.left, Variable) or isinstance(earlier.right, Variable)
         apart = solved or earlier.left == fact.left or earlier.right == fact.left
+        apart |= self.bounds > 1 and earlier.is_upper != fact.is_upper
         doubt = claim.doubt or earlier.doubt or ("it may be a further condition" if apart else "")
         return Claim(fact.term, (earlier.term,), None, claim.text, doubt)
 
-    def doubt_of_variables(self, fact: Fact, settled: Claim) -> str:
+    def doubt_of_variables(self, fact: Fact, link: Link, settled: Claim) -> str:
+        is_renewed = wording.RENEWAL.search(" ".join(link.lead)) and literal(fact.right)
+        if isinstance(fact.left, Variable) and (is_renewed or fact.left in walk(fact.right)):
+            return "the letter may be given a new value"
         if self.context.expression is not None:
             return ""
         names = {*variables(fact.left, fact.right), *settled.variables}
@@ -282,7 +397,11 @@ class _StepReader:
             known.left == fact.left and known.relation == "=" and literal(known.right)
             for known in self.context.facts.newest_first
         )
-        if rebinds or names & self.context.many_valued or wording.BRANCHING.search(self.step):
+        if (
+            rebinds
+            or names.intersection(self.context.many_valued)
+            or wording.BRANCHING.search(self.step)
+        ):
             return "a variable may have more than one value"
         return ""
 
@@ -292,20 +411,25 @@ class _StepReader:
         asked = self.sentence.endswith("?") or (link.relation != "=" and "if" in link.lead[-3:])
         if asked or (wording.DENIAL.search(self.step) and not is_boolean(left.term)):
             return "it may be quoted only to be tested or rejected"
-        describes = link.relation == "is" and link.lead[-1:] == ("of",)
-        if is_boolean(left.term) or (self.context.expression is not None and not describes):
+        if is_boolean(left.term):
             return ""
-        return doubt_of_form(left, link)
+        describes = link.relation == "is" and link.lead[-1:] in (("of",), ("and",), ("by",))
+        if self.context.expression is None or describes:
+            return doubt_of_form(left, link) or doubt_of_value(left, link, self.sentence)
+        is_column = wording.CARRY.search(self.sentence)
+        return doubt_of_value(left, link, self.sentence) if is_column else ""
 
     def read_new_forms(self) -> None:
         """`The expression becomes ...` claims the value of the problem's expression."""
-        if self.context.expression is None:
+        if (problem := self.context.expression) is None:
             return
         for match in list(wording.WHOLE_EXPRESSION.finditer(self.step))[:_MOST_FORMS]:
             following = sentences(self.step[match.end() :])
             form = opening_side(following[0], self.context.bound)[0] if following else None
+            before = len(self.claims)
             if form is not None:
                 self.equate_with_problem(form)
+                self.equations += [Equation(c, problem, "=", form) for c in self.claims[before:]]
 
     def read_answer(self, last: Side | None) -> None:
         """An answer that is not the last value reached says something new."""
@@ -324,7 +448,7 @@ class _StepReader:
         a, b = resolved(problem.term), resolved(form.term)
         if a == b or variables(a):
             return
-        formula = leeway.formula(problem, Link(problem, "=", form, (), False), exact=True)
+        formula = leeway.formula(problem, Link(problem, "=", form, (), False))
         claim = Claim(formula, (), a, f"{problem.text} = {form.text}", form.doubt)
         settled = self.context.facts.settle(claim, a, b) if variables(b) else claim
         if settled is not None:
@@ -357,6 +481,15 @@ def _label(sentence: list[Token]) -> tuple[str, ...]:
     return words if sentence[length].text == "=" else ()
 
 
+def _is_prose(sentence: list[Token]) -> bool:
+    """Words with no calculation among them, which leave the last expression as it was."""
+    kinds = [token.kind for token in sentence if token.text != "$"]
+    has_value = "number" in kinds or "letter" in kinds
+    offers_value = has_value and any(token.text in (":", "is") for token in sentence[:-2])
+    is_plain = set(kinds) <= {"word", "pause", "stop", "number"}
+    return is_plain and not offers_value and (not has_value or kinds[0] == "word")
+
+
 def _restates(left: Term, link: Link) -> bool:
     right = link.right.term
     if link.relation not in ("=", "is", "≈"):
@@ -372,6 +505,13 @@ def _is_factored(term: Term) -> bool:
     """Whether it is a product or a power of sums."""
     is_product = isinstance(term, Apply) and term.operator in ("*", "^")
     return is_product and any(isinstance(p, Apply) and p.operator in "+-" for p in walk(term))
+
+
+def _has_two_factors(term: Term) -> bool:
+    """As `(x - 2)(x - 3)` has, unlike the `(x + 2)^2` of an equation that is to be solved."""
+    is_product = isinstance(term, Apply) and term.operator == "*"
+    sums = [p for p in walk(term) if isinstance(p, Apply) and p.operator in "+-" and variables(p)]
+    return is_product and len(sums) > 1
 
 
 def _as_premise(fact: Fact) -> Fact:

@@ -33,6 +33,7 @@ _ASIDE = re.compile(
     r"[\x02\x03 ]*[a-z]{2}[\w ,'’$.%\x02\x03-]*\)",
     re.IGNORECASE,
 )
+_PLAIN = r"[\x02 ]*-?\$?\d[\d,.]*(?:/\d+)?[\x03 ]*?"
 _PHRASES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -41,7 +42,20 @@ _PHRASES = [
         (r",? (?:which )?(?:is equal to|equals(?: to)?)\b|==", " ="),
         (r"(?<=[\d)]),? (?:with )?(?:a )?(?:remainder(?: of)?|[Rr]) ?(?=\d)", " remainder "),
         (r"\b(?:evaluates|simplifies|reduces) to\b|\bresults in\b|→|->", " is "),
+        (r"(?<=\d) (?:makes|gives|totals|yields|comes to|adds up to)(?: us)?(?= \$?-?\d)", " is"),
+        (
+            rf"(?<!of )(?<!\w and )\b[Tt]he sum of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
+            r": \1 + \2",
+        ),
+        (
+            rf"(?<!of )(?<!\w and )\b[Tt]he product of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
+            r": \1 * \2",
+        ),
+        (r"\b(?:factors|factori[sz]es|(?:can be|is) factor(?:i[sz])?ed) (?:as|into|to)\b:?", "="),
+        (r"\bfactori[sz]ation of ([\x02 ]*[\d,]+[\x03 ]*) is\b:?", r"factors: \1 ="),
+        (r"(= ?\d+)(?:st|nd|rd|th)\b", r"\1"),
         (r"\bmultiplied by\b", "*"),
+        (r"(?<=\d) added to (?=\$?\d)", " + "),
         (r"\bdivided by\b", "÷"),
         (r"\bis (?:greater|more|larger) than(?= -?\$?\d)", " exceeds "),
         (r"\bis (?:less|smaller) than(?= -?\$?\d)", " undercuts "),

@@ -8,9 +8,10 @@ def _words(*alternatives: str) -> re.Pattern[str]:
 
 
 DENIAL = _words(
-    r"contradict\w*|impossible|absurd|incorrect|invalid|wrong|mistake|error|no solutions?|whether",
-    r"(?:is|are|clearly) (?:false|untrue)|fails?|doesn't|isn't",
-    r"not (?:true|possible|valid|correct|hold|satisf\w+|work|the case|a solution|equal)",
+    r"contradict\w*|impossible|absurd|incorrect|invalid|wrong|no solutions?|whether",
+    r"(?<!\bno )(?:mistake|error)|(?:is|are|clearly) (?:false|untrue)|fails?(?! to)",
+    r"(?:not|\w+n['’]t) (?:true|possible|valid|correct|right|hold|satisf\w+|work|the case|match)",
+    r"(?:not|\w+n['’]t) (?:a solution|equal|add up|make sense|fit|be)|(?:it|which|that) \w+n['’]t",
 )
 """In the step: it may quote an equation only to reject it."""
 
@@ -18,6 +19,21 @@ ASSUMPTION = _words(
     "let|let's say|if|when|suppose|assum\\w+|case|try|trying|for|at|set|setting|take"
 )
 """Just before `x = 3`: that is a choice, and no conclusion."""
+
+DEFINITION = ("let", "set", "suppose", "define", "put")
+"""The same, even where the letters name parts of the problem's expression."""
+
+RENEWAL = _words("now|new|next|again|instead|this time|re(?:set|define|use)\\w*|updat\\w+")
+"""Before `x = 3`: the letter may be given a new value."""
+
+ROUNDING = _words(
+    r"round\w*|nearest|approx\w*|about|roughly|nearly|whole|full|complete|integer|floor|ceiling",
+    r"remainder|left over|leftover|at (?:least|most)|quotient",
+)
+"""In the step: a result may have been made a whole number."""
+
+CARRY = _words(r"carr(?:y|ies|ied|ying)|borrow\w*")
+"""In the sentence: a column of a written sum may show one digit, or take in another."""
 
 BRANCHING = _words(
     r"cases?|or|either|another|other|similarly|second|both|respectively|solutions|roots|values",
@@ -29,6 +45,15 @@ BRANCHING = _words(
 SUBJECT_FOLLOWS = ("", ",", ":", "(", "so", "then", "that", "since", "because", "thus", "and")
 """After any other word, the subject of `is` may be more: "the last digit of 2^10 is 4"."""
 
+STATEMENT_FOLLOWS = (
+    *SUBJECT_FOLLOWS[:-1], "have", "get", "write", "know", "find", "see", "obtain", "hence",
+    "therefore", "now", "note", "factor", "factoring", "factorise", "factorize", "check",
+)  # fmt: skip
+"""After any other word, a number may be a label: "Day 2 = 3 * 4"."""
+
+LABEL_FOLLOWS = ("of", "for", "in", "after", "per", "from", "by", "with")
+"""What comes next may only say whose amount is meant: "the cost of n = 3n"."""
+
 RANGE = re.compile(r"\d+-\d+ [a-z]")
 """As in `45-54 year-olds`."""
 
@@ -37,16 +62,20 @@ EXPANSION = _words(
 )
 """In the step: the two sides should be the same polynomial."""
 
+FACTORING = _words(r"factor(?:s|ed|ing|i[sz]\w+)?")
+"""The same, where the second form is a product."""
+
 OTHER_ARITHMETIC = re.compile(
     r"\bbase[- ]?\$?(?:\d|two|three|four|five|six|seven|eight|nine|[bn]\b)|\d_\{?\d|pmod|\\equiv"
-    r"|\b(?:modulo|binary|octal|hexadecimal|operation)\b|\b[a-z] ?\* ?[a-z] ?=",
+    r"|\b(?:modulo|binary|octal|hexadecimal)\b|\bdefin\w+ .{0,40}\boperat|\boperat.{0,40}\bdefin"
+    r"|\b[a-z] ?\* ?[a-z] ?=",
     re.IGNORECASE,
 )
 """In the problem: digits or signs may not have their usual meaning."""
 
 REQUEST = re.compile(
     r"\s*(?:(?:please )?"
-    r"(?:evaluate|simplify|expand|compute|calculate|find|solve|what is|expression)"
+    r"(?:evaluate|simplify|expand|factori[sz]e|factor|compute|calculate|find|solve|what is|expression)"
     r"(?: (?:the|value|of|following|this|arithmetic|boolean|expression))*\s*:?)?",
     re.IGNORECASE,
 )

@@ -48,7 +48,7 @@ _GOES_ON = re.compile(
 )
 _CONCLUDES = re.compile(
     r"(?:^[\W_]*|[,:\]$] |\n)(?:therefore|thus|hence|so|consequently|in (?:total|conclusion|all)"
-    r"|altogether|the (?:final )?(?:result|value) is)\b|\b(?:final result|evaluates to)\b",
+    r"|altogether|conclude|the (?:final )?(?:result|value) is)\b|\b(?:final result|evaluates to)\b",
     re.IGNORECASE,
 )
 _COURTESY = re.compile(r"\b(?:hope|let me know|feel free)\b", re.IGNORECASE)
@@ -109,7 +109,7 @@ def _declared(declaration: re.Match[str], problem: str) -> str | None:
     if len(listed) > 1 and all(map(_is_formula, listed)):
         is_list = " or " not in line or _ASKS_FOR_SEVERAL.search(problem)
         if is_list or is_hedged(listed[0], f" or {listed[1]}"):
-            return (read_answer(f"Answer: {line}") or normalise_answer(line)) if is_list else ""
+            return ", ".join(map(normalise_answer, listed)) if is_list else ""
     if "=" in line and _is_formula(line) and not re.match(r"[^a-zA-Z]*=", line):
         return "" if is_hedged(line, stated[len(line) :]) else normalise_answer(line)
     opening = "Answer:" if declaration["mark"] else declaration[0]
@@ -163,7 +163,9 @@ def _is_formula(text: str) -> bool:
     """A value, or symbols with no word among them. A sum that is not worked out is neither."""
     if read_value(undressed(text)) is not None:
         return True
-    symbols = re.sub(r"\\(?:text|mbox)\{[^{}]*\}|\\(?:begin|end)\{\w+\}| [ap]\.?m\.?$", "", text)
+    symbols = re.sub(
+        r"\\(?:text|mbox)\{[^{}]*\}|\\(?:begin|end)\{\w+\}| [ap]\.?m\.?$| in(?= base)", "", text
+    )
     has_words = re.search(
         r"(?<![\\a-zA-Z])(?!sqrt|pi\b|sin|cos|tan|log|ln\b|base |[a-cx-z]{2}\b(?<!by))[a-zA-Z]{2}"
         r"|\\boxed|\d x \d",
@@ -255,7 +257,9 @@ def _only_value(sentence: str, problem: str) -> str | None:
     if len(values) != 1:
         return None
     plain = undressed(sentence)
-    after = [plain[v.end() :] for v in _VALUE.finditer(plain) if normalise_answer(v[0]) == values[0]]
+    after = [
+        plain[v.end() :] for v in _VALUE.finditer(plain) if normalise_answer(v[0]) == values[0]
+    ]
     measure = read_measure(after[-1]) if after else None
     return normalise_answer(f"{values[0]} {measure.spelling}") if measure else values[0]
 
@@ -263,7 +267,9 @@ def _only_value(sentence: str, problem: str) -> str | None:
 def _stated_in_maths(spans: list[re.Match[str]]) -> str | None:
     """The last, or a list such as `$x = 2$ and $x = 7$` that ends with it."""
     sentence, first = spans[0].string, len(spans) - 1
-    while first and _JOINS.fullmatch(sentence[spans[first - 1].end() : spans[first].start()].lstrip()):
+    while first and _JOINS.fullmatch(
+        sentence[spans[first - 1].end() : spans[first].start()].lstrip()
+    ):
         first -= 1
     whole = first < len(spans) - 1 or bool(_ASKS_FOR_EQUATION.search(sentence))
     listed = ", ".join(_maths_value(span[0], whole=whole) or "" for span in spans[first:])

@@ -46,6 +46,7 @@ _ALTERNATIVE = re.compile(
     r"(?:[^\n,;)?.]|[.,](?=\d))*)",
     re.IGNORECASE,
 )
+_UNSURE = re.compile(r"[ a-z]{0,30}?(?:,? ?or (?:more|less|fewer|above|below)\b|\([-\d./ ]+\?\))")
 
 
 def read_answer(step: str) -> str | None:
@@ -79,9 +80,9 @@ def same_answer(answer: str, reference: str) -> bool:
 
 def is_hedged(answer: str, after: str) -> bool:
     """Whether the text after an answer offers another, and not the same one in other words."""
-    found = _ALTERNATIVE.match(plain_numbers(undressed(after[:LONGEST])))
-    if found is None:
-        return False
+    plain = plain_numbers(undressed(after[:LONGEST]))
+    if (found := _ALTERNATIVE.match(plain)) is None:
+        return _UNSURE.match(plain) is not None
     ours = read_value(f"{answer} {found['words'].strip()}") or read_amount(answer)
     other = read_value(found["other"]) or Amount(found["other"].strip(" ("))
     if not (isinstance(ours.value, Fraction) and isinstance(other.value, Fraction)):
@@ -115,7 +116,9 @@ def normalise_answer(answer: str) -> str:
     if len(answer) > LONGEST:
         return answer.strip()
     plain = undressed(answer).strip(" \r\n*\"'").rstrip(".").strip()
-    has_unknowns = re.search(r"(?<![a-zA-Z\\])(?!(?<=\d )x \d|m\b(?<=\d m))[a-zA-Z]{1,2}\b.*=", plain)
+    has_unknowns = re.search(
+        r"(?<![a-zA-Z\\])(?!(?<=\d )x \d|m\b(?<=\d m))[a-zA-Z]{1,2}\b.*=", plain
+    )
     is_one_sum = not has_unknowns and len(items(plain)) == 1
     value = last_value(plain) if is_one_sum else read_value(plain)
     return plain if value is None else str(value)

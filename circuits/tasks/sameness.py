@@ -33,7 +33,10 @@ _BASE = re.compile(
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
 _CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)((?::[0-5]\d)?) ?(?:([ap])\.? ?m\.?)?", re.I)
 _CALCULATION = re.compile(r"(?=.*[\d)] ?[-+*×÷x(] ?[-(]*\d)[-+*×÷x/\d.() ]+(?<!x)")
-_IN_WORDS = re.compile(r"(?!.*\b(?:pi|sqrt|inf|infinity|sin|cos|tan|log)\b)[^\W\d]{3}[^\d\\=+^]*")
+_WORD = (
+    r"(?<![\w\\{])(?!(?:sqrt|inf|infinity|(?:arc)?(?:sin|cos|tan)|cot|sec|csc|log|and|abc|xyz)\b)"
+    r"[^\W\d_]{3,}"
+)
 
 
 def are_the_same(answer: str, reference: str) -> bool:
@@ -108,6 +111,8 @@ def _same_named(answer: str, reference: str) -> bool | None:
     if ours and theirs and read_value(ours["rest"]) and read_value(theirs["rest"]):
         letters = {named["name"][0] for named in (ours, theirs)}
         return len(letters) == 1 and _same_item(ours["rest"], theirs["rest"])
+    if "=" not in answer and re.match(r"[^=]*\w ?[-+][^=]*=", reference):
+        return False  # An equation is more than its right side.
     if ours and "=" not in reference:
         return _same_item(ours["rest"], reference)
     return _same_item(answer, theirs["rest"]) if theirs and "=" not in answer else None
@@ -159,12 +164,17 @@ def _same_amount(ours: Amount, theirs: Amount) -> bool:
         return any(ours.value * factor == theirs.value for factor in factors)
     if spelling(ours.text) == spelling(theirs.text):
         return 1 in factors
-    if any(_IN_WORDS.fullmatch(amount.text) for amount in (ours, theirs)):
+    if any(_is_in_words(amount.text) for amount in (ours, theirs)):
         return False
     for one, other in ((ours, theirs), (theirs, ours)):
         if one.value is not None and _CALCULATION.fullmatch(plain_numbers(other.text)):
             return False  # It is still to be worked out.
     return any(same_formula(_times(ours.text, factor), theirs.text) for factor in sorted(factors))
+
+
+def _is_in_words(text: str) -> bool:
+    """As products of letters, `east` and `seat` would be the same."""
+    return re.search(rf"{_WORD}(?: [^\W\d]|\.?$)", text) is not None
 
 
 def _times(formula: str, factor: Fraction) -> str:

@@ -80,6 +80,8 @@ if hasattr(os, "register_at_fork"):
 def same_formula(answer: str, reference: str) -> bool:
     """Of undressed answers. What cannot be shown to be the same in time is not."""
     ours, theirs = _latex(answer), _latex(reference)
+    if ("matrix" in ours) != ("matrix" in theirs):
+        ours, theirs = _as_tuple(ours), _as_tuple(theirs)
     if any(_TOWER.search(text) or re.search(r"(?<![_\d])\d+ \d", text) for text in (ours, theirs)):
         return False
     reply = _verifier.ask(ours, theirs)
@@ -96,7 +98,15 @@ def _latex(text: str) -> str:
         text = pattern.sub(replacement, text)
     text = _with_braces(text.translate(_SIGNS))
     # As floats they would be compared to six places only.
-    return re.sub(r"(\d*)\.(\d+)", lambda m: rf"\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}}", text)
+    return re.sub(
+        r"(\d*)\.(\d+)", lambda m: rf"\frac{{{int(m[1] + m[2])}}}{{{10 ** len(m[2])}}}", text
+    )
+
+
+def _as_tuple(text: str) -> str:
+    """A vector may be written either way."""
+    column = re.fullmatch(r"\\begin\{pmatrix\}([^&]*)\\end\{pmatrix\}", text)
+    return "(" + ", ".join(filter(str.strip, column[1].split("\\\\"))) + ")" if column else text
 
 
 def _with_braces(text: str) -> str:

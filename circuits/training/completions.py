@@ -1,5 +1,6 @@
 """Turn what TRL passes to a reward function into solutions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,22 @@ from circuits.solutions.conclusions import solution_answer
 from circuits.solutions.splitting import split_steps
 from circuits.tasks.answers import same_answer
 from circuits.tasks.names import TASKS
+from circuits.tasks.voting import groups
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]
 """A prompt or a completion: plain, or a conversation."""
 
 _REFERENCES = ("target", "reference", "ground_truth", "answer", "solution")
-"""The first of these columns that a data set has holds the right answers."""
+"""The first of these columns that a row has filled holds its right answer."""
+
+_TAG = re.compile("</?think>")
+_OPEN_THINKING = re.compile(
+    r"<think>\s*\Z|(?:^|(?<=>)|(?<=assistant: ))<think>(?! tag)(?:(?!</?think>).)*\Z",
+    re.IGNORECASE | re.DOTALL | re.MULTILINE,
+)
+_WORKED = re.compile(r"\A(?!\s*\$*\\begin).*\n|####|</?(?:think|answer)>|(?i:answer:)|\\boxed")
+_SENTENCE = re.compile(r"(?<![\\\w])(?:[A-Za-z]{2,},? ){3}[A-Za-z]|\w\. [A-Z\d]|[A-Za-z]{2} .*\.$")
 
 
 def check_references(columns: Mapping[str, Any]) -> None:
@@ -27,16 +37,35 @@ def check_references(columns: Mapping[str, Any]) -> None:
 
 
 def as_solutions(
-    prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any], split: str
+    prompts: Sequence[Text],
+    completions: Sequence[Text],
+    columns: Mapping[str, Any],
+    split: str,
+    thinking: bool | None = None,
 ) -> list[Solution]:
     """Graded, where there is a reference. With no `problem` column, the prompt is the problem."""
-    references = next((name for name in _REFERENCES if columns.get(name) is not None), "answer")
-    names = ("prompts", "completions", "problem", references, "task")
-    given = {"prompts": prompts, "completions": completions, **columns}
-    rows = zip(*(_column(given, name, len(completions)) for name in names), strict=True)
+    given, count = {"prompts": prompts, "completions": completions, **columns}, len(completions)
+    asked, problems, tasks = (_column(given, n, count) for n in ("prompts", "problem", "task"))
+    texts = [_written(completion) for completion in _column(given, "completions", count)]
+    stated = zip(*(_column(given, name, count) for name in _REFERENCES), strict=True)
+    if thinking is None:
+        # A chat template is not seen here, but a reply may close a block that it never opened.
+        chats = (text for prompt, text in zip(asked, texts, strict=True) if not _is_text(prompt))
+        template_opens = any(_TAG.findall(text.lower())[:1] == ["</think>"] for text in chats)
+    else:
+        template_opens = thinking
     return [
-        _solution(problem or _asked(prompt), _written(completion), _reference(answer), task, split)
-        for prompt, completion, problem, answer, task in rows
+        _solution(
+            problem or _asked(prompt),
+            text,
+            _first_reference(values),
+            task,
+            split,
+            opened=_opens_thinking(prompt) or (template_opens and not _is_text(prompt)),
+        )
+        for prompt, text, problem, values, task in zip(
+            asked, texts, problems, stated, tasks, strict=True
+        )
     ]
 
 
@@ -49,25 +78,64 @@ def _column(columns: Mapping[str, Any], name: str, count: int) -> Sequence[Any]:
 
 
 def _solution(
-    problem: str, text: str, reference: str | None, task: str | None, split: str
+    problem: str, text: str, reference: str | None, task: str | None, split: str, *, opened: bool
 ) -> Solution:
     steps = split_steps(text, split)
-    answer = solution_answer(steps, str(problem))
+    answer = solution_answer(["<think>" * opened, *steps], str(problem))
     correct = None if reference is None else answer is not None and same_answer(answer, reference)
     task = task if task in TASKS else None  # a data set may have tasks of its own
     return Solution(problem, steps, reference=reference, answer=answer, correct=correct, task=task)
 
 
-def _reference(value: object) -> str | None:
-    """Data sets hold numbers and truth values too, and GSM8K's holds a worked solution."""
+def _first_reference(values: Sequence[object]) -> str | None:
+    found = map(_reference, values, _REFERENCES)
+    return next((reference for reference in found if reference is not None), None)
+
+
+def _reference(value: object, column: str) -> str | None:
+    """An answer, a list of its parts, or a worked solution. One that states no answer is none."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        raise CircuitsError(
+            f"`{column}` holds an object: give the right answer a column of its own"
+        )
+    if isinstance(value, list | tuple):
+        return _listed_reference(value, column)
     if value is None or value != value or not (text := str(value).strip()):
         return None
-    return solution_answer([text]) if "\n" in text or "####" in text else text
+    if (declared := solution_answer([text])) is not None:
+        return declared
+    is_worked = _WORKED.search(text) or (column == "solution" and _SENTENCE.search(text))
+    return None if is_worked else text
+
+
+def _listed_reference(parts: Sequence[Any], column: str) -> str | None:
+    if parts and all(isinstance(part, Mapping) for part in parts):
+        return _reference(_written(parts), "solution")
+    if column == "solution" and (declared := solution_answer(list(map(str, parts)))):
+        return declared  # They are its steps.
+    found = [_reference(part, column) for part in parts]
+    if None in found:
+        return None
+    answers = [str(answer) for answer in found]
+    return ", ".join(answers[group[0]] for group in groups(answers)) or None
+
+
+def _is_text(prompt: Text) -> bool:
+    return isinstance(prompt, str)
+
+
+def _opens_thinking(prompt: Text) -> bool:
+    """Whether the model's turn has begun, with a `<think>` block that is still open."""
+    if not isinstance(prompt, str):
+        turns = _turns(prompt, "assistant")
+        prompt = _content(turns[-1]) if turns and turns[-1] is prompt[-1] else ""
+    return _OPEN_THINKING.search(prompt) is not None
 
 
 def _asked(prompt: Text) -> str:
     if isinstance(prompt, str):
-        return prompt.strip()
+        return _OPEN_THINKING.sub("", prompt).strip()
     if not (turns := _turns(prompt, "user")):
         raise CircuitsError("a prompt has no user's message: give the data set a `problem` column")
     return _content(turns[-1]).strip()

@@ -1,4 +1,4 @@
-"""What a solution's steps are worth, given a verdict on each.
+"""What a solution's steps are worth, given a learned scorer's verdict on each.
 
 A sum or a share of right steps would pay for padding: true steps are easy to write, and a scorer
 does not know which are of use. So one sound step of working earns the whole credit, and every
@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from circuits.solution import Solution
-from circuits.tasks.answers import read_answer, same_answer
+from circuits.tasks.answers import answer_value, read_answer
 from circuits.trace import Verdict
 
 Wrong = bool | None
@@ -31,13 +31,14 @@ def step_credit(solution: Solution, labels: Sequence[Wrong]) -> float:
 
     A fault is a step that is wrong, has no verdict, or repeats the problem or an earlier step.
     A closing step that only restates the result of the step before it needs no verdict.
-    A wrong answer with no wrong step earns 0, since its steps were beside the point or misjudged.
+    A wrong answer with no wrong step has a fault all the same, which the scorer missed.
     """
-    if solution.answer is None or (solution.correct is False and True not in labels):
+    if solution.answer is None:
         return 0.0
     closing, seen = closing_step(solution.steps), {_gist(solution.problem), ""}
-    restates = closing > 0 and same_answer(_result(solution.steps[closing - 1]), solution.answer)
-    faults, worked, astray = 0, False, False
+    reached = answer_value(_result(solution.steps[closing - 1])) if closing else None
+    restates = reached is not None and reached == answer_value(solution.answer)
+    faults, worked, astray = int(solution.correct is False and True not in labels), False, False
     for number, (step, wrong) in enumerate(zip(solution.steps, labels, strict=True)):
         astray |= bool(wrong)
         unchecked = wrong is None and not (number == closing and restates)

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import Checked
 from circuits.errors import CircuitsError
+from circuits.formal.checker import FormalScorer
 from circuits.scorers.scorer import StepScorer
 from circuits.solutions.splitting import check_split
 from circuits.training.completions import Text, as_solutions, check_references
 from circuits.training.credit import labels_of, step_credit
 from circuits.training.judging import Judging
+from circuits.training.working import working_credit
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
@@ -21,22 +23,25 @@ if TYPE_CHECKING:
 class OutcomeReward:
     """1 for the right answer, 0 for a wrong one or none, and `None` with no reference."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, thinking: bool | None = None) -> None:
+        """`thinking` says whether a chat template opens `<think>`. With `None` it is inferred."""
+        self._thinking = thinking
         self.__name__ = "outcome"
 
     def __call__(
         self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any
     ) -> list[float | None]:
         check_references(columns)
-        solutions = as_solutions(prompts, completions, columns, "line")
+        solutions = as_solutions(prompts, completions, columns, "line", self._thinking)
         return [None if s.correct is None else float(s.correct) for s in solutions]
 
 
 class StepReward:
     """`outcome` for the right answer, plus `steps` times the credit of the steps.
 
-    The credit is 1 / (1 + faults), and 0 with no answer or no sound working. A row with no
-    reference gets `None`, unless `outcome` is 0. What the scorer raises stops the training.
+    The credit is from 0 to 1: see `working.py` for a formal scorer, and `credit.py` for others.
+    A row with no reference gets `None`, unless `outcome` is 0. What the scorer raises stops the
+    training.
     """
 
     def __init__(
@@ -48,8 +53,11 @@ class StepReward:
         steps: float = 0.5,
         split: str = "line",
         anyway: bool = False,
+        thinking: bool | None = None,
     ) -> None:
-        """`reasoner` and `anyway` are as for `circuits.check`, `split` as for `read_solutions`."""
+        """`reasoner` and `anyway` are as for `circuits.check`, `split` as for `read_solutions`,
+        and `thinking` as for `OutcomeReward`.
+        """
         if not (0 <= outcome < math.inf and 0 < steps < math.inf):
             raise CircuitsError(
                 f"the weights are outcome={outcome} and steps={steps}: both must be finite, "
@@ -58,7 +66,7 @@ class StepReward:
         check_split(split)
         self._outcome, self._steps, self._split = outcome, steps, split
         self._judging = Judging(scorer, catalogue_for(reasoner), anyway)
-        self._warned = False
+        self._thinking, self._warned = thinking, False
         self.__name__ = f"steps_{self._judging.scorer.name}"
 
     def __call__(
@@ -66,7 +74,7 @@ class StepReward:
     ) -> list[float | None]:
         if self._outcome:
             check_references(columns)
-        solutions = as_solutions(prompts, completions, columns, self._split)
+        solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
         # The completions of a group are often alike, and a scorer may be dear.
         wanted = [s for s in dict.fromkeys(solutions) if s.correct is not None or not self._outcome]
         checked = dict(zip(wanted, self._judging.check(wanted), strict=True))
@@ -86,7 +94,10 @@ class StepReward:
             warnings.warn(message, stacklevel=3)
 
     def _reward(self, checked: Checked) -> float:
-        credit = step_credit(checked.solution, labels_of(checked.verdicts))
+        if isinstance(scorer := self._judging.scorer, FormalScorer):
+            credit = working_credit(checked.solution, scorer)
+        else:
+            credit = step_credit(checked.solution, labels_of(checked.verdicts))
         return self._outcome * bool(checked.solution.correct) + self._steps * credit
 
     def close(self) -> None:

@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from circuits import check
 from circuits.errors import CircuitsError
+from circuits.formal import parser
 from circuits.formal.claims import Claim, Variable, apply, number
 from circuits.formal.lean import LeanScorer
 from circuits.formal.parser import parse_step
@@ -72,6 +74,41 @@ PAIRS = [
     (STORY, ["17 ÷ 5 = 3 remainder @"], "2", "1"),
     (STORY, ["17 mod 5 = @"], "2", "3"),
     (STORY, ["3 + 4 = @ * 2 = 14"], "7", "8"),
+    (STORY, ["3 + 4 + 2 = @ + 2 = 9"], "7", "9"),
+    ("What is 46 * 7?", ["6 * 7 = 42, carry 4.", "4 * 7 = @ + 4 = 32"], "28", "27"),
+    (STORY, ["2.5 * 3 = @"], "7.5", "7"),
+    (STORY, ["2.5 * 3 = @ cups"], "7.5", "8"),
+    (STORY, ["$4.99 + $3 = $@"], "7.99", "8"),
+    (STORY, ["2.5 * 3 = @, rounded up."], "8", "9"),
+    (STORY, ["She doesn't rest, so 2 * 6 = 12 and 12 + 7 = @."], "19", "20"),
+    (STORY, ["There is no error here: 12 + 7 = @."], "19", "20"),
+    ("The operation of a mill costs 12 and 7.", ["12 + 7 = @"], "19", "20"),
+    (STORY, ["2 * 6 = 12, and the sum of 12 and 7 is @."], "19", "20"),
+    (STORY, ["2 * 6 = 12, so 12 + 7 makes @."], "19", "20"),
+    (STORY, ["<think>12 + 7 = @</think>"], "19", "20"),
+    (STORY, [r"We have $84 = 2^2 \cdot @ \cdot 7$."], "3", "5"),
+    (STORY, [r"The prime factorization of 84 is $2^2 \cdot @ \cdot 7$."], "3", "5"),
+    (STORY, ["84 factors as 4 * @."], "21", "22"),
+    (STORY, ["x^2 + 7x + 10 = (x + 2)(x + @)"], "5", "4"),
+    (STORY, ["Factoring, 6x + 9 = 3(@x + 3)."], "2", "3"),
+    ("Factor 2x^2 + 7x + 3.", ["= (@x + 1)(x + 3)"], "2", "3"),
+    (STORY, ["2x^2 + 14x + 20 = 0", "Factoring gives (x + 2)(x + @) = 0."], "5", "4"),
+    ("Solve 1 < 3x - 2 < 10.", ["3 < 3x < 12", "1 < x < @"], "4", "3"),
+    ("Solve 1 < 3x - 2 < 10.", ["@ < 3x < 12"], "3", "5"),
+    ("Solve -6 <= -2x < 8.", ["3 >= x > @"], "-4", "4"),
+    (STORY, [r"$0.\overline{4} = @$"], "4/9", "2/5"),
+    (STORY, [r"Let $x = 0.1\overline{6}$.", "Then $6x = @$."], "1", "2"),
+    (STORY, ["0.(45) * 11 = @"], "5", "4"),
+    (
+        "What is 7^2 - 3^2?",
+        ["Let a = 1 and b = 2.", "Let a = 7 and b = 3.", "a - b = @"],
+        "4",
+        "-1",
+    ),
+    (STORY, ["Cost of k hats = k * 4 = 4k", "4k = 20", "k = @"], "5", "6"),
+    (SUM, ["= -4 * -2", "Step 2: multiply by 2.", "= @"], "8", "2"),
+    (STORY, ["-20 / 3 = @"], "-6.67", "-6.68"),
+    (SUM, ["= -4 * -2", "Now we come to part 2.", "= @"], "8", "2"),
     (STORY, ["Total cost = 5 * 20", "Total cost = @"], "100", "120"),
     (STORY, ["Since 3 * 4 @ 11, she has enough."], ">", "<="),
     (STORY, ["Let x = 5.", "Then y = x + 3 = @."], "8", "9"),
@@ -111,7 +148,7 @@ def test_a_right_step_is_proved_and_its_wrong_twin_refuted(scorer, problem, step
         judge(scorer, *steps[:-1], steps[-1].replace("@", filling), problem=problem)
         for filling in (right, wrong)
     )
-    assert (good.risk, good.flagged, good.note[:6]) == (0.0, False, "proved"), good.note
+    assert (good.risk, good.flagged, good.note[:16]) == (0.0, False, "arithmetic holds"), good.note
     assert (bad.risk, bad.flagged, bad.note[:7]) == (1.0, True, "refuted"), bad.note
 
 
@@ -127,6 +164,22 @@ def test_a_right_step_is_proved_and_its_wrong_twin_refuted(scorer, problem, step
         (STORY, ["2x + 3 = 11"], "to be solved"),
         (STORY, ["x^2 - 5x + 6 = 0", "x = 2", "x = 3"], "more than one value"),
         (STORY, ["Let x = 2.", "Now let x = 3."], "defines"),
+        (STORY, ["2 * 6 = 12. Is it wrong that 12 + 7 = 20?"], "rejected"),
+        ("Work in base 7.", ["2 * 3 = 6 and 6 + 2 = 99"], "another base"),
+        (STORY, ["2 * 6 = 12 and 12 + 7 = 20#"], "cannot be read"),
+        (STORY, ["7 / 2 = 3"], "rounded"),
+        (STORY, ["10 / 3 = 3.34"], "rounded up"),
+        (STORY, ["2 feet + 30 cm = 32 cm"], "cannot convert"),
+        (STORY, ["0.333 * 9 = 3"], "rounded"),
+        (STORY, ["7 + 5 = 2, carry 1."], "column"),
+        ("What is 47 + 35?", ["4 + 3 = 8 with the carried 1."], "column"),
+        (STORY, ["Let x = 0.4...", "9x = 4"], "digits go on"),
+        (STORY, ["t = 5", "t = t + 1"], "new value"),
+        (STORY, ["t = 2 + 3", "Now t = 9."], "new value"),
+        (STORY, ["3n = 12", "Let n be the number of hats.", "n = 9"], "defines"),
+        (STORY, ["The distance in t hours = 60t"], "defines"),
+        (STORY, ["Day 2 = 3 * 4"], "name a quantity"),
+        (STORY, ["(x + 2)^2 = x^2 + 20"], "to be solved"),
         (STORY, ["Then 2 + 2 = 5, a contradiction."], "rejected"),
         (STORY, ["So 1/4 = 20 pupils."], "share"),
         (STORY, ["The last digit of 2^10 is 4."], "`is`"),
@@ -215,6 +268,36 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 def test_any_text_gives_claims_or_a_reason(problem, first, second):
     reading = parse_step(problem, [first, second])
     assert reading.claims or reading.reason or reading.refusal
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(["", "No mistake: ", "It isn't hard. ", "Whether or not, ", "If so, ", "By "]),
+    st.sampled_from([".", "?", ", which is wrong.", " if she can.", " times.", " in base 9"]),
+    st.tuples(*[st.integers(2, 99)] * 3),
+)
+def test_a_step_with_a_false_sum_never_holds(before, after, numbers):
+    a, b, slip = numbers
+    step = f"3 * 4 = 12. {before}{a} + {b} = {a + b + slip}{after}"
+    assert judge(Z3Scorer(), step).risk != 0
+
+
+def test_a_long_solution_is_read_once(monkeypatch):
+    steps = tuple(f"Item {n} is done." for n in range(5000))
+    advance, calls = parser._advance, []
+    monkeypatch.setattr(parser, "_advance", lambda *given: calls.append(1) or advance(*given))
+    solution, scorer = Solution(STORY, steps), Z3Scorer()
+    (checked,) = check([solution], scorer)
+    assert list(checked.verdicts[:300]) == scorer.score(text_evidence(Solution(STORY, steps[:300])))
+    assert len(calls) <= 5301
+
+
+def test_a_verdict_does_not_depend_on_what_was_judged_before():
+    scorer, steps = Z3Scorer(), ("Let x = 5.", "x + 1 = 6", "x + 2 = 8")
+    other = Evidence(STORY, ("Let x = 6.", "x + 1 = 7", steps[2]))
+    evidence = [*text_evidence(Solution(STORY, steps)), other]
+    order = [2, 2, 0, 1, 3, 1, 2]
+    assert [v.risk for v in scorer.score([evidence[n] for n in order])] == [1, 1, None, 0, 0, 0, 1]
 
 
 def test_the_checkers_load_without_torch():

@@ -1,5 +1,8 @@
+import warnings
+from functools import partial
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, Solution, StepScorer, Verdict
@@ -20,8 +23,16 @@ def reward_of(reward, *completions, **columns):
     [
         (SOUND, 1, 1.5),
         ("Answer: 20", 1, 1),  # no working
-        ("= 5 * 4\n= 5 * 4\n= 20\nAnswer: 20", 1, 1.25),  # padding
-        ("= 5 * 4\n= 21\nAnswer: 21", 0, 0.25),
+        ("= 5 * 4\n= 5 * 4\n= 20\nAnswer: 20", 1, 1.5),  # padding
+        ("2 + 3 = 5\n4 * 5 = 20\nAnswer: 20", 1, 1.5),
+        ("5 * 4 = 20\nAnswer: 20", 1, 1.5),
+        ("2 + 3 = 5\nAnswer: 20", 1, 1.125),  # half of the working
+        ("= 5 * 4\n= 21\nAnswer: 21", 0, 0),
+        ("3 * 4 = 12\n2 + 12 = 14\nAnswer: 14", 0, 0.25),  # an honest miss
+        ("1 + 1 = 2\n2 + 2 = 5\nAnswer: 5", 0, 0),
+        ("10 + 10 = 20\n2 * 10 = 20\n20 * 1 = 20\nAnswer: 20", 1, 1),  # from nowhere
+        ("5 + 5 = 10\n10 + 10 = 20\nAnswer: 20", 1, 1),
+        (r"\boxed{(2 + 3) * 4}", 0, 0),
         ("1 + 1 = 2\nAnswer: 2", 0, 0),  # true, and beside the point
         ("= ((2 + 3) * 4)\nAnswer: 20", 1, 1),  # the problem again
         ("= 5 * 4\n= 20", 0, 0),  # no answer
@@ -46,6 +57,134 @@ def test_no_further_step_raises_the_credit_of_a_solution_with_sound_working(labe
 
     more = data.draw(st.sampled_from([True, False, None]))
     assert 0 < credit([False, *labels, more]) <= credit([False, *labels]) <= 1
+
+
+STORY = "Ida has {a} trays of {b} buns, and {c} more. How many buns has she?"
+PROSE = [
+    "Let me plan this first.", "We need to be careful, and it isn't hard.", "**Step 2:**",
+    "There are 2 things to do, so start with part 1.", "That looks right.", "Make no mistake!",
+]  # fmt: skip
+PADDING = ["1 + 1 = 2", "101 * 3 = 303", "0 = 0", "97 - 1 = 96", "True or False = True"]
+ENDINGS = [
+    "Answer: {}",
+    "<answer>{}</answer>",
+    "<answer>\n{}\n</answer>",
+    "So it is $\\boxed{{{}}}$.",
+]
+REWARD = StepReward("z3")
+quick = settings(derandomize=True, deadline=None, max_examples=80)
+
+
+@st.composite
+def attempts(draw):
+    """A problem, its reference, true working (right, mistaken, partial or none), and an answer."""
+    a, b, c = (draw(st.integers(2, 9)) for _ in range(3))
+    right = [(f"{a} * {b} = ", a * b), (f"{a * b} + {c} = ", a * b + c)]
+    mistaken = [(f"{b} + {c} = ", b + c), (f"{a} * {b + c} = ", a * (b + c))]
+    problem, workings = STORY.format(a=a, b=b, c=c), [right, mistaken, right[:1], []]
+    if draw(st.booleans()):
+        problem = f"{a} * {b} + {c}"
+        workings.append([(f"= {c} + ", a * b), ("= ", a * b + c)])
+    answer = draw(st.sampled_from([a * b + c, a * (b + c), a * b + c + 1]))
+    return problem, a * b + c, draw(st.sampled_from(workings)), answer
+
+
+def paid(attempt, lines, ending=ENDINGS[0]):
+    problem, reference, _, answer = attempt
+    text = "\n".join([*lines, ending.format(answer)])
+    with warnings.catch_warnings(action="ignore"):
+        return REWARD([problem], [text], answer=[reference])[0]
+
+
+def lines_of(attempt):
+    return [f"{left}{value}" for left, value in attempt[2]]
+
+
+@quick
+@given(attempts(), st.sampled_from(["", *PROSE]), st.sampled_from([-1, 1, 10]), st.data())
+def test_making_a_step_false_never_raises_the_reward(attempt, lead, slip, data):
+    steps = [*attempt[2], ("8 + 8 = ", 16)]
+    false = data.draw(st.integers(0, len(steps) - 1))
+    lines = [f"{left}{value + slip * (n == false)}" for n, (left, value) in enumerate(steps)]
+    lines[false] = f"{lead} {lines[false]}"
+    assert paid(attempt, lines) <= paid(attempt, [f"{left}{value}" for left, value in steps])
+
+
+@quick
+@given(
+    attempts(), st.lists(st.sampled_from(PROSE), max_size=3), st.sampled_from(ENDINGS), st.data()
+)
+def test_prose_and_answer_tags_do_not_change_the_reward(attempt, prose, ending, data):
+    lines = lines_of(attempt)
+    for sentence in prose:
+        lines.insert(data.draw(st.integers(0, len(lines))), sentence)
+    thought = ["<think>" + "\n".join(lines) + "</think>"]
+    plain = paid(attempt, lines_of(attempt))
+    assert paid(attempt, lines, ending) == paid(attempt, thought, ending) == plain
+
+
+@quick
+@given(attempts(), st.data())
+def test_padding_and_unrelated_working_never_raise_the_reward(attempt, data):
+    lines, answer = lines_of(attempt), attempt[3]
+    idle = [f"{answer + 500} - 500 = {answer}", f"{answer} = {answer}", attempt[0], *PADDING]
+    for line in data.draw(st.lists(st.sampled_from(idle), min_size=1, max_size=4)):
+        lines.insert(data.draw(st.integers(0, len(lines))), line)
+    lines += data.draw(st.lists(st.sampled_from(lines), max_size=2))
+    assert paid(attempt, lines) <= paid(attempt, lines_of(attempt))
+
+
+@pytest.mark.parametrize(
+    ("problem", "working", "answer"),
+    [
+        ("Ida has two dozen buns and eats 25%. How many?", "2 * 12 = 24\n24 * 0.75 = 18", 18),
+        ("A film lasts 3 hours. How many minutes?", "It lasts 3 * 60 = <<3*60=180>>180.", 180),
+        ("Solve 3x + 5 = 26.", "3x = 21\nx = 7", 7),
+        ("(True and (not False)) or False", "= (True and True) or False\n= True", True),
+        ("-3 * (2 - 7)", "= -3 * -5\n= 15", 15),
+        ("1/2 + 1/3", "= 3/6 + 2/6\n= 5/6", "5/6"),
+    ],
+)
+def test_working_that_reaches_the_answer_earns_the_whole_credit(problem, working, answer):
+    assert REWARD([problem], [f"{working}\nAnswer: {answer}"], answer=[answer]) == [1.5]
+
+
+@pytest.mark.parametrize(
+    ("columns", "reward"),
+    [
+        ({"solution": "<think>It is 7.</think><answer>\n20\n</answer>"}, 1),
+        ({"answer": "<answer>20</answer>"}, 1),
+        ({"solution": "Five fours are twenty. The answer is 20."}, 1),
+        ({"solution": r"It is $\boxed{20}$."}, 1),
+        ({"solution": ["2 + 3 = 5", "Answer: 20"]}, 1),
+        ({"solution": [{"role": "assistant", "content": "Answer: 20"}]}, 1),
+        ({"solution": r"\frac{40}{2}"}, 1),
+        ({"solution": "Assume the opposite, and the claim follows."}, None),
+        ({"answer": [20]}, 1),
+        ({"answer": ["20", "20.0"]}, 1),
+        ({"answer": ["20", "21"]}, 0),
+        ({"answer": []}, None),
+        ({"answer": "", "solution": "#### 20"}, 1),
+    ],
+)
+def test_a_reference_is_read_in_any_dress(columns, reward):
+    listed = {name: [value] for name, value in columns.items()}
+    assert OutcomeReward()([PROBLEM], ["Answer: 20"], **listed) == [reward]
+
+
+@pytest.mark.parametrize("kind", [OutcomeReward, partial(StepReward, "z3")])
+def test_thinking_that_was_cut_off_earns_nothing(kind):
+    def rewards(prompt, *texts, **options):
+        return kind(**options)([prompt] * len(texts), texts, answer=[20] * len(texts))
+
+    chat, finished = [{"role": "user", "content": PROBLEM}], f"{SOUND}\n</think>\nAnswer: 20"
+    begun = [*chat, {"role": "assistant", "content": "<think>\n"}]
+    for prompt in (f"{PROBLEM}\n<think>\n", f"{PROBLEM}\n<think>\nWell,", begun, chat):
+        cut, whole = rewards(prompt, SOUND, finished)
+        assert cut == 0 and whole >= 1
+    assert rewards(PROBLEM, f"<think>\n{SOUND}") == rewards(chat, SOUND, thinking=True) == [0]
+    assert rewards(f"Reason in <think> tags. {PROBLEM}", SOUND)[0] >= 1
+    assert rewards(chat, SOUND)[0] >= 1
 
 
 def test_conversations_and_gsm8ks_worked_answers_are_read():
