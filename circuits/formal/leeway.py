@@ -150,7 +150,7 @@ def _equal(left: Term, right: Term, approximate: bool, rounds: bool) -> Term:
     low, high = Number(shown.value - slack), Number(shown.value + slack)
     if not (approximate or rounds):
         # It may be the nearest, or have its last digits cut off.
-        half = Number(shown.value + (slack if shown.value < 0 else -slack) / 2)
+        half = Number(shown.value + Fraction(slack if shown.value < 0 else -slack, 2))
         if shown.value < 0:
             return apply("and", apply("<", low, left), apply("≤", left, half))
         return apply("and", apply("≤", half, left), apply("<", left, high))

@@ -108,7 +108,7 @@ def readings(problem: str, steps: Iterable[str]) -> Iterator[Reading]:
 def problem_expression(problem: str) -> Term | None:
     """The problem, if it is one expression."""
     expression = _opening(problem).expression
-    return expression and resolved(expression.term)
+    return None if expression is None else resolved(expression.term)
 
 
 class StepParser:

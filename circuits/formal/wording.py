@@ -75,7 +75,8 @@ OTHER_ARITHMETIC = re.compile(
 
 REQUEST = re.compile(
     r"\s*(?:(?:please )?"
-    r"(?:evaluate|simplify|expand|factori[sz]e|factor|compute|calculate|find|solve|what is|expression)"
+    r"(?:evaluate|simplify|expand|factori[sz]e|factor|compute|calculate|find|solve|what is"
+    r"|expression)"
     r"(?: (?:the|value|of|following|this|arithmetic|boolean|expression))*\s*:?)?",
     re.IGNORECASE,
 )

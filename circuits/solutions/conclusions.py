@@ -23,6 +23,8 @@ _DECLARATION = re.compile(
     rf"(?P<box>{BOX})"
     r"|(?P<mark><answer>|(?-i:^A:)|^#+ (?:final )?answer[ \t\r]*$|^\*\*(?:final )?answer\*\*\s*$)"
     r"|(?P<hashes>####)"
+    r"|\b(?:correct|right|best) (?:option|choice)(?: is\b|:)"
+    r"|\b(?=(?:option|choice) \(?[A-J]\)? is (?:the )?(?:correct|right)\b)"
     r"|\banswer(?: to (?:the|this) (?:question|problem))?[*_ \t]{0,6}"
     r"(?:[:=]|(?:is|would be|will be)\b[*_ ]{0,3}:?)",
     re.IGNORECASE | re.MULTILINE,
@@ -34,7 +36,8 @@ _NOT_AN_ANSWER = re.compile(
 )
 _CHOICE = re.compile(
     r"(?i:(?:option|choice|letter) )?[* ]*"
-    r"(?P<choice>\( ?[A-Z] ?\)|[A-Z](?=\**(?:[.):,;\n]|\Z| *[-–—] | \(| (?:because|since|as|or)\b)))"
+    r"(?P<choice>\( ?[A-Z] ?\)|[A-Z]"
+    r"(?=\**(?:[.):,;\n]|\Z| *[-–—] | \(| (?:because|since|as|or|is (?:correct|right|the))\b)))"
 )
 _MORE_CHOICES = re.compile(r"(?:(?:,| and|, and) (?:\([A-J]\)|[A-J](?=[,.\n]|\Z| and)))+")
 _JOINS = re.compile(r",? ?(?:and|or) |, ?")
@@ -104,7 +107,7 @@ def _declared(declaration: re.Match[str], problem: str) -> str | None:
         return _in_maths(stated, problem)
     if (choice := _choice(stated)) is not None:
         return choice
-    line = re.split(r"\.(?:\s|$)|\n", stated)[0].strip(" \r*")
+    line = re.split(r"\.(?:\s|$)|\n|,? (?:because|since|which|as|so)\b", stated)[0].strip(" \r*")
     listed = items(undressed(line))
     if len(listed) > 1 and all(map(_is_formula, listed)):
         is_list = " or " not in line or _ASKS_FOR_SEVERAL.search(problem)
@@ -115,14 +118,14 @@ def _declared(declaration: re.Match[str], problem: str) -> str | None:
     opening = "Answer:" if declaration["mark"] else declaration[0]
     if value := read_answer(f"{opening} {rest}"):
         return value
-    if read_answer(f"{opening} {re.split(r' or |[,;(]|[.?](?![0-9])', rest)[0]}"):
+    if read_answer(f"{opening} {re.split(r' or |[,;(]|[.?](?![0-9])', line)[0]}"):
         return ""  # A value stands there, so what follows it is a hedge.
     return None if len(rest) == LONGEST else _in_words(stated, bool(declaration["mark"]))
 
 
 def _in_maths(stated: str, problem: str) -> str | None:
     """One formula, or a list of them."""
-    answers, end, gaps = [], 0, ""
+    answers, end, gaps = list[str](), 0, ""
     for maths in MATHS.finditer(stated):
         gap = stated[end : maths.start()]
         if answers and not _JOINS.fullmatch(gap.lstrip() or "?"):

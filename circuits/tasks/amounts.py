@@ -17,7 +17,8 @@ NUMBER = re.compile(
 )
 UNFINISHED = re.compile(
     r"\b(?:or|not|maybe|perhaps|possibly|plus|minus|divided|multiplied|x|pi|sqrt|root|factorial"
-    r"|base|mod|half|thirds?|fourths|fifths|tenths|(?:times|to|and|out of|than) \d)\b"
+    r"|base|mod|and a half|thirds|fourths|fifths|tenths|(?:times|to|and|out of|than) \d)\b"
+    r"|\b(?:half|third)(?: of\b|$)"
     r"|^ ?(?:squared|cubed|sin|cos|tan|log|ln)\b"
 )
 """After a number: it is part of something else, or one of several."""
@@ -38,7 +39,7 @@ _ROUGHLY = re.compile(
 _WORDS = re.compile(r"(?:[^\W_]|[ %°¢'’]|(?<=[^\W\d])(?:-(?=[^\W\d])|\.)|/ ?(?=[^\W\d]))*")
 _NOUN = re.compile(
     r" ?(?:/ ?)?[^\W\d_]{3}| (?:an?|in|of|on|to|at|by|sq|cu|pm|am|bc|ad)\b[ .]*[\w ]| [ap]\.?m\b"
-    r"| (?:bc|ad)$|(?:st|nd|rd|th)\b|[ap]\.?m\b",
+    r"| [a-z]-[a-z]{3}| (?:bc|ad)$|(?:st|nd|rd|th)\b|[ap]\.?m\b",
     re.IGNORECASE,
 )
 _SENSE = re.compile(
@@ -85,8 +86,10 @@ def read_amount(text: str) -> Amount:
 def read_value(text: str) -> Amount | None:
     """Of an undressed text that is one number or truth value, with any units."""
     text = _ROUGHLY.sub("", plain_numbers(without_repeating_decimals(text)).strip(), count=1)
-    if text.startswith("(") and text.endswith(")"):
+    if text.startswith("(") and text.endswith(")") and "," not in text:
         text = text[1:-1].strip()
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?: \d{3})+", text):
+        text = text.replace(" ", "")
     if text.lower() in ("true", "false"):
         return Amount(text.title(), text.lower() == "true")
     if (number := NUMBER.match(text)) is None or (value := _fraction(number)) is None:

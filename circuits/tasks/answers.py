@@ -5,7 +5,7 @@ from collections import deque
 from fractions import Fraction
 from itertools import pairwise
 
-from circuits.tasks.amounts import NUMBER, UNFINISHED, Amount, read_amount, read_value
+from circuits.tasks.amounts import NUMBER, NUMBER_WORDS, UNFINISHED, Amount, read_amount, read_value
 from circuits.tasks.markup import (
     LONGEST,
     NUMERAL,
@@ -46,7 +46,11 @@ _ALTERNATIVE = re.compile(
     r"(?:[^\n,;)?.]|[.,](?=\d))*)",
     re.IGNORECASE,
 )
-_UNSURE = re.compile(r"[ a-z]{0,30}?(?:,? ?or (?:more|less|fewer|above|below)\b|\([-\d./ ]+\?\))")
+_UNSURE = re.compile(
+    rf"[ a-z]{{0,30}}?(?:[, (]*or (?:more|less|fewer|above|below|{'|'.join(NUMBER_WORDS)})\b"
+    r"|[,(][ a-z]{0,12}[-\d./]+ (?:(?:is|are) (?:also )?possible|also works|works too))"
+)
+_BRACKETED = re.compile(r"(?P<words> *)\((?P<other>-?[\d./]+)\??\)")
 
 
 def read_answer(step: str) -> str | None:
@@ -81,7 +85,7 @@ def same_answer(answer: str, reference: str) -> bool:
 def is_hedged(answer: str, after: str) -> bool:
     """Whether the text after an answer offers another, and not the same one in other words."""
     plain = plain_numbers(undressed(after[:LONGEST]))
-    if (found := _ALTERNATIVE.match(plain)) is None:
+    if (found := _ALTERNATIVE.match(plain) or _BRACKETED.match(plain)) is None:
         return _UNSURE.match(plain) is not None
     ours = read_value(f"{answer} {found['words'].strip()}") or read_amount(answer)
     other = read_value(found["other"]) or Amount(found["other"].strip(" ("))
@@ -104,7 +108,7 @@ def answer_value(answer: str) -> Fraction | bool | None:
     """The exact value of an answer, or None if it is neither a number nor a truth value."""
     stated = _stated(answer)
     named = NAMED.fullmatch(stated)
-    return read_amount(named["rest"] if named else stated).value
+    return read_amount(re.split(r"≈|\\approx", named["rest"] if named else stated)[-1]).value
 
 
 def normalise_answer(answer: str) -> str:
@@ -119,7 +123,8 @@ def normalise_answer(answer: str) -> str:
     has_unknowns = re.search(
         r"(?<![a-zA-Z\\])(?!(?<=\d )x \d|m\b(?<=\d m))[a-zA-Z]{1,2}\b.*=", plain
     )
-    is_one_sum = not has_unknowns and len(items(plain)) == 1
+    is_rounded = re.search(r"[\d}i] ?(?:≈|\\approx)", plain)  # Either side may be the one wanted.
+    is_one_sum = not has_unknowns and not is_rounded and len(items(plain)) == 1
     value = last_value(plain) if is_one_sum else read_value(plain)
     return plain if value is None else str(value)
 

@@ -30,6 +30,8 @@ _BASE = re.compile(
     r"\(?(?P<digits>-?\d[\dA-Za-z.]*?|[A-F][\dA-F]+)\)?"
     r"(?: ?_ ?[{( ]*| \(?(?:in )?base[ -])(?P<base>\d+|[a-z]{3,})[)} ]*"
 )
+_APPROXIMATELY = re.compile(r" ?(?:≈|\\approx) ?")
+_NOTHING = re.compile(r"no (?:real )?solutions?|none|\\emptyset|\\varnothing|∅|\\?\{ ?\\?\}", re.I)
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
 _CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)((?::[0-5]\d)?) ?(?:([ap])\.? ?m\.?)?", re.I)
 _CALCULATION = re.compile(r"(?=.*[\d)] ?[-+*×÷x(] ?[-(]*\d)[-+*×÷x/\d.() ]+(?<!x)")
@@ -87,6 +89,12 @@ def _covers(some: Sequence[str], others: Sequence[str]) -> bool:
 
 def _same_item(answer: str, reference: str) -> bool:
     if spelling(answer) == spelling(reference):
+        return True
+    if len(sides := _APPROXIMATELY.split(answer)) > 1:
+        return any(_same_item(side, reference) for side in sides if side)
+    if len(sides := _APPROXIMATELY.split(reference)) > 1:
+        return any(_same_item(answer, side) for side in sides if side)
+    if _NOTHING.fullmatch(answer) and _NOTHING.fullmatch(reference):
         return True
     for compare in (_same_choice, _same_named, _same_numeral, _same_time):
         if (same := compare(answer, reference)) is not None:

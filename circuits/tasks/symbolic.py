@@ -21,7 +21,9 @@ TIME_LIMIT = 5.0
 """In seconds, for one pair."""
 
 _START_LIMIT = 120.0
-_TOWER = re.compile(r"(?:\^[{(]?\d+){3}|\^[{(]?\d{7}|\d{6}!|![)}]?!!")
+_TOWER = re.compile(
+    r"(?:\^[{(]?\d+\}?){3}|\^[{(]?(?:\d\d+|[5-9])\}?\^[{(]?(?:\d\d|[89])|\^[{(]?\d{7}|\d{6}!"
+)
 _AS_LATEX = tuple(
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -40,6 +42,7 @@ _AS_LATEX = tuple(
         (r"\{array\}\{[lcr]+\}", "{pmatrix}"),
         (r"\{(?:array|bmatrix|matrix)\}", "{pmatrix}"),
         (r"°", ""),
+        (r"\\varnothing", r"\\emptyset"),
         # math-verify reads 3(4) and `3 4` as mixed numbers, and so as 7.
         (r"(?<![_^\d])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),
         (r"(?<![_^\d])(\d+) ?(?=\()", r"\1\\cdot "),
