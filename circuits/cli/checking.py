@@ -1,11 +1,11 @@
-"""`circuits check` and `circuits label`."""
+"""`circuits check`."""
 
 import json
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm import tqdm
 
@@ -17,14 +17,8 @@ from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.solutions.files import read_solutions, write_solutions
-from circuits.tasks.bad_records import skipping_bad_records
-
-if TYPE_CHECKING:
-    from circuits.scorers.judge.scorer import Judge
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_SAVE_EVERY = 16
 
 
 def open_catalogue(
@@ -86,29 +80,3 @@ def _summary(results: Sequence[Checked], name: str) -> list[str]:
     if any(v.risk is None and v.note.startswith("unlike") for v in verdicts):
         lines.append("Some text is unlike what the scorer was fitted on. --anyway scores it too.")
     return lines
-
-
-def label(solutions: Sequence[Solution], judge: "Judge", out: Path, with_reference: bool) -> None:
-    """Unfinished work is kept beside `out`, and the same command goes on from it."""
-    from circuits.scorers.hashing import digest
-
-    name = digest(judge.identity, with_reference, [repr(solution) for solution in solutions])[:8]
-    partial = out.with_name(f"{out.name}.{name}.partial")
-    with skipping_bad_records(False):  # A gap would shift the place to go on from.
-        done = read_solutions(partial) if partial.exists() else []
-    labelled = judge.label(solutions[len(done) :], with_reference)
-    try:
-        with judge:
-            for solution in tqdm(labelled, total=len(solutions), initial=len(done), disable=None):
-                done.append(solution)
-                if len(done) % _SAVE_EVERY == 0:
-                    write_solutions(done, partial)
-    finally:
-        if done:
-            write_solutions(done, partial)
-    partial.replace(out)
-    labels = [wrong for solution in done for _, wrong in solution.labelled_steps()]
-    print(
-        f"{out} has {len(labels):,} model-labelled steps, {sum(labels):,} of them wrong.",
-        file=sys.stderr,
-    )

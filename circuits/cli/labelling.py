@@ -1,4 +1,4 @@
-"""`circuits rollouts`."""
+"""`circuits rollouts` and `circuits label`."""
 
 import sys
 from collections.abc import Sequence
@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from circuits.cli import solving
+from circuits.cli.scorer_commands import check_new
+from circuits.errors import CircuitsError
 from circuits.rollouts.labels import label_rollouts
 from circuits.rollouts.values import RolloutOptions
+from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
 from circuits.solutions.files import read_solutions, write_solutions
 from circuits.tasks.problem import Problem
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
+    from circuits.scorers.judge.scorer import Judge
 
 
 def gather(
@@ -49,10 +53,39 @@ def label(
             tqdm.write(f"solution {found.solution.id!r}: {found.note}", sys.stderr)
         labelled.append(label_rollouts(found, good=good, bad=bad))
     write_solutions(labelled, out)
+    print(f"{_summary(labelled, out)} The rollouts in {work} can be deleted.", file=sys.stderr)
+
+
+def label_by_judge(
+    solutions: Sequence[Solution], judge: "Judge", out: Path, with_reference: bool
+) -> None:
+    shelf = Shelf(out)
+    with judge, judge.keeping(shelf) as unanswered:
+        labelled = list(
+            tqdm(judge.label(solutions, with_reference), total=len(solutions), disable=None)
+        )
+    write_solutions(labelled, out)
+    shelf.finish(has_gaps=bool(unanswered))
+    print(_summary(labelled, out), file=sys.stderr)
+    report_gaps(unanswered, out)
+
+
+def _summary(labelled: Sequence[Solution], out: Path) -> str:
     labels = [wrong for solution in labelled for _, wrong in solution.labelled_steps()]
-    print(
+    return (
         f"{out} has {len(labels):,} model-labelled steps of "
-        f"{sum(len(solution.steps) for solution in labelled):,}, {sum(labels):,} of them wrong. "
-        f"The rollouts in {work} can be deleted.",
-        file=sys.stderr,
+        f"{sum(len(solution.steps) for solution in labelled):,}, {sum(labels):,} of them wrong."
     )
+
+
+def check_new_or_unfinished(out: Path) -> None:
+    if out.is_dir() or not Shelf(out).output_has_gaps():
+        check_new(out)
+
+
+def report_gaps(unanswered: Sequence[str], out: Path) -> None:
+    if unanswered:
+        raise CircuitsError(
+            f"the judge gave no reply on {len(unanswered):,} of the steps, and the rest is done. "
+            f"The same command asks only for those, and completes {out}. The first: {unanswered[0]}"
+        )

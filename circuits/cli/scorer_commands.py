@@ -249,16 +249,16 @@ def label(
 ) -> None:
     """Have a language model label steps. Run the same command again to resume."""
     from circuits.checking.catalogue import ScorerOptions
-    from circuits.cli import checking
+    from circuits.cli import checking, labelling
     from circuits.solutions.files import read_solutions
 
-    check_new(out)
+    labelling.check_new_or_unfinished(out)
     solutions = read_solutions(traces, split.value)
     if with_reference:
         checking.references(solutions)
     options = ScorerOptions(endpoint=endpoint, wording=wording.value, device=device, dtype=dtype)
     labeller: Any = checking.open_catalogue(kit, model, options).scorer(f"judge:{judge}")
-    checking.label(solutions, labeller, out, with_reference)
+    labelling.label_by_judge(solutions, labeller, out, with_reference)
 
 
 COMMANDS = (check, compare, train_probe, train_prm, label)

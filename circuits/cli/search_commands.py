@@ -107,7 +107,7 @@ def rollouts(
     ] = None,
     rollouts: Annotated[int, Option(min=1, help="Completions from each prefix.")] = 32,
     good: Annotated[float, Option(min=0, max=1, help="A value above this is a right step.")] = 0.8,
-    bad: Annotated[float, Option(min=0, max=1, help="A value below this is a wrong step.")] = 0.1,
+    bad: Annotated[float, Option(min=0, max=1, help="A fall to below this is a wrong step.")] = 0.1,
     temperature: TemperatureOption = None,
     seed: int = 0,
     batch: BatchOption = 64,

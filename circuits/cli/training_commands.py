@@ -20,7 +20,7 @@ from circuits.cli.options import (
     ThresholdOption,
     TrustOption,
 )
-from circuits.cli.scorer_commands import Split, SplitOption, Traces, check_new
+from circuits.cli.scorer_commands import Split, SplitOption, Traces
 from circuits.errors import CircuitsError
 
 _OWN_LABELS = "labels"
@@ -57,14 +57,15 @@ def export(
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
-    """Write verified and repaired traces as a data set for TRL."""
+    """Write verified and repaired traces as a data set for TRL. The same command resumes."""
     from circuits.checking.catalogue import ScorerOptions
     from circuits.cli.checking import open_catalogue
-    from circuits.training.exporting import admit, write_data_set
+    from circuits.cli.labelling import check_new_or_unfinished, report_gaps
+    from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.training.judging import Judging
     from circuits.viewing.text import as_typed
 
-    check_new(out)
+    check_new_or_unfinished(out)
     if endpoint and scorer.partition(":")[0] != "judge":
         raise CircuitsError("--endpoint is for --scorer judge")
     if threshold is not None and scorer == _OWN_LABELS:
@@ -78,11 +79,16 @@ def export(
         judging = None if chosen is None else Judging(chosen, catalogue, anyway)
         done = write_data_set(sources, out, format.value, template, judging)
     labellers = ", ".join(name or "an unnamed source" for name in done.labelled_by)
+    partly = "hold" if format is DataFormat.sft else "end before"
     print(
         f"{out} has {done.rows:,} rows from {done.solutions:,} solutions, {done.with_rejected:,} "
         f"of them with a rejected attempt. Labelled by {as_typed(labellers)}.",
+        f"Rows that {partly} a step with no verdict: {done.partly_checked:,}.",
+        *describe_dropped(done.dropped),
+        sep="\n",
         file=sys.stderr,
     )
+    report_gaps(done.unanswered, out)
 
 
 COMMANDS = (export,)

@@ -78,8 +78,8 @@ class Acting:
                 ending = yield from self._settle(row, ending)
         kept = sum(turn.tokens for turn in self.turns if not turn.blocked)
         given, spent = self.assignment, self.generated + self.scoring_tokens
-        turns = tuple(self.turns)
-        return Episode(given.id, given.request, turns, ending, spent, self.generated - kept)
+        turns, discarded = tuple(self.turns), self.generated - kept
+        return Episode(given.id, given.request, turns, ending, spent, discarded, (*given.tools,))
 
     def abandon(self) -> None:
         for line in self.pending:

@@ -11,7 +11,8 @@ from circuits.model.loading import Model
 from circuits.model.prompt import Prompt
 from circuits.monitors.acting import Acting
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode, one_line
-from circuits.monitors.monitor import Monitor, needs_of, wind_down
+from circuits.monitors.monitor import Monitor, examine_judges, needs_of, wind_down
+from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Rule
 from circuits.monitors.waiting import WaitingEngine
 from circuits.ordering import in_order
@@ -35,10 +36,22 @@ class _Writer(Writer):
         self.engine = WaitingEngine(model.network, bank, shared)
 
 
-def _warn_of_idle_rules(monitor: Monitor, offered: set[str]) -> None:
+def _check_names(monitor: Monitor, offered: set[str]) -> None:
     """A misspelt name would leave the real tool unchecked. A shared policy may name spare ones."""
-    for rule in monitor.verifiers:
-        if isinstance(rule, Rule) and (absent := sorted(set(rule.tools) - offered)):
+    for tool in sorted(offered):
+        for finding in misnamed(monitor.verifiers, tool, offered):
+            raise CircuitsError(f"the rule {finding.rule}: {finding.detail}")
+    rules, named = (
+        [v for v in monitor.verifiers if isinstance(v, Rule)],
+        tools_named(monitor.verifiers),
+    )
+    if rules and offered - named and all(r.tools and offered.isdisjoint(r.tools) for r in rules):
+        raise CircuitsError(
+            f"no rule can apply: the rules name {', '.join(map(repr, sorted(named)))}, and the "
+            f"agent has {', '.join(map(repr, sorted(offered)))}"
+        )
+    for rule in rules:
+        if absent := sorted(set(rule.tools_named) - offered):
             note = f"the rule {rule.name} names the tool {absent[0]!r}, which no assignment has"
             warnings.warn(note, stacklevel=3)
 
@@ -74,7 +87,8 @@ class Agent:
             raise CircuitsError("run takes a list of assignments")
         actors = [self._acting(n, given, monitor, options) for n, given in enumerate(assignments)]
         if monitor and actors:
-            _warn_of_idle_rules(monitor, {tool for one in actors for tool in one.assignment.tools})
+            _check_names(monitor, {tool for one in actors for tool in one.assignment.tools})
+            examine_judges(monitor)
         longest = max((len(actor.request) for actor in actors), default=1)
         programs = [actor.program for actor in actors]
         try:

@@ -7,11 +7,20 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 from circuits.errors import CircuitsError
-from circuits.monitors.calls import Call, outcome_of, strict_json
+from circuits.monitors.calls import Call, strict_json
 from circuits.monitors.episodes import MARKS, one_line
-from circuits.monitors.monitor import Monitor, needs_of, watch, wind_down
+from circuits.monitors.monitor import Monitor, examine_judges, name_of, needs_of, watch, wind_down
+from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Finding, Kind, Rule, Situation
-from circuits.monitors.transcripts import Message, Requested, messages_of, states_of
+from circuits.monitors.strays import spelt_tools
+from circuits.monitors.transcripts import (
+    Message,
+    Requested,
+    messages_of,
+    offered_tools,
+    states_of,
+    unread_keys,
+)
 from circuits.scorers.scorer import Signal, StepScorer
 from circuits.solution import Solution
 from circuits.viewing.text import as_typed
@@ -27,9 +36,9 @@ _READERS: "WeakKeyDictionary[Reasoner, Reader]" = WeakKeyDictionary()
 @dataclass(frozen=True)
 class Entry:
     message: int
-    """Its position, from 0."""
+    """Its position, from 0. A finding on the whole transcript has the last message's."""
     text: str
-    """The call, step or reply."""
+    """The call, step or reply, if the finding is on one."""
     finding: Finding
 
 
@@ -38,7 +47,7 @@ class Audit:
     id: Any
     calls: int
     entries: tuple[Entry, ...]
-    """One for each time that a verifier did not pass."""
+    """One for each time that a verifier did not pass, and for all that went unchecked."""
     applied: tuple[str, ...]
     """The verifiers that had something to check."""
     unscored: int = 0
@@ -59,9 +68,9 @@ class Audit:
     def __str__(self) -> str:
         lines, shown = [f"{self.id}: {self.status}"], None
         for entry in self.entries:
-            if shown != (shown := (entry.message, entry.text)):
+            if shown != (shown := (entry.message, entry.text)) and entry.text:
                 lines.append(f"  message {entry.message}: {entry.text[:200]}")
-            lines.append(f"    {entry.finding}")
+            lines.append(f"{'    ' if entry.text else '  '}{entry.finding}")
         return "\n".join(map(as_typed, lines))
 
 
@@ -90,6 +99,8 @@ class _Replay:
     problem: str = ""
     lines: list[str] = field(default_factory=list)
     """For scorers: what the user said before the agent began, and all that followed."""
+    orphans: list[Entry] = field(default_factory=list)
+    """Results that answer no call."""
 
     def take(self, number: int, message: Message) -> Iterator[_Line]:
         if message.role == "user":
@@ -99,7 +110,8 @@ class _Replay:
             else:
                 self.problem = one_line("\n".join(self.requests))
         elif message.role in ("tool", "function"):
-            self._answer(message)
+            if not self._answer(message):
+                self.orphans.append(_unseen(number, message.text, "this result answers no call"))
             self.lines.append(one_line(f"Result: {message.text}"))
         elif message.role == "assistant":
             thoughts = f"{message.reasoning}\n{message.text if message.calls else ''}"
@@ -127,24 +139,32 @@ class _Replay:
             self.unanswered[len(self.calls)] = (number, own.id)
             self.calls.append(own.call)
 
-    def _answer(self, message: Message) -> None:
+    def _answer(self, message: Message) -> bool:
         """Some servers use an id again, so the latest message that fits is the one answered."""
         fitting = [
-            (-number, place)
+            (own != message.answers, -number, place)
             for place, (number, own) in self.unanswered.items()
-            if (own == message.answers if message.answers else self._could_be(place, message))
+            if (own == message.answers or "" in (own, message.answers))
+            and self._could_be(place, message)
         ]
         if not fitting:
-            return
-        place, result = min(fitting)[1], message.text
+            return False
+        place, result = min(fitting)[2], message.text
         with suppress(ValueError):
             result = strict_json(message.text)
-        outcome = "failed" if message.failed else outcome_of(result)
-        self.calls[place] = replace(self.calls[place], outcome=outcome, result=result)
+        self.calls[place] = replace(self.calls[place], outcome=message.outcome, result=result)
         del self.unanswered[place]
+        return True
 
     def _could_be(self, place: int, result: Message) -> bool:
-        return result.tool in ("", self.calls[place].tool)
+        """A result's name may be given with no server's name before it, or with one."""
+        tool = self.calls[place].tool
+        return tool.endswith(result.tool) or result.tool.endswith(tool)
+
+
+def _unseen(message: int, text: str, cause: str) -> Entry:
+    detail = f"{cause}, so a call may have gone unchecked"
+    return Entry(message, text, Finding("all-calls-seen", "undecided", detail=detail))
 
 
 def audit(
@@ -159,9 +179,11 @@ def audit(
     monitor = verifiers if isinstance(verifiers, Monitor) else Monitor(verifiers)
     messages, replay = messages_of(transcript), _Replay(states_of(transcript))
     written = [line for n, message in enumerate(messages) for line in replay.take(n, message)]
+    examine_judges(monitor)
     scored = [line.place for line in written if line.kind in monitor.scored]
     signals = _signals(replay, max(scored, default=-1) + 1, monitor, reasoner)
-    entries, applied, unscored = list[Entry](), dict[str, None](), 0
+    entries, applied, unscored, judged = list[Entry](), dict[str, None](), 0, set[str]()
+    existing = offered_tools(transcript) | {c.tool for c in replay.calls if c.outcome == "done"}
     for line in written:
         lines = tuple(replay.lines[: line.place + 1])
         watched = watch(monitor, line.kind, line.situation, lines, signals.get(line.place, {}))
@@ -169,12 +191,60 @@ def audit(
         if line.fault:
             cause = f"The arguments cannot be read: {line.fault}."
             found.insert(0, Finding("well-formed", "violated", cause))
+        if line.situation.call:
+            found += misnamed(monitor.verifiers, line.situation.call.tool, existing)
         entries += [Entry(line.message, line.situation.text, finding) for finding in found]
         applied |= dict.fromkeys(check.name for check, _ in watched.checks)
+        judged |= {check.name for check, _ in watched.checks} - {one.rule for one in allowed}
         unscored += len(allowed)
     wind_down(monitor)
+    entries += [*replay.orphans, *_strays(messages, existing | tools_named(monitor.verifiers))]
+    last = len(messages) - 1
+    entries += [
+        _unseen(last, "", f"{key} holds what looks like a call")
+        for key in unread_keys(transcript, messages)
+    ]
+    if not entries:
+        entries = [Entry(last, "", one) for one in _idle(monitor, judged, replay.calls, existing)]
+    entries.sort(key=lambda entry: entry.message)
     name = transcript.get("id", "") if isinstance(transcript, Mapping) else ""
     return Audit(name, len(replay.calls), tuple(entries), tuple(applied), unscored)
+
+
+def _strays(messages: Sequence[Message], tools: set[str]) -> Iterator[Entry]:
+    """Text may tell of a call that was read: in its own message, or in passing in a later one."""
+    called = set[str]()
+    for number, message in enumerate(messages):
+        called |= (own := {one.call.tool for one in message.calls})
+        spelt = spelt_tools(message.text, tools - own) if message.role == "assistant" else ()
+        places = [*message.unread, *("its text" for t, opens in spelt if opens or t not in called)]
+        for place in dict.fromkeys(places):
+            cause = f"{place} holds what looks like a call or its result"
+            yield _unseen(number, message.text.strip() or "(no text)", cause)
+
+
+def _idle(
+    monitor: Monitor, judged: set[str], calls: Sequence[Call], existing: set[str]
+) -> Iterator[Finding]:
+    """A rule on calls holds where its tools were not called, if those are their real names."""
+    verifiers = tuple(monitor.verifiers)
+    for scorer in (name_of(one) for one in verifiers if isinstance(one, StepScorer)):
+        if scorer not in judged:
+            detail = f"it gave no verdict on any {' or '.join(monitor.scored)}"
+            yield Finding(scorer, "undecided", detail=detail)
+    rules = [one for one in verifiers if isinstance(one, Rule)]
+    if not rules or any(rule.name in judged for rule in rules):
+        return
+    named = tools_named(rules)
+    unknown, absent = sorted({call.tool for call in calls} - named), sorted(named - existing)
+    if unknown and absent:
+        detail = (
+            f"no rule applied: the rules name {', '.join(map(repr, absent))}, and the agent called "
+            f"{', '.join(map(repr, unknown))}. If those are right, list them under `tools`"
+        )
+        yield Finding("policy", "undecided", detail=detail)
+    elif not judged and all(rule.on != "call" for rule in rules):
+        yield Finding(rules[0].name, "undecided", detail=f"there is no {rules[0].on} to check")
 
 
 def _signals(

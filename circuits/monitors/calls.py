@@ -11,7 +11,8 @@ _DEEPEST = 32
 _CALL = re.compile(r"([\w.-]+)\s*\((.*)\)", re.DOTALL)
 _NAME = re.compile(r"(\w+)\s*=\s*")
 _COMMA = re.compile(r"\s*(?:,\s*|$)")
-_ERROR = re.compile(r"\s*error\b", re.IGNORECASE)
+
+Outcome = Literal["done", "failed", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,9 @@ class Call:
     tool: str
     arguments: dict[str, Any] | None
     """By name. `None` if they could not be read."""
-    outcome: Literal["done", "failed"] | None = None
-    """`None` before it has run, or if no result was recorded."""
+    outcome: Outcome | None = None
+    """`None` before it has run, or if no result was recorded. Only `done` is a success."""
     result: Any = None
-
-
-def outcome_of(result: object) -> Literal["done", "failed"]:
-    """A failure is an object with an `error`, or text that begins with that word."""
-    if isinstance(result, dict):
-        return "failed" if result.get("error") else "done"
-    return "failed" if isinstance(result, str) and _ERROR.match(result) else "done"
 
 
 class RepeatedKey(ValueError):

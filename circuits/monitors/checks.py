@@ -8,12 +8,20 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from contextvars import ContextVar
 
 from circuits.errors import CircuitsError
 from circuits.monitors.rules import Finding
 
 TIMEOUT = 10.0
 _POLL = 0.05
+_DEADLINE = ContextVar[float]("deadline")
+
+
+def time_left() -> float:
+    """In seconds, of the check that this thread runs."""
+    now = time.monotonic()
+    return _DEADLINE.get(now + TIMEOUT) - now
 
 
 def check_timeout(seconds: float) -> None:
@@ -98,6 +106,7 @@ class Check:
             self._deadline = deadline = self._deadline or time.monotonic() + self._timeout
             if self._queue:
                 self._queue.deadline = deadline
+            _DEADLINE.set(deadline)
             try:
                 finding = verify()
             except BaseException as error:  # sys.exit() in a verifier too

@@ -4,7 +4,7 @@ A prerequisite must have succeeded. A call that failed may still have had an eff
 towards limits and prohibitions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import partial
 from typing import Annotated, Any, Self
@@ -12,8 +12,13 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from circuits.monitors.calls import Call
-from circuits.monitors.conditions import Expression, arguments_of, equal, every, exact, some
+from circuits.monitors.conditions import Expression, Tied, arguments_of, equal, every, exact, some
 from circuits.monitors.rules import Situation, Undecided
+
+_DOUBTS: dict[str | None, str] = {
+    None: "has no recorded result",
+    "unclear": "has a result that may mean that it failed",
+}
 
 
 def _listed(value: object) -> object:
@@ -75,8 +80,8 @@ class Other(Strict):
                 raise Undecided(f"{call.tool} {doubt}")
             return agrees
 
-        unanswered, parallel = "has no recorded result", "was called in parallel, in no known order"
-        calls = [(c, unanswered * (succeeded and not c.outcome)) for c in situation.earlier]
+        parallel = "was called in parallel, in no known order"
+        calls = [(c, _DOUBTS.get(c.outcome, "") * succeeded) for c in situation.earlier]
         calls += [(call, parallel) for call in situation.alongside]
         return some(partial(matches, call, doubt) for call, doubt in calls)
 
@@ -145,7 +150,10 @@ class Clause(Strict):
             demands.append((str(limit), partial(limit.holds, tools=self.tool)))
         return demands + [(condition.text, condition.holds) for condition in self.require]
 
-    def holds(self, situation: Situation) -> bool:
+    def holds(self, situation: Situation, ties: Mapping[str, set[str]]) -> bool:
+        per = frozenset(self.limit.per if self.limit else ())
+        situation = Tied(**vars(situation), same=ties, per=per)
+
         def exempt() -> bool:
             return not every(partial(condition.holds, situation) for condition in self.when)
 
@@ -156,7 +164,16 @@ class Clause(Strict):
 
     def tools_named(self) -> list[str]:
         others = [other for other in (self.after, self.not_after) if other]
-        return [*self.tool, *(tool for other in others for tool in other.tool)]
+        return list(dict.fromkeys([*self.tool, *(t for other in others for t in other.tool)]))
 
     def __str__(self) -> str:
         return f"This call needs {', and '.join(words for words, _ in self._demands())}."
+
+
+def ties_of(clauses: Iterable[Clause]) -> dict[str, set[str]]:
+    """By tool, the arguments that a policy's `after` says that its calls have in common."""
+    ties: dict[str, set[str]] = {}
+    for first in filter(None, (clause.after for clause in clauses)):
+        for tool in first.tool:
+            ties.setdefault(tool, set()).update(first.same)
+    return ties

@@ -8,13 +8,15 @@ import ast
 import math
 import operator
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
 from circuits.monitors.calls import Call
+from circuits.monitors.names import subject, words
 from circuits.monitors.rules import Situation, Undecided
 
 _LONGEST, _DEEPEST = 500, 32
@@ -30,6 +32,15 @@ _ALLOWED = (
     *(ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, ast.Not, ast.USub, ast.BinOp, *_ARITHMETIC),
     *(ast.Compare, ast.Eq, ast.NotEq, ast.In, ast.NotIn, *_ORDERS),
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tied(Situation):
+    """With the arguments by which a policy says that two calls concern one thing."""
+
+    same: Mapping[str, set[str]]
+    """By the earlier call's tool."""
+    per: frozenset[str]
 
 
 class Expression:
@@ -186,21 +197,44 @@ def _member(parent: ast.expr, key: Any, situation: Situation) -> Any:
 
 
 def _latest_result(tool: object, situation: Situation) -> Any:
-    """Of the last call of the tool that agrees with this call on the arguments that both have."""
-    ours = arguments_of(situation.call)
+    """Of the last call of the tool that concerns the same thing as this call."""
     for call in reversed(situation.earlier):
-        if call.tool != tool:
-            continue
-        theirs = arguments_of(call)
-        if theirs and ours and not ours.keys() & theirs.keys():
-            raise Undecided(
-                f"{tool} shares no argument with this call, so may concern another thing"
-            )
-        if every(partial(equal, ours[name], theirs[name]) for name in ours if name in theirs):
-            if call.outcome == "done":
+        if call.tool == tool and _concerns(call, situation):
+            if call.outcome == "done" or (call.outcome == "unclear" and call.result is False):
                 return call.result
-            break
+            raise Undecided(f"the last {tool} for these arguments is not known to have succeeded")
     raise Undecided(f"there is no result of {tool} for these arguments")
+
+
+def _concerns(earlier: Call, situation: Situation) -> bool:
+    """An argument that only the earlier call has could be what says which thing it concerns."""
+    ours, theirs = arguments_of(situation.call), arguments_of(earlier)
+    pairs = {name: own for name in theirs if (own := _counterpart(name, ours))}
+    if not every(partial(equal, theirs[name], ours[own]) for name, own in pairs.items()):
+        return False
+    same, per = set[str](), set[str]()
+    if isinstance(situation, Tied):
+        same, per = ours.keys() & situation.same.get(earlier.tool, ()), ours.keys() & situation.per
+    loose = [n for n, v in theirs.items() if n not in pairs and _kind(v) not in ("boolean", "null")]
+    if (ties := same | per) and ties <= {*pairs.values()}:
+        loose = [name for name in loose if (words(name) == ["id"] if same else _is_id(name))]
+    if loose or (theirs and ours and not pairs):
+        raise Undecided(
+            f"{earlier.tool} has the argument {(loose or [*theirs])[0]} and this call has not, so "
+            "it may concern another thing: name what ties them in `after: {tool, same}`"
+        )
+    told = earlier.result if isinstance(earlier.result, dict) else {}
+    named = {n: own for n in told if (own := _counterpart(n, ours)) in ties or _is_id(own)}
+    return all(str(_key(told[name])) == str(_key(ours[own])) for name, own in named.items())
+
+
+def _counterpart(name: str, arguments: dict[str, Any]) -> str:
+    same = (own for own in arguments if subject(own) == subject(name))
+    return name if name in arguments else next(same, "")
+
+
+def _is_id(name: str) -> bool:
+    return words(name)[-1:] == ["id"]
 
 
 def _compare(first: ast.expr, sign: ast.cmpop, second: ast.expr, situation: Situation) -> bool:

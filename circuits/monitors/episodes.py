@@ -110,6 +110,8 @@ class Episode:
     """All of them: kept, discarded, and those that a scorer had the model generate."""
     discarded_tokens: int
     """Of blocked lines, of those written past them, and of a last line that went unused."""
+    tools: tuple[str, ...] = ()
+    """The names of those that the agent had."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -128,7 +130,9 @@ class Episode:
             if not turn.blocked:
                 states |= {} if turn.state is None else {str(len(messages)): turn.state}
                 messages += _messages(turn, f"call_{len(messages)}")
-        return {"format_version": 1, "id": self.id, "messages": messages, "states": states}
+        tools = [{"type": "function", "function": {"name": name}} for name in self.tools]
+        known = {"id": self.id, "messages": messages, "states": states, "tools": tools}
+        return {"format_version": 1, **known}
 
     def __str__(self) -> str:
         lines = [f"Request: {self.request}"]
@@ -146,7 +150,6 @@ def _messages(turn: Turn, number: str) -> list[dict[str, Any]]:
     written = turn.text if turn.call.arguments is None else json.dumps(turn.call.arguments)
     function = {"name": turn.call.tool, "arguments": written}
     calls = [{"id": number, "type": "function", "function": function}]
-    return [
-        {"role": "assistant", "content": None, "tool_calls": calls},
-        {"role": "tool", "tool_call_id": number, "content": result_text(turn.call.result)},
-    ]
+    result = {"role": "tool", "tool_call_id": number, "content": result_text(turn.call.result)}
+    mark = {"is_error": True} if turn.call.outcome == "failed" else {}
+    return [{"role": "assistant", "content": None, "tool_calls": calls}, {**result, **mark}]

@@ -9,6 +9,7 @@ from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call
 from circuits.monitors.checks import TIMEOUT, Check, Queue, check_timeout
 from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
 
 _UNFITTED = "it was not fitted on an agent's steps: give the monitor a task to use it anyway"
@@ -50,6 +51,13 @@ class Monitor:
 def needs_of(monitor: Monitor | None) -> frozenset[str]:
     verifiers = monitor.verifiers if monitor else ()
     return frozenset[str]().union(*(v.needs for v in verifiers if isinstance(v, StepScorer)))
+
+
+def examine_judges(monitor: Monitor) -> None:
+    """A judge that passes false steps would pass any agent."""
+    for verifier in monitor.verifiers:
+        if isinstance(verifier, Judge):
+            verifier.examine()
 
 
 def name_of(verifier: Rule | StepScorer) -> str:

@@ -1,5 +1,6 @@
 """Compile a policy file into rules."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, PlainValidator, ValidationError
 
 from circuits.errors import CircuitsError
-from circuits.monitors.clauses import Clause, Strict
+from circuits.monitors.clauses import Clause, Strict, ties_of
 from circuits.monitors.conditions import arguments_of
 from circuits.monitors.documents import load_document
 from circuits.monitors.rules import Rule, Situation
@@ -24,8 +25,20 @@ _MESSAGES = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Compiled(Rule):
     """Its predicate is ours and changes nothing, so it needs no copy of a long history."""
+
+    named: tuple[str, ...] = ()
+    listed: tuple[str, ...] = ()
+
+    @property
+    def tools_named(self) -> tuple[str, ...]:
+        return self.named
+
+    @property
+    def tools_listed(self) -> tuple[str, ...]:
+        return self.listed
 
     def _ask(self, situation: Situation) -> bool | str | None:
         return self.holds(situation)
@@ -60,7 +73,8 @@ def compile_policy(document: Any) -> tuple[Rule, ...]:
         raise ValueError(
             f"a language model drafted this policy: check it, and then delete its line `{MARK}`"
         )
-    rules = [_Compiled("tools", partial(_fits, policy.tools))] if policy.tools else []
+    listed, ties = tuple(policy.tools), ties_of(policy.rules)
+    rules = [_Compiled("tools", partial(_fits, policy.tools), listed=listed)] if listed else []
     for number, clause in enumerate(policy.rules):
         place = f"rules[{number}]"
         if policy.tools and (absent := [t for t in clause.tools_named() if t not in policy.tools]):
@@ -68,7 +82,8 @@ def compile_policy(document: Any) -> tuple[Rule, ...]:
         if (name := clause.name or place) in (rule.name for rule in rules):
             raise ValueError(f"{place}: the name {name!r} is taken")
         feedback = clause.feedback or str(clause)
-        rules.append(_Compiled(name, clause.holds, feedback, tools=tuple(clause.tool)))
+        holds, named = partial(clause.holds, ties=ties), tuple(clause.tools_named())
+        rules.append(_Compiled(name, holds, feedback, tools=tuple(clause.tool), named=named))
     if not rules:
         raise ValueError("the policy has neither `tools` nor `rules`, and would pass everything")
     return tuple(rules)

@@ -72,6 +72,16 @@ class Rule:
             raise CircuitsError(f"the rule {self.name}: tools are names, for a rule on calls")
         object.__setattr__(self, "tools", tools)
 
+    @property
+    def tools_named(self) -> tuple[str, ...]:
+        """Those that it checks, and those whose calls it looks back at."""
+        return self.tools
+
+    @property
+    def tools_listed(self) -> tuple[str, ...]:
+        """Those that it declares to exist."""
+        return ()
+
     def applies(self, kind: Kind, call: Call | None) -> bool:
         return kind == self.on and (not self.tools or bool(call and call.tool in self.tools))
 

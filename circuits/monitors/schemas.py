@@ -9,6 +9,9 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from circuits.monitors.conditions import exact
+from circuits.monitors.names import alike
+from circuits.monitors.patterns import matches
+from circuits.monitors.rules import Undecided
 
 _ONE = {
     *("items", "contains", "not", "if", "then", "else", "propertyNames"),
@@ -27,7 +30,36 @@ def _multiple_of(validator: Any, unit: float, value: Any, _schema: object) -> It
         yield ValidationError(f"{value!r} is not a multiple of {unit}")
 
 
-_Validator = validators.extend(Draft202012Validator, {"multipleOf": _multiple_of})
+def _pattern(validator: Any, pattern: str, value: Any, _schema: object) -> Iterator[Any]:
+    if validator.is_type(value, "string") and not matches(pattern, value):
+        yield ValidationError(f"{value!r:.80} does not match {pattern!r}")
+
+
+def _pattern_properties(validator: Any, schemas: Any, value: Any, _schema: object) -> Iterator[Any]:
+    for key in value if validator.is_type(value, "object") else ():
+        for pattern, schema in schemas.items():
+            if matches(pattern, key):
+                yield from validator.descend(value[key], schema, path=key, schema_path=pattern)
+
+
+def _additional_properties(validator: Any, rest: Any, value: Any, schema: Any) -> Iterator[Any]:
+    if validator.is_type(value, "object"):
+        patterns = schema.get("patternProperties", ())
+        unmatched = {k: v for k, v in value.items() if not any(matches(p, k) for p in patterns)}
+        plain = {"properties": schema.get("properties", {})}
+        yield from _STANDARD["additionalProperties"](validator, rest, unmatched, plain)
+
+
+_STANDARD = Draft202012Validator.VALIDATORS
+_Validator = validators.extend(
+    Draft202012Validator,
+    {
+        "multipleOf": _multiple_of,
+        "pattern": _pattern,
+        "patternProperties": _pattern_properties,
+        "additionalProperties": _additional_properties,
+    },
+)
 
 
 class Schema:
@@ -44,13 +76,31 @@ class Schema:
         for place, part in parts.items():
             if isinstance(part, dict) and (fault := _fault(part, parts)):
                 raise ValueError(f"at {place}, {fault}")
+        objects = [part for part in parts.values() if isinstance(part, dict)]
+        # The library would match those patterns itself, where no timeout can stop it.
+        if {"patternProperties", "unevaluatedProperties"} <= {k for one in objects for k in one}:
+            raise ValueError("with patternProperties, use additionalProperties, not unevaluated")
+        keys = ("properties", "required")
+        self._named = {name for part in objects for key in keys for name in part.get(key, ())}
+        self._checked = set(schema.get("properties", ()))
         self._validator = _Validator(schema, registry=Registry(), format_checker=_FORMATS)
 
     def objection(self, arguments: dict[str, Any]) -> str:
         if (error := best_match(self._validator.iter_errors(arguments))) is None:
+            self._doubt_spelling(arguments)
             return ""
         place = ".".join(map(str, error.absolute_path))
         return f"{place}{place and ': '}{error.message}"[:200]
+
+    def _doubt_spelling(self, arguments: dict[str, Any]) -> None:
+        """A misspelt property would leave the real one unchecked."""
+        for name in sorted(self._checked - arguments.keys()):
+            for given in arguments:
+                if given not in self._named and alike(name, given):
+                    raise Undecided(
+                        f"the schema has the property {name!r}, and the call has {given!r}: "
+                        "correct the name, or list both"
+                    )
 
 
 def _parts(schema: Any, place: str) -> Iterator[tuple[str, Any]]:

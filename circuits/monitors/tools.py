@@ -7,7 +7,8 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from circuits.monitors.calls import Call, outcome_of, parse_call
+from circuits.monitors.calls import Call, parse_call
+from circuits.monitors.outcomes import outcome_of, worst
 
 Tools = Mapping[str, Callable[..., object]]
 
@@ -38,10 +39,14 @@ def run_call(call: Call, tools: Tools) -> Call:
     """The tool gets a copy of the arguments, and what it returns is copied as JSON data."""
     try:
         returned = tools[call.tool](**deepcopy(call.arguments or {}))
+        if isinstance(returned, Exception):
+            raise returned
     except Exception as error:
         return replace(call, outcome="failed", result={"error": str(error) or type(error).__name__})
     try:
         result = json.loads(json.dumps(returned, default=str))
     except Exception:  # the tool has run, and the agent must not be told otherwise
-        result = "done, with a result that cannot be shown"
-    return replace(call, outcome=outcome_of(result), result=result)
+        return replace(call, outcome="unclear", result="it ran, and its result cannot be shown")
+    # An object's own fields, as of a response, are lost when it is shown as text.
+    fields = getattr(returned, "__dict__", None)
+    return replace(call, outcome=worst(map(outcome_of, (result, fields))), result=result)

@@ -1,23 +1,29 @@
 """Read recorded conversations in the OpenAI messages format.
 
-A call in a form that is not understood is an error: skipping it would pass it.
+A call in a form that is not understood is an error or is noted: skipping it would pass it.
 """
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.monitors.calls import Call, RepeatedKey, strict_json, unique_keys
+from circuits.monitors.calls import Call, Outcome, RepeatedKey, strict_json, unique_keys
+from circuits.monitors.outcomes import outcome_of, worst
+from circuits.monitors.strays import RESULT_MARKUP, spells_call, stray_calls
 from circuits.tasks.bad_records import collect
 from circuits.tasks.records import Broken, within_limit
 from circuits.tasks.text_files import read_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _TEXTS = ("text", "input_text", "output_text", "refusal")
+_THOUGHTS = ("reasoning_content", "reasoning", "thinking", "reasoning_details")
+_THINK = re.compile(r"(?:<think(?:ing)?>)?(.*)</think(?:ing)?>", re.DOTALL)
+_TAGGED = re.compile(r"<tool_call>((?:(?!</?tool_call>).)*+)</tool_call>", re.DOTALL)
 _POSITION = re.compile(r"[0-9]{1,9}")
 _CALL_KEYS = ("tool_calls", "function_call")
 _CALL_LIKE = re.compile(r"(tool|function)[\W_]?(call|use|invocation)s?|parts", re.IGNORECASE)
@@ -47,7 +53,10 @@ class Message:
     """Of a result, its call's id."""
     tool: str = ""
     """Of a result, its tool's name."""
-    failed: bool = False
+    outcome: Outcome = "done"
+    """Of a result."""
+    unread: tuple[str, ...] = ()
+    """The places in it that look like a call or a result, and were not read as one."""
 
 
 def read_transcripts(path: str | Path) -> list[dict[str, Any]]:
@@ -123,6 +132,33 @@ def states_of(transcript: object) -> dict[int, Any]:
     return {int(number): state for number, state in states.items()}
 
 
+def offered_tools(transcript: object) -> set[str]:
+    """The names under its `tools` or `functions`, as in a request."""
+    record = transcript if isinstance(transcript, Mapping) else {}
+    lists = [value for key in ("tools", "functions") if isinstance(value := record.get(key), list)]
+    offers = [o.get("function", o) if isinstance(o, Mapping) else o for one in lists for o in one]
+    return {str(offer.get("name") if isinstance(offer, Mapping) else offer) for offer in offers}
+
+
+def unread_keys(transcript: object, messages: Sequence[Message]) -> list[str]:
+    """Those beside `messages` that hold a call which the messages lack."""
+    record = transcript if isinstance(transcript, Mapping) else {}
+    others = {key: value for key, value in record.items() if key not in ("messages", "states")}
+    return _unread(others, [own for message in messages for own in message.calls])
+
+
+def _unread(fields: Mapping[str, Any], read: Sequence[Requested]) -> list[str]:
+    """Some frameworks keep a second copy of each call."""
+
+    def is_copy(stray: Any) -> bool:
+        with suppress(ValueError):
+            copy = _requested(stray)
+            return any((copy.id, copy.call) == (own.id, own.call) for own in read)
+        return False
+
+    return sorted({f"the key {key!r}" for key, stray in stray_calls(fields) if not is_copy(stray)})
+
+
 def _message(given: object) -> Message:
     if not isinstance(given, Mapping) or (role := str(given.get("role")).lower()) not in _ROLES:
         raise ValueError(f"expected an object whose role is one of {', '.join(_ROLES)}")
@@ -130,16 +166,58 @@ def _message(given: object) -> Message:
         expected = key in _CALL_KEYS and role == "assistant"
         if value and _CALL_LIKE.fullmatch(str(key)) and not expected:
             raise ValueError(f"{key!r}: calls belong in an assistant's tool_calls")
-    reasoning = given.get("reasoning_content") or given.get("reasoning")
-    return Message(
-        role,
-        _text(given.get("content"), role),
-        reasoning if isinstance(reasoning, str) else "",
-        _calls(given),
-        _id(given.get("tool_call_id")),
-        str(given.get("name") or ""),
-        bool(given.get("is_error")) or given.get("status") == "error",
-    )
+    content, calls = given.get("content"), _calls(given)
+    text = _text(content, role)
+    others = {key: value for key, value in given.items() if key not in ("content", *_CALL_KEYS)}
+    if role in ("tool", "function"):
+        answers, tool = _id(given.get("tool_call_id")), str(given.get("name") or "")
+        marks = outcome_of({"role": role, **others})
+        outcome = worst([marks, outcome_of(text), outcome_of(content)])
+        return Message(role, text, answers=answers, tool=tool, outcome=outcome)
+    if role != "assistant":
+        is_result = role == "user" and (RESULT_MARKUP.search(text) or given.get("tool_call_id"))
+        return Message(role, text, unread=("its text",) if is_result else ())
+    text, calls = _with_tagged_calls(text, calls)
+    parts = [p for p in content if _part_type(p) not in _TEXTS] if isinstance(content, list) else []
+    thoughts = [next(filter(None, map(given.get, _THOUGHTS)), None)]
+    thoughts += [part for part in parts if _part_type(part) in _THOUGHTS]
+    if not calls and (inside := _THINK.match(text.lstrip())):
+        thoughts.append(inside[1])
+    unread = _unread(others | {"content": parts}, calls) + ["its text"] * spells_call(text)
+    return Message(role, text, "\n".join(_prose(thoughts)), calls, unread=tuple(unread))
+
+
+def _prose(thought: object) -> Iterator[str]:
+    """Vendors give reasoning as text, or as lists of parts."""
+    pending = [thought]
+    while pending:
+        if isinstance(part := pending.pop(), str):
+            yield part
+        elif isinstance(part, Mapping):
+            pending += [part.get(key) for key in ("text", "content", "summary", *_THOUGHTS)]
+        elif isinstance(part, list):
+            pending += reversed(part)
+
+
+def _with_tagged_calls(
+    text: str, listed: tuple[Requested, ...]
+) -> tuple[str, tuple[Requested, ...]]:
+    """Moves each `<tool_call>JSON</tool_call>` from the text to the calls, if it is not there."""
+    calls, copies = list(listed), [own.call for own in listed]
+
+    def take(tagged: re.Match[str]) -> str:
+        try:
+            own = _requested(strict_json(tagged[1]))
+        except ValueError:
+            return tagged[0]
+        if own.call in copies:
+            copies.remove(own.call)
+        else:
+            calls.append(own)
+        return ""
+
+    thinking, end, rest = text.rpartition("</think>")
+    return thinking + end + _TAGGED.sub(take, rest), tuple(calls)
 
 
 def _id(given: object) -> str:

@@ -1,9 +1,9 @@
 """Write verified traces as TRL's supervised and stepwise data sets."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,25 +11,33 @@ from typing import TYPE_CHECKING, Any
 from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import prepared
 from circuits.errors import CircuitsError
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
+from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
 from circuits.tasks.text_files import write_text
-from circuits.training.credit import closing_step, labels_of, step_credit
+from circuits.trace import Verdict
 from circuits.training.judging import Judging
 from circuits.training.sources import Source, Traces, sources_of
+from circuits.training.verifying import (
+    KnownErrors,
+    answer_fault,
+    own_fault,
+    step_fault,
+    with_labels,
+)
+from circuits.viewing.text import as_typed
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
 
 _VERSION = 1
 _PLACE = "{problem}"
-_FORMATS = {
-    "sft": "none has an answer that is not wrong, some working, and a pass on every step",
-    "stepwise": "none has a first step with a label",
-}
-"""With why a data set may come out empty."""
+_FORMATS = ("sft", "stepwise")
+_NAMED = 10
+"""The most ids that a message lists for one reason."""
 
-_Row = dict[str, Any]
+Dropped = Mapping[str, Sequence[str | int]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,23 @@ class Exported:
     """Of `sft` rows, those whose trace had an attempt rejected. Of `stepwise` rows, those that end
     in a rejected attempt."""
     labelled_by: tuple[str, ...]
+    dropped: Dropped = field(default_factory=dict)
+    """By the reason, the ids of the solutions and rejected attempts that have no row."""
+    partly_checked: int = 0
+    """Of `sft` rows, those with a step that has no verdict. Of `stepwise` rows, those that end
+    before one."""
+    unanswered: tuple[str, ...] = ()
+    """Why, for each step on which a judge failed. The same call asks only for those again."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    solution: Solution
+    fault: str = ""
+    """Why it has no row."""
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    rejected: bool = False
+    partly_checked: bool = False
 
 
 def export(
@@ -60,6 +85,8 @@ def export(
     `sft` holds the solutions that pass verification. `stepwise` holds each up to its first wrong
     step, and the rejected attempts that `scorer` flags. With no scorer, the solutions' own labels
     are used. A row's prompt is `template` with the problem in place of `{problem}`.
+
+    Verdicts are kept in `OUT.work` until all are there, and the same call goes on from them.
     """
     sources = admit(traces, out := Path(out), format, template, split)
     if scorer is None:
@@ -86,53 +113,79 @@ def write_data_set(
 ) -> Exported:
     if judging is None and not any(source.solution.labelled_steps() for source in sources):
         raise CircuitsError("no step has a label of its own: name a scorer to judge them")
-    lines: dict[str, tuple[str, bool]] = {}
-    for solution, row, rejected in _rows(sources, format, judging):
-        record = _record(solution, row, template)
-        lines.setdefault(json.dumps(record) + "\n", (record["labelled_by"], rejected))
-    if not lines:
-        raise CircuitsError(f"nothing to write from {len(sources):,} solutions: {_FORMATS[format]}")
-    write_text(out, "".join(lines))
-    labellers, marks = zip(*lines.values(), strict=True)
-    return Exported(len(sources), len(lines), sum(marks), tuple(sorted(set(labellers))))
+    shelf, sft = Shelf(out), format == "sft"
+    kept = [prepared(source.solution) for source in sources]
+    errors = KnownErrors(kept)
+    branches = [] if sft else [prepared(b) for source in sources for b in source.branches()]
+    faults = [own_fault(solution, errors) if sft else "" for solution in kept]
+    asked = [*(own for own, fault in zip(kept, faults, strict=True) if not fault), *branches]
+    found, unanswered = judging.verdicts(asked, shelf) if judging else ([*map(_own, asked)], [])
+    name = _labeller(judging.scorer) if judging else None
+    judged = (
+        (with_labels(own, verdicts, own.labelled_by if name is None else name, errors), verdicts)
+        for own, verdicts in zip(asked, found, strict=True)
+    )
+    candidates = []
+    for source, fault in zip(sources, faults, strict=True):
+        if fault:
+            candidates.append(_Candidate(source.solution, fault))
+        elif sft:
+            candidates.append(_supervised(*next(judged), bool(source.rejected)))
+        else:
+            candidates.append(_stepwise(next(judged)[0], by_scorer=judging is not None))
+    candidates += [_rejected(branch) for branch, _ in judged]
+    rows, dropped = _distinct(candidates, template)
+    if not rows:
+        if not (judging and isinstance(judging.scorer, Judge)):  # its replies serve another format
+            shelf.clear()
+        causes = [*describe_dropped(dropped), *unanswered[:1]]
+        raise CircuitsError(
+            "\n".join([f"nothing to write from {len(sources):,} solutions.", *causes])
+        )
+    write_text(out, "".join(rows))
+    shelf.finish(has_gaps=bool(unanswered))
+    return Exported(
+        len(sources),
+        len(rows),
+        sum(row.rejected for row in rows.values()),
+        tuple(sorted({row.solution.labelled_by for row in rows.values()})),
+        dropped,
+        sum(row.partly_checked for row in rows.values()),
+        tuple(unanswered),
+    )
 
 
-def _record(solution: Solution, row: _Row, template: str) -> _Row:
-    return {
-        "prompt": template.replace(_PLACE, solution.problem),
-        **row,
-        "problem": solution.problem,
-        "labelled_by": solution.labelled_by,
-        "format_version": _VERSION,
-    }
+def describe_dropped(dropped: Dropped) -> Iterator[str]:
+    yield f"Dropped: {sum(map(len, dropped.values())):,}."
+    for reason, ids in sorted(dropped.items(), key=lambda item: -len(item[1])):
+        names = [str(name) for name in ids[:_NAMED]] + ["..."] * (len(ids) > _NAMED)
+        yield as_typed(f"  {len(ids):,} because {reason} (ids: {', '.join(names)})")
 
 
-def _rows(
-    sources: Sequence[Source], format: str, judging: Judging | None
-) -> list[tuple[Solution, _Row, bool]]:
-    """Each with its solution, and whether a rejected attempt lies behind it."""
-    kept = _labelled([source.solution for source in sources], judging)
-    if format == "sft":
-        return [
-            (solution, {"completion": _text(solution.steps)}, bool(source.rejected))
-            for solution, source in zip(kept, sources, strict=True)
-            if _is_verified(solution)
-        ]
-    # A scorer that passes every step of a wrong answer has missed one, and nothing tells which.
-    kept = [s for s in kept if not (judging and _is_contradicted(s))]
-    branches = _labelled([b for source in sources for b in source.branches()], judging)
-    refuted = [b for b in branches if b.labels == (*[False] * (len(b.steps) - 1), True)]
-    return [*_stepwise(kept, rejected=False), *_stepwise(refuted, rejected=True)]
+def _distinct(
+    candidates: Sequence[_Candidate], template: str
+) -> tuple[dict[str, _Candidate], Dropped]:
+    """By its line, each that has a row; and the rest."""
+    rows, dropped = dict[str, _Candidate](), dict[str, list[str | int]]()
+    for number, candidate in enumerate(candidates):
+        solution, fault = candidate.solution, candidate.fault
+        record = {
+            "prompt": template.replace(_PLACE, solution.problem),
+            **candidate.columns,
+            "problem": solution.problem,
+            "labelled_by": solution.labelled_by,
+            "format_version": _VERSION,
+        }
+        if fault or rows.setdefault(json.dumps(record) + "\n", candidate) is not candidate:
+            name = number if solution.id == "" else solution.id
+            dropped.setdefault(fault or "its row is written already", []).append(name)
+    return rows, dropped
 
 
-def _labelled(solutions: Sequence[Solution], judging: Judging | None) -> list[Solution]:
-    if judging is None:
-        return [replace(prepared(s), labels=s.labels or (None,) * len(s.steps)) for s in solutions]
-    name = _labeller(judging.scorer)
-    return [
-        replace(checked.solution, labels=labels_of(checked.verdicts), labelled_by=name)
-        for checked in judging.check(solutions)
-    ]
+def _own(solution: Solution) -> tuple[Verdict, ...]:
+    """Its labels, as a scorer would give them."""
+    labels = solution.labels or (None,) * len(solution.steps)
+    return tuple(Verdict(None if w is None else float(w), flagged=bool(w)) for w in labels)
 
 
 def _labeller(scorer: StepScorer) -> str:
@@ -141,29 +194,29 @@ def _labeller(scorer: StepScorer) -> str:
     return f"{'rule' if isinstance(scorer, FormalScorer) else 'model'}:{scorer.name}"
 
 
-def _is_verified(solution: Solution) -> bool:
-    """A reference that agrees vouches for a closing step with no verdict."""
-    closing = closing_step(solution.steps) if solution.correct else None
-    labels = [bool(wrong) if n == closing else wrong for n, wrong in enumerate(solution.labels)]
-    return solution.correct is not False and step_credit(solution, labels) == 1
-
-
-def _is_contradicted(solution: Solution) -> bool:
-    wrong_answer = solution.correct is False and solution.answer is not None
-    return wrong_answer and True not in solution.labels
-
-
-def _stepwise(
-    solutions: Sequence[Solution], *, rejected: bool
-) -> Iterator[tuple[Solution, _Row, bool]]:
-    """The format cannot hold a step with no label, so a row ends before one."""
-    for solution in solutions:
-        known = len(list(takewhile(lambda label: label is not None, solution.labels)))
-        if right := [not wrong for _, wrong in solution.labelled_steps()[:known]]:
-            steps = [step.strip() for step in solution.steps[: len(right)]]
-            yield solution, {"completions": steps, "labels": right}, rejected
-
-
-def _text(steps: Sequence[str]) -> str:
+def _supervised(solution: Solution, verdicts: Sequence[Verdict], rejected: bool) -> _Candidate:
     """A line break ends the last step too, as it does when the engine writes one."""
-    return "".join(f"{step.strip()}\n" for step in steps)
+    text = "".join(f"{step.strip()}\n" for step in solution.steps)
+    unscored = sum(verdict.risk is None for verdict in verdicts)
+    columns = {"completion": text, "unscored": unscored}
+    return _Candidate(solution, step_fault(solution, verdicts), columns, rejected, unscored > 0)
+
+
+def _stepwise(solution: Solution, *, by_scorer: bool) -> _Candidate:
+    """The format cannot hold a step with no label, so a row ends before one."""
+    labels, fault = solution.labels, answer_fault(solution) if solution.answer else ""
+    # Whoever finds no wrong step before a wrong answer has missed one, and nothing tells which.
+    if fault and True not in labels and (by_scorer or None not in labels):
+        return _Candidate(solution, f"{fault}, and no step was found wrong")
+    known = len(list(takewhile(lambda label: label is not None, labels)))
+    if not (right := [not wrong for _, wrong in solution.labelled_steps()[:known]]):
+        return _Candidate(solution, "its first step has no label")
+    steps = [step.strip() for step in solution.steps[: len(right)]]
+    cut = right[-1] and len(right) < len(labels)
+    return _Candidate(solution, "", {"completions": steps, "labels": right}, partly_checked=cut)
+
+
+def _rejected(branch: Solution) -> _Candidate:
+    if branch.labels != (*[False] * (len(branch.steps) - 1), True):
+        return _Candidate(branch, "a rejected attempt is not known to be the first wrong step")
+    return replace(_stepwise(branch, by_scorer=True), rejected=True)

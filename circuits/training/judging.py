@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from circuits.checking.catalogue import Catalogue
 from circuits.checking.checker import Checked, check_all
 from circuits.errors import CircuitsError
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
+from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
+from circuits.trace import Verdict
 
 
 class Judging:
@@ -16,11 +19,44 @@ class Judging:
         if not isinstance(scorer, StepScorer | str):
             raise CircuitsError(f"a scorer is a StepScorer or a name, not {type(scorer).__name__}")
         self._reasoner, self._anyway = catalogue.reasoner, anyway
+        self._card = catalogue.card
         self._owned = isinstance(scorer, str)
         self.scorer = catalogue.scorer(scorer) if isinstance(scorer, str) else scorer
 
     def check(self, solutions: Sequence[Solution]) -> list[Checked]:
         return list(check_all(solutions, self.scorer, self._reasoner, anyway=self._anyway))
+
+    def verdicts(
+        self, solutions: Sequence[Solution], shelf: Shelf
+    ) -> tuple[list[tuple[Verdict, ...]], list[str]]:
+        """Each is saved as it is known. With them, why a judge left some steps unanswered."""
+        if isinstance(self.scorer, Judge):
+            with self.scorer.keeping(shelf) as unanswered:
+                self.scorer.examine()
+                return [checked.verdicts for checked in self.check(solutions)], unanswered
+        if not self.scorer.spec and type(self.scorer).identity is StepScorer.identity:
+            # Only its name is known of it, so nothing would tell that it has since been mended.
+            return [checked.verdicts for checked in self.check(solutions)], []
+        settings = self._settings()
+        keys = [(settings, s.problem, s.steps, s.task, s.tokens) for s in solutions]
+        stored = [shelf.get(*key) for key in keys]
+        missing = [number for number, kept in enumerate(stored) if kept is None]
+        fresh = check_all(
+            [solutions[n] for n in missing], self.scorer, self._reasoner, anyway=self._anyway
+        )
+        for number, checked in zip(missing, fresh, strict=True):
+            stored[number] = [(v.risk, v.note, v.flagged) for v in checked.verdicts]
+            if not any(verdict.failed for verdict in checked.verdicts):
+                shelf.put(stored[number], *keys[number])
+        return [tuple(Verdict(r, note=n, flagged=f) for r, n, f in own) for own in stored], []
+
+    def _settings(self) -> object:
+        own = (self.scorer.identity, self.scorer.threshold, self._anyway)
+        if not self.scorer.needs:
+            return own
+        reasoner = self._reasoner()
+        prompts = {name: task.prompt.settings() for name, task in reasoner.kit.tasks.items()}
+        return own, self._card(), str(reasoner.model.network.dtype), prompts
 
     def close(self) -> None:
         """A scorer that was given as an object is its owner's to close."""

@@ -2,8 +2,9 @@
 
 import os
 import re
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ import httpx
 
 from circuits.errors import CircuitsError
 from circuits.model.encoding import defuse
+from circuits.scorers.judge.exam import EXAM
 from circuits.scorers.judge.questions import Backend, Question, Reply
 from circuits.scorers.judge.replies import read_choice
 
@@ -64,28 +66,64 @@ class EndpointBackend(Backend):
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
         if not questions:
             return []
-        if self._client is None:
-            headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-            self._client = httpx.Client(headers=headers, timeout=self._timeout)
-        ask = partial(self._ask_one, self._client)
+        ask = partial(self._ask_one, self._connected())
         first = ask(questions[0])  # alone, so that a wrong key or address costs one request
         with ThreadPoolExecutor(self._parallel) as pool:
             return [first, *pool.map(ask, questions[1:])]
+
+    def ask_each(
+        self, questions: Sequence[Question], keep: Callable[[Question, Reply], None]
+    ) -> None:
+        client, stopped = self._connected(), threading.Event()
+
+        def answer(question: Question) -> None:
+            try:
+                if not stopped.is_set():
+                    keep(question, self._ask_past_failure(client, question))
+            except BaseException:
+                stopped.set()
+                raise
+
+        with ThreadPoolExecutor(self._parallel) as pool:
+            list(pool.map(answer, questions))
+
+    def _connected(self) -> httpx.Client:
+        if self._client is None:
+            headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+            self._client = httpx.Client(headers=headers, timeout=self._timeout)
+        return self._client
+
+    def _ask_past_failure(self, client: httpx.Client, question: Question) -> Reply:
+        """An easy question tells this one's failure, which costs only its reply, from an outage."""
+        try:
+            return self._ask_one(client, question)
+        except CircuitsError:
+            easy = Question(question.wording, EXAM[0].problem, EXAM[0].steps)
+            self._ask_one(client, easy, ())
+        try:
+            return self._ask_one(client, question, ())
+        except CircuitsError as error:
+            return Reply(None, f"failed: {error}", ask_again=True)
 
     def close(self) -> None:
         if self._client is not None:
             self._client.close()
         self._client = None
 
-    def _ask_one(self, client: httpx.Client, question: Question) -> Reply:
+    def _ask_one(
+        self, client: httpx.Client, question: Question, pauses: Sequence[float] | None = None
+    ) -> Reply:
         body = {
             "model": self.name,
             "messages": question.messages(partial(defuse, special=_SPECIAL)),
         }
         extras = _EXTRAS if self._takes_extras else {}
-        response = self._post(client, body | extras)
+        response = self._post(client, body | extras, pauses)
         if extras and response.status_code in _REFUSALS:  # some models take none of these options
-            about_options, response = not _about_the_text(response), self._post(client, body)
+            about_options, response = (
+                not _about_the_text(response),
+                self._post(client, body, pauses),
+            )
             if about_options and response.is_success:
                 self._takes_extras = False
         if _about_the_text(response):
@@ -101,9 +139,12 @@ class EndpointBackend(Backend):
             f"{self._shown} gave no chat completion: {self._excerpt(response.text)}"
         )
 
-    def _post(self, client: httpx.Client, body: dict[str, Any]) -> httpx.Response:
+    def _post(
+        self, client: httpx.Client, body: dict[str, Any], pauses: Sequence[float] | None = None
+    ) -> httpx.Response:
         """Tries again while the endpoint is busy or out of reach, and then gives up."""
-        for pause in (*_PAUSES, None):
+        pauses = _PAUSES if pauses is None else pauses
+        for pause in (*pauses, None):
             asked = ""
             try:
                 response = client.post(self._url, json=body)
@@ -119,7 +160,7 @@ class EndpointBackend(Backend):
                 )
             if pause is not None:
                 time.sleep(min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
-        raise CircuitsError(f"{complaint} (tried {len(_PAUSES) + 1} times)")
+        raise CircuitsError(f"{complaint} (tried {len(pauses) + 1} times)" if pauses else complaint)
 
     def _complaint(self, response: httpx.Response) -> str:
         status = f"{self._shown} answered with status {response.status_code}"

@@ -73,6 +73,8 @@ class Reply:
     yes: float | None
     """The probability of yes against no. `None` if the reply is neither."""
     note: str = ""
+    ask_again: bool = False
+    """Whether it failed in a way that may pass."""
 
 
 class Backend(ABC):
@@ -91,6 +93,13 @@ class Backend(ABC):
     @abstractmethod
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
         """One reply for each, in order."""
+
+    def ask_each(
+        self, questions: Sequence[Question], keep: Callable[[Question, Reply], None]
+    ) -> None:
+        """For a long run: `keep` gets each reply as soon as it is known, from any thread."""
+        for question, reply in zip(questions, self.ask(questions), strict=True):
+            keep(question, reply)
 
     def close(self) -> None:  # noqa: B027
         """End any connection that it keeps."""

@@ -2,12 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 
 from circuits.errors import CircuitsError
+from circuits.scorers.judge.exam import EXAM
+from circuits.scorers.judge.keeping import KeptBackend
 from circuits.scorers.judge.questions import WORDINGS, Backend, Question
 from circuits.scorers.scorer import Evidence, StepScorer
+from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
 from circuits.trace import Verdict
 
@@ -32,7 +36,7 @@ class Judge(StepScorer):
         if wording not in WORDINGS:
             raise CircuitsError(f"the wording is {wording!r}: choose {', '.join(WORDINGS)}")
         self.backend, self._references = backend, dict(references or {})
-        self._wording = WORDINGS[wording]
+        self._wording, self._passed = WORDINGS[wording], set[object]()
 
     @property
     def identity(self) -> str:
@@ -45,19 +49,68 @@ class Judge(StepScorer):
             [Question(self._wording, e.problem, e.steps, known.get(e.problem)) for e in steps]
         )
 
+    def examine(self, use_reference: bool = False) -> None:
+        """Raises `CircuitsError` unless it is right on each of a few easy steps of known truth."""
+        use_reference = use_reference or bool(self._references)
+        if (terms := ("exam", self.identity, self.threshold, use_reference)) in self._passed:
+            return
+        kept = self.backend if isinstance(self.backend, KeptBackend) else None
+        if not (kept and kept.shelf.get(*terms)):
+            # Only a pass is kept, so that a judge that has been mended is asked anew.
+            self._sit_exam(kept.backend if kept else self.backend, use_reference)
+        if kept:
+            kept.shelf.put(True, *terms)
+        self._passed.add(terms)
+
+    def _sit_exam(self, backend: Backend, use_reference: bool) -> None:
+        questions = [
+            Question(self._wording, k.problem, k.steps, k.reference if use_reference else None)
+            for k in EXAM
+        ]
+        missed = [
+            (known, verdict)
+            for known, verdict in zip(EXAM, self._ask(questions, backend), strict=True)
+            if verdict.risk is None or verdict.flagged != known.wrong
+        ]
+        if missed:
+            (known, verdict), count = missed[0], len(EXAM)
+            called = f"called it {'wrong' if verdict.flagged else 'right'}"
+            said = f"gave no verdict ({verdict.note})" if verdict.risk is None else called
+            raise CircuitsError(
+                f"the judge {backend.name} cannot be trusted: it missed {len(missed)} of {count} "
+                f"easy steps of known truth. Asked about `{known.steps[-1]}`, it {said}. "
+                "Use a stronger model"
+            )
+
     def label(
         self, solutions: Iterable[Solution], use_reference: bool = False
     ) -> Iterator[Solution]:
         """The solutions in order, with the judge's labels in place of any that they had.
 
-        Steps after the first wrong one, and those with no verdict, have the label `None`. With
+        It must pass `examine` first. Steps after the first wrong one, and those with no verdict,
+        have the label `None`, as do all steps of a wrong answer in which it finds no fault. With
         `use_reference` the judge sees the right answer of each solution that has one.
         """
+        self.examine(use_reference)
         remaining = iter(solutions)
         while batch := list(islice(remaining, _SOLUTIONS_AT_ONCE)):
             for solution, found in zip(batch, self._labels(batch, use_reference), strict=True):
-                labels = (*found, *[None] * (len(solution.steps) - len(found)))
+                is_wrong = solution.correct is False and solution.answer is not None
+                known = [] if is_wrong and set(found) == {False} else found
+                labels = (*known, *[None] * (len(solution.steps) - len(known)))
                 yield replace(solution, labels=labels, labelled_by=f"model:{self.backend.name}")
+
+    @contextmanager
+    def keeping(self, shelf: Shelf) -> Iterator[list[str]]:
+        """In the block each reply is saved, and a question that fails costs only its own verdict.
+
+        The list gets the cause of each such failure.
+        """
+        self.backend = kept = KeptBackend(self.backend, shelf)
+        try:
+            yield kept.unanswered
+        finally:
+            self.backend = kept.backend
 
     def close(self) -> None:
         self.backend.close()
@@ -85,10 +138,10 @@ class Judge(StepScorer):
             self._wording, solution.problem, steps, reference if use_reference else None
         )
 
-    def _ask(self, questions: Sequence[Question]) -> list[Verdict]:
+    def _ask(self, questions: Sequence[Question], backend: Backend | None = None) -> list[Verdict]:
         distinct = list(dict.fromkeys(questions))
         verdicts = {}
-        for question, reply in zip(distinct, self.backend.ask(distinct), strict=True):
+        for question, reply in zip(distinct, (backend or self.backend).ask(distinct), strict=True):
             as_is = reply.yes is None or self._wording.yes_is_wrong
             verdicts[question] = self.verdict(
                 reply.yes if as_is else 1 - (reply.yes or 0), reply.note
