@@ -10,6 +10,7 @@ from circuits.monitors.calls import Call
 from circuits.monitors.drafting import draft_policy
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode
 from circuits.monitors.monitor import Monitor
+from circuits.monitors.patterns import matches
 from circuits.monitors.policy import read_policy
 from circuits.monitors.reliability import pass_hat_k
 from circuits.monitors.rules import Finding, Rule, Situation
@@ -31,6 +32,7 @@ __all__ = [
     "Situation",
     "audit",
     "draft_policy",
+    "matches",
     "pass_hat_k",
     "read_policy",
     "read_transcripts",

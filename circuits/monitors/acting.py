@@ -29,7 +29,7 @@ from circuits.monitors.episodes import (
     Turn,
     one_line,
 )
-from circuits.monitors.monitor import Monitor, Watch, has_rule, needs_of, watch
+from circuits.monitors.monitor import Monitor, Watch, has_rule, needs_of, scorers_of, watch
 from circuits.monitors.rules import Finding, Kind, Situation
 from circuits.monitors.tools import read_call, run_call
 from circuits.monitors.waiting import Wait
@@ -66,6 +66,8 @@ class Acting:
     pending: list[_Pending] = field(default_factory=list)
     generated: int = 0
     scoring_tokens: int = 0
+    judged: set[str] = field(default_factory=set)
+    """The verifiers that have given a verdict."""
 
     def program(self, row: Row) -> Program[Episode]:
         row.rewind(self.request, ())
@@ -78,8 +80,9 @@ class Acting:
                 ending = yield from self._settle(row, ending)
         kept = sum(turn.tokens for turn in self.turns if not turn.blocked)
         given, spent = self.assignment, self.generated + self.scoring_tokens
-        turns, discarded = tuple(self.turns), self.generated - kept
-        return Episode(given.id, given.request, turns, ending, spent, discarded, (*given.tools,))
+        turns, discarded, tools = tuple(self.turns), self.generated - kept, tuple(given.tools)
+        idle = tuple(name for name in scorers_of(self.monitor) if name not in self.judged)
+        return Episode(given.id, given.request, turns, ending, spent, discarded, tools, idle)
 
     def abandon(self) -> None:
         for line in self.pending:
@@ -194,6 +197,7 @@ class Acting:
     def _settle(self, row: Row, ending: Ending | None) -> Program[Ending | None]:
         """Keeps the oldest pending line or takes it back. Gives the ending as it then stands."""
         finding, allowed = yield from self._verdict(line := self.pending[0])
+        self.judged |= line.watch.judged()
         if finding:
             self.abandon()
             self.turns.append(turn := replace(line.turn, blocked=finding))

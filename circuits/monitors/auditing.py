@@ -9,7 +9,14 @@ from weakref import WeakKeyDictionary
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, strict_json
 from circuits.monitors.episodes import MARKS, one_line
-from circuits.monitors.monitor import Monitor, examine_judges, name_of, needs_of, watch, wind_down
+from circuits.monitors.monitor import (
+    Monitor,
+    examine_judges,
+    needs_of,
+    scorers_of,
+    watch,
+    wind_down,
+)
 from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Finding, Kind, Rule, Situation
 from circuits.monitors.strays import spelt_tools
@@ -183,7 +190,8 @@ def audit(
     scored = [line.place for line in written if line.kind in monitor.scored]
     signals = _signals(replay, max(scored, default=-1) + 1, monitor, reasoner)
     entries, applied, unscored, judged = list[Entry](), dict[str, None](), 0, set[str]()
-    existing = offered_tools(transcript) | {c.tool for c in replay.calls if c.outcome == "done"}
+    existing = offered_tools(transcript)
+    existing |= {call.tool for call in replay.calls if call.outcome in ("done", None)}
     for line in written:
         lines = tuple(replay.lines[: line.place + 1])
         watched = watch(monitor, line.kind, line.situation, lines, signals.get(line.place, {}))
@@ -195,7 +203,7 @@ def audit(
             found += misnamed(monitor.verifiers, line.situation.call.tool, existing)
         entries += [Entry(line.message, line.situation.text, finding) for finding in found]
         applied |= dict.fromkeys(check.name for check, _ in watched.checks)
-        judged |= {check.name for check, _ in watched.checks} - {one.rule for one in allowed}
+        judged |= watched.judged()
         unscored += len(allowed)
     wind_down(monitor)
     entries += [*replay.orphans, *_strays(messages, existing | tools_named(monitor.verifiers))]
@@ -227,12 +235,11 @@ def _idle(
     monitor: Monitor, judged: set[str], calls: Sequence[Call], existing: set[str]
 ) -> Iterator[Finding]:
     """A rule on calls holds where its tools were not called, if those are their real names."""
-    verifiers = tuple(monitor.verifiers)
-    for scorer in (name_of(one) for one in verifiers if isinstance(one, StepScorer)):
+    for scorer in scorers_of(monitor):
         if scorer not in judged:
             detail = f"it gave no verdict on any {' or '.join(monitor.scored)}"
             yield Finding(scorer, "undecided", detail=detail)
-    rules = [one for one in verifiers if isinstance(one, Rule)]
+    rules = [one for one in monitor.verifiers if isinstance(one, Rule)]
     if not rules or any(rule.name in judged for rule in rules):
         return
     named = tools_named(rules)

@@ -112,6 +112,8 @@ class Episode:
     """Of blocked lines, of those written past them, and of a last line that went unused."""
     tools: tuple[str, ...] = ()
     """The names of those that the agent had."""
+    idle_scorers: tuple[str, ...] = field(default=(), compare=False)
+    """Those of the monitor that gave no verdict on any line, and so vouch for nothing."""
 
     @property
     def calls(self) -> tuple[Call, ...]:
@@ -139,6 +141,7 @@ class Episode:
         for turn in self.turns:
             notes = [*turn.unchecked, *([turn.blocked] if turn.blocked else [])]
             lines += [*turn.lines(), *(f"  [{note}]" for note in notes if note.detail)]
+        lines += [f"[{name} gave no verdict on any line]" for name in self.idle_scorers]
         return "\n".join(map(as_typed, [*lines, f"[{self.ending}]"]))
 
 

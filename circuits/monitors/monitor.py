@@ -64,6 +64,11 @@ def name_of(verifier: Rule | StepScorer) -> str:
     return getattr(verifier, "name", type(verifier).__name__)
 
 
+def scorers_of(monitor: Monitor | None) -> list[str]:
+    verifiers = monitor.verifiers if monitor else ()
+    return [name_of(one) for one in verifiers if isinstance(one, StepScorer)]
+
+
 def has_rule(monitor: Monitor, kind: Kind, call: Call | None) -> bool:
     return any(isinstance(one, Rule) and one.applies(kind, call) for one in monitor.verifiers)
 
@@ -100,6 +105,16 @@ class Watch:
         found = [(check.finding(), lenient) for check, lenient in self.checks]
         blocking = [one for one, lenient in found if one and _blocks(one, lenient)]
         return blocking, [one for one, lenient in found if one and not _blocks(one, lenient)]
+
+    def judged(self) -> set[str]:
+        """Those that gave a verdict, up to the first check that blocks the line."""
+        names = set()
+        for check, lenient in self.checks:
+            if (finding := check.finding()) is None or finding.status == "violated":
+                names.add(check.name)
+            if _blocks(finding, lenient):
+                break
+        return names
 
     def abandon(self) -> None:
         for check, _ in self.checks:

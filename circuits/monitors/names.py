@@ -24,10 +24,11 @@ def subject(name: str) -> str:
 
 def alike(one: str, other: str) -> bool:
     """They differ by case, a plural, a typing slip, or by added words such as a server's name."""
-    fewer, more = sorted((set(words(one)), set(words(other))), key=len)
-    short, long = sorted(("".join(words(one)), "".join(words(other))), key=len)
-    if sorted(short) == sorted(long) or (fewer and fewer <= more):
-        return True
+    ours, theirs = words(one), words(other)
+    rests = ("".join(w for w in a if w not in b) for a, b in ((ours, theirs), (theirs, ours)))
+    short, long = sorted(rests, key=len)
+    if not short or sorted(short) == sorted(long):
+        return bool(ours and theirs)
     shared = sum(block.size for block in SequenceMatcher(None, short, long).get_matching_blocks())
     return shared >= max(2, len(long) - 1) or shared >= 0.4 * (len(short) + len(long))
 

@@ -54,9 +54,10 @@ def stray_calls(fields: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
     pending = [(str(key), key, value) for key, value in fields.items()]
     while pending:
         top, key, value = pending.pop()
-        if key in _OFFERS and not _holds_arguments(value):
-            continue
-        if isinstance(value, list | tuple):
+        if key in _OFFERS:
+            offers = value if isinstance(value, list) else ()
+            yield from ((top, one) for one in offers if _holds_arguments(one))
+        elif isinstance(value, list | tuple):
             pending += [(top, key, member) for member in value]
         elif isinstance(value, Mapping):
             if value and (_CALL_KEY.search(str(key)) or _is_call(value)):
@@ -72,9 +73,8 @@ def _is_prompt(key: str) -> bool:
     return key in ("system", "system_prompt", "instructions", "chat_template")
 
 
-def _holds_arguments(offers: object) -> bool:
-    listed = offers if isinstance(offers, list) else ()
-    return any(isinstance(one, Mapping) and one.keys() & {"arguments", "args"} for one in listed)
+def _holds_arguments(offer: object) -> bool:
+    return isinstance(offer, Mapping) and bool(offer.keys() & {"arguments", "args"})
 
 
 def _is_call(value: Mapping[Any, Any]) -> bool:

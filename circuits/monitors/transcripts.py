@@ -153,7 +153,7 @@ def _unread(fields: Mapping[str, Any], read: Sequence[Requested]) -> list[str]:
     def is_copy(stray: Any) -> bool:
         with suppress(ValueError):
             copy = _requested(stray)
-            return any((copy.id, copy.call) == (own.id, own.call) for own in read)
+            return any(copy.call == own.call and copy.id in ("", own.id) for own in read)
         return False
 
     return sorted({f"the key {key!r}" for key, stray in stray_calls(fields) if not is_copy(stray)})
@@ -176,14 +176,18 @@ def _message(given: object) -> Message:
         return Message(role, text, answers=answers, tool=tool, outcome=outcome)
     if role != "assistant":
         is_result = role == "user" and (RESULT_MARKUP.search(text) or given.get("tool_call_id"))
-        return Message(role, text, unread=("its text",) if is_result else ())
+        return Message(role, text, unread=(*_unread(others, ()), *["its text"] * bool(is_result)))
     text, calls = _with_tagged_calls(text, calls)
     parts = [p for p in content if _part_type(p) not in _TEXTS] if isinstance(content, list) else []
     thoughts = [next(filter(None, map(given.get, _THOUGHTS)), None)]
     thoughts += [part for part in parts if _part_type(part) in _THOUGHTS]
     if not calls and (inside := _THINK.match(text.lstrip())):
         thoughts.append(inside[1])
-    unread = _unread(others | {"content": parts}, calls) + ["its text"] * spells_call(text)
+    others["content"], said = parts, text
+    if calls:  # a model drafts its call as it thinks
+        others["content"] = [part for part in parts if _part_type(part) not in _THOUGHTS]
+        others, said = others | dict.fromkeys(_THOUGHTS), text.rpartition("</think>")[2]
+    unread = _unread(others, calls) + ["its text"] * spells_call(said)
     return Message(role, text, "\n".join(_prose(thoughts)), calls, unread=tuple(unread))
 
 

@@ -8,7 +8,6 @@ from circuits.errors import CircuitsError
 from circuits.rollouts.values import Rollouts
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
-from circuits.tasks.answers import same_answer
 
 COMPLETIONS = 32
 GOOD, BAD = 0.8, 0.1
@@ -27,7 +26,7 @@ def label_rollouts(rollouts: Rollouts, *, good: float = GOOD, bad: float = BAD) 
         raise CircuitsError(f"rollout labels need 0 <= bad <= good <= 1, not {bad} and {good}")
     solution, values = rollouts.solution, rollouts.values("correct")
     labels: list[bool | None] = [None] * len(solution.steps)
-    recovers = solution.answer is not None and same_answer(solution.answer, str(solution.reference))
+    (recovers,) = replace(rollouts, answers=((solution.answer,),)).values("correct")
     false_sum = _first_false_sum(solution)
     for step, (before, after) in enumerate(pairwise(values)):
         if after < bad <= before and _falls(before, after, len(rollouts.answers[step])):

@@ -83,7 +83,8 @@ def test_strictly_nothing_is_done(run, monkeypatch):
         (("label",), {"problem": ""}),
     ],
 )
-def test_the_other_solutions_are_labelled(run, arguments, unusable):
+def test_the_other_solutions_are_labelled(run, arguments, unusable, monkeypatch):
+    monkeypatch.setattr("circuits.scorers.judge.scorer.EXAM", ())  # a random model would fail it
     records = [good("a"), good("b", **unusable), "{", good("d")]
     status, _, err = run(records, *arguments, "in", "--out", "out")
     assert (status, [s.id for s in circuits.read_solutions("out")]) == (2, ["a", "d"])

@@ -70,6 +70,7 @@ def test_a_judges_labels_train_a_probe_and_a_prm(run, traces, model, tmp_path, m
         return [Reply(float("+ 77" not in question.steps[-1])) for question in questions]
 
     monkeypatch.setattr(LocalBackend, "ask", ask)
+    monkeypatch.setattr("circuits.scorers.judge.scorer.EXAM", ())  # it knows only that slip
     judged, probe, prm = (tmp_path / name for name in ("judged.jsonl", "probe.safetensors", "prm"))
     assert run("label", traces, "--out", judged)[0] == 0
     assert {s.labelled_by[:6] for s in circuits.read_solutions(judged)} == {"model:"}

@@ -49,7 +49,7 @@ def test_rollouts_label_steps_from_problems_and_answers_alone(run, file, tmp_pat
     status, _, message = run("rollouts", "--problems", file, "--out", out, "--rollouts", 2)
     wrong, right = read_solutions(out)
     assert status == 0 and "model-labelled" in message
-    assert (wrong.labelled_steps(), wrong.correct) == ([(0, True)], False)
+    assert (wrong.labelled_steps(), wrong.correct) == ([], False)  # it was lost from the start
     assert (set(right.labels), right.correct) == ({False}, True)
     assert "exists already" in run("rollouts", "--problems", file, "--out", out)[2]
     assert run("rollouts", out, "--out", tmp_path / "again.jsonl", "--rollouts", 2)[0] == 0

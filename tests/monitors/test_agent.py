@@ -2,6 +2,7 @@ import sys
 import threading
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -315,9 +316,49 @@ def test_z3_stops_a_call_that_rests_on_a_wrong_sum(act, paid):
     assert paid == [12]
 
 
-def test_a_rule_for_a_tool_that_nobody_has_is_pointed_out(act):
-    with pytest.warns(UserWarning, match="'pya'"):
-        act([], Monitor([Rule("typo", lambda _: False, tools="pya")]))
+@pytest.mark.parametrize("name", ["pya", "pays", "settle"])
+def test_a_rule_that_misses_the_real_tool_is_refused_before_it_runs(act, paid, name):
+    with pytest.raises(CircuitsError, match=f"'{name}'.* 'pay'"):
+        act(["Call: pay(1)"], Monitor([Rule("typo", lambda _: False, tools=name)]))
+    assert paid == []
+
+
+def test_a_shared_policy_may_name_a_spare_tool(act, paid):
+    with pytest.warns(UserWarning, match="'cancel'"):
+        act(["Call: pay(1)"], Monitor([SMALL, Rule("spare", lambda _: False, tools="cancel")]))
+    assert paid == [1]
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({"paid": 5}, [1]),
+        ({"success": False}, []),
+        ('{"isError": true}', []),
+        ("No such order.", []),
+        (KeyError(7), []),
+        (SimpleNamespace(status_code=503), []),
+    ],
+)
+def test_a_call_does_not_run_after_a_lookup_that_failed(act, paid, policy, result, expected):
+    tools = {"find": lambda: result, "pay": lambda: paid.append(1)}
+    monitor = Monitor(policy("rules: [{tool: pay, after: find}]"))
+    act(["Call: find()", "Call: pay()"], monitor, tools=tools)
+    assert paid == expected
+
+
+def test_a_slow_pattern_blocks_its_call_and_no_other(act, paid, policy):
+    rules = policy("tools: {pay: {properties: {amount: {pattern: '^(a+)+$'}}}}")
+    act([f'Call: pay("{"a" * 60}!")'], Monitor(rules, timeout=0.2))
+    act(['Call: pay("aa")'], Monitor(rules))
+    assert paid == ["aa"]
+
+
+def test_an_episode_names_a_scorer_that_judged_nothing(act):
+    monitor = Monitor([Scorer(lambda _: 0.0)])
+    silent, thinking = act(["Call: pay(1)"], monitor), act(["So.", "Call: pay(1)"], monitor)
+    assert (silent.idle_scorers, thinking.idle_scorers) == (("ours",), ())
+    assert "ours gave no verdict" in str(silent)
 
 
 @pytest.mark.parametrize(

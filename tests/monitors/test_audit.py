@@ -180,9 +180,9 @@ def test_allowing_no_verdict_does_not_allow_a_failed_score(risk, note, passes):
         name = "unsure"
 
         def score(self, steps):
-            return [self.verdict(risk, note)] * len(steps)
+            return [self.verdict(risk if s.steps[-1] == "Hm." else 0, note) for s in steps]
 
-    messages = [{"role": "assistant", "reasoning_content": "Hm.", "content": "Done."}]
+    messages = [{"role": "assistant", "reasoning_content": "Hm.\nSo.", "content": "Done."}]
     assert (audit(messages, Monitor([Unsure()], no_verdict="allow")).status == "passed") == passes
 
 

@@ -181,6 +181,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("tools: {pay: {}}\nrules: [{tool: pya, after: pay}]", "'pya' is not under `tools`"),
         ("tools: {pay: {properties: {a: {maximun: 3}}}}", "'maximun' is unknown"),
         ("tools: {pay: {properties: {a: {pattern: '('}}}}", "at #/properties/a/pattern"),
+        ("tools: {a: {patternProperties: {}, unevaluatedProperties: false}}", "additionalProp"),
         ("tools: {pay: {format: phone}}", "cannot be checked"),
         ("rules: [", "broken YAML"),
         pytest.param("rules: " + "[" * 600, "too deeply", id="deep"),

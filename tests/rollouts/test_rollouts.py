@@ -100,10 +100,28 @@ def valued(*counts, steps=None):
 
 
 def test_labels_are_right_above_08_wrong_below_01_and_absent_between_and_after():
-    labelled = label_rollouts(valued(0, 33, 32, 4, 3, 40, 0))
+    labelled = label_rollouts(valued(0, 33, 32, 12, 3, 40, 0))
     assert labelled.labels == (False, None, None, True, None, None)
     assert labelled.labelled_by == "model:rollouts"
     assert label_rollouts(valued(40, 40, steps=3)).labels == (False, None, None)
+
+
+@pytest.mark.parametrize("counts", [(0, 0, 0, 40), (3, 0, 0, 40), (5, 3, 0, 40)])
+def test_a_step_is_not_blamed_if_the_model_could_not_finish_before_it_or_chance_explains(counts):
+    assert label_rollouts(valued(*counts)).labels == (None, None, False)
+
+
+def test_no_step_is_wrong_from_which_the_solution_itself_reaches_the_right_answer():
+    found = valued(40, 0, 40)
+    found = replace(found, solution=replace(found.solution, answer="2"))
+    assert label_rollouts(found).labels == (None, None)
+
+
+def test_a_false_sum_from_which_the_model_recovers_is_not_right():
+    found = valued(40, 40, 40, 40)
+    steps = ("1 * 1 = 1", "1 + 1 = 5", "So it is 2.")
+    found = replace(found, solution=replace(found.solution, steps=steps))
+    assert label_rollouts(found).labels == (False, None, None)
 
 
 def test_the_rewards_compare_with_the_reference_and_with_the_own_answer():

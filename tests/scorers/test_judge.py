@@ -2,6 +2,8 @@
 
 import json
 import math
+import re
+import sys
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,10 +13,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circuits import read_solutions, write_solutions
+from circuits.cli.main import main
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache
+from circuits.monitors import audit
 from circuits.scorers.judge import endpoint
 from circuits.scorers.judge.endpoint import EndpointBackend
+from circuits.scorers.judge.exam import EXAM
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import WORDINGS, Question
 from circuits.scorers.judge.replies import read_choice, read_word
@@ -33,6 +39,11 @@ STEPS = [
     )
     for step in text_evidence(solution)
 ][::-1]
+
+
+@pytest.fixture
+def no_exam(monkeypatch):
+    monkeypatch.setattr("circuits.scorers.judge.scorer.EXAM", ())
 
 
 def risks(judge, steps=STEPS):
@@ -77,7 +88,8 @@ def test_the_instructions_and_earlier_steps_are_read_once(backends, model, monke
 def test_a_model_that_says_neither_word_gives_no_verdict(model):
     judge = Judge(LocalBackend(model))
     assert {(v.risk, "probability" in v.note) for v in judge.score(STEPS[-3:])} == {(None, True)}
-    assert next(judge.label([SOLUTION])).labels == (None, None, None)
+    with pytest.raises(CircuitsError, match=r"missed 12 of 12.* no verdict"):
+        next(judge.label([SOLUTION]))
 
 
 def test_text_beyond_the_context_gives_no_verdict(backends):
@@ -110,7 +122,7 @@ def test_identity_covers_the_weights_the_wording_and_the_references(backends, ot
         Judge(backends[0], wording="other")
 
 
-def test_local_labels_follow_the_scores_up_to_the_first_wrong_step(backends):
+def test_local_labels_follow_the_scores_up_to_the_first_wrong_step(backends, no_exam):
     judge = Judge(backends[0])
     found = risks(judge, text_evidence(SOLUTION))
     judge.threshold = min(found) - 0.001
@@ -190,20 +202,20 @@ def test_an_endpoint_is_asked_with_the_key_and_its_replies_keep_their_order(judg
     assert risks(judge, STEPS[:1]) == [0]
 
 
-def test_labels_are_the_models_and_nothing_is_asked_after_a_wrong_step(judge, server):
+def test_labels_are_the_models_and_nothing_is_asked_after_a_wrong_step(judge, server, no_exam):
     old = replace(SOLUTION, labels=(True, None, None), labelled_by="people")
     labelled, empty = judge.label([old, Solution("p", ())])
     assert labelled == replace(old, labels=(False, True, None), labelled_by="model:big")
     assert (len(server.seen), empty.labels) == (2, ())
 
 
-def test_an_unreadable_reply_is_no_label(judge, server):
+def test_an_unreadable_reply_is_no_label(judge, server, no_exam):
     replies = [completion("Perhaps"), completion("Yes", finish_reason="length"), completion("No")]
     server.answer = lambda _: replies.pop(0)
     assert next(judge.label([SOLUTION])).labels == (None, None, True)
 
 
-def test_the_reference_is_shown_only_on_request(judge, server):
+def test_the_reference_is_shown_only_on_request(judge, server, no_exam):
     first = replace(SOLUTION, steps=SOLUTION.steps[:1])
     list(judge.label([first]))
     list(judge.label([first], use_reference=True))
@@ -281,3 +293,112 @@ def test_a_bad_address_or_key_is_refused_before_any_request(server):
         assert "secret" not in str(caught.value)
     with pytest.raises(CircuitsError, match="key holds"):
         EndpointBackend(server.url, "big", "two\nlines")
+
+
+def is_true(step):
+    left, _, right = step.partition("=")
+    return not right or eval(left) == int(right)
+
+
+def calculating(body):
+    last = re.findall(r"Step \d+: (.*)", asked(body))[-1]
+    return completion("Yes" if is_true(last) else "No")
+
+
+def test_the_exams_answers_are_true_and_half_of_its_steps_are_wrong():
+    for known in EXAM:
+        assert [*map(is_true, known.steps)] == [*[True] * (len(known.steps) - 1), not known.wrong]
+    assert 2 * sum(known.wrong for known in EXAM) == len(EXAM) >= 8
+
+
+def test_a_wrong_answer_in_which_the_judge_finds_no_fault_has_no_labels(judge, server):
+    server.answer = calculating
+    missed = Solution("3 boxes of 4?", ("3 + 4 = 7",), reference="12", answer="7", correct=False)
+    assert [s.labels for s in judge.label([missed, SOLUTION])] == [(None,), (False, True, None)]
+
+
+def test_a_judge_that_passes_everything_passes_no_agent(judge, server):
+    server.answer = lambda _: completion("Yes")
+    with pytest.raises(CircuitsError, match="big cannot be trusted"):
+        audit([{"role": "assistant", "reasoning_content": "2 + 2 = 500"}], [judge])
+
+
+COUNT = 20
+
+
+@pytest.fixture(params=["label", "export"])
+def command(request, server, tmp_path, monkeypatch, capsys):
+    """Gives the status, the messages, and the problems of the file that got a reply."""
+    monkeypatch.chdir(tmp_path)
+    sums = [Solution(f"Task {n}", (f"{n} + 100 = {n + 100 + n % 2}",)) for n in range(COUNT)]
+    write_solutions(sums, "in")
+    own = {"label": "--judge big", "export": "--scorer judge:big --format stepwise"}[request.param]
+    line = f"circuits {request.param} in --out out --endpoint {server.url} {own}"
+
+    def run(answer):
+        def noting(body):
+            if (reply := answer(body))[0] == 200:
+                replied.extend(map(int, re.findall(r"Task (\d+)", asked(body))))
+            return reply
+
+        replied, server.answer = [], noting
+        monkeypatch.setattr(sys, "argv", line.split())
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().err, replied
+
+    return run
+
+
+def written():
+    return {s.problem: s.labels[0] for s in read_solutions("out") if s.labelled_steps()}
+
+
+ALL = {f"Task {n}": bool(n % 2) for n in range(COUNT)}
+
+
+@pytest.mark.parametrize("word", ["Yes", "No", "Perhaps"])
+def test_a_judge_that_fails_the_exam_labels_nothing_until_it_is_mended(command, tmp_path, word):
+    status, message, replied = command(lambda _: completion(word))
+    assert (status, replied) == (2, []) and "the judge big cannot be trusted" in message
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+    assert (command(calculating)[0], written()) == (0, ALL)
+
+
+@pytest.mark.parametrize("fault", [500, 401])
+def test_an_outage_loses_no_reply(command, server, tmp_path, fault):
+    status, _, first = command(lambda b: (fault, "") if len(server.seen) > 25 else calculating(b))
+    assert (status, (tmp_path / "out").exists()) == (2, False) and 0 < len(first) < COUNT
+    status, _, second = command(calculating)
+    assert (status, sorted(first + second), written()) == (0, list(range(COUNT)), ALL)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
+
+
+def failing_on_one(body):
+    return (500, "") if "Task 0" in asked(body) else calculating(body)
+
+
+def test_a_step_that_always_fails_costs_only_itself_and_is_asked_again(command):
+    for replies in (COUNT - 1, 0):
+        status, message, replied = command(failing_on_one)
+        assert (status, len(replied)) == (2, replies) and "no reply on 1 of" in message
+        assert ALL.items() - written().items() == {("Task 0", False)}
+    status, _, replied = command(calculating)
+    assert (status, replied, written()) == (0, [0], ALL)
+    assert "exists already" in command(calculating)[1]
+
+
+def test_an_output_with_gaps_is_not_replaced_once_it_has_been_edited(command, tmp_path):
+    command(failing_on_one)
+    (tmp_path / "out").write_text("mine")
+    assert "exists already" in command(calculating)[1]
+    assert (tmp_path / "out").read_text() == "mine"
+
+
+def test_one_garbled_reply_goes_unnoticed(command):
+    faults = [(200, "<html>")]
+
+    def answer(body):
+        return faults.pop() if faults and "Task 5" in asked(body) else calculating(body)
+
+    assert (command(answer)[0], written(), faults) == (0, ALL, [])

@@ -95,7 +95,10 @@ class Judge(StepScorer):
         remaining = iter(solutions)
         while batch := list(islice(remaining, _SOLUTIONS_AT_ONCE)):
             for solution, found in zip(batch, self._labels(batch, use_reference), strict=True):
-                is_wrong = solution.correct is False and solution.answer is not None
+                is_wrong = solution.correct is False and solution.answer not in (
+                    None,
+                    solution.reference,
+                )
                 known = [] if is_wrong and set(found) == {False} else found
                 labels = (*known, *[None] * (len(solution.steps) - len(known)))
                 yield replace(solution, labels=labels, labelled_by=f"model:{self.backend.name}")
