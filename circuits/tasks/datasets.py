@@ -69,7 +69,7 @@ def _svamp_problem(record: _Record, place: str) -> Problem:
     answer = normalise_answer(_field(record, "Answer"))
     quantities = {*quantities_of(_field(record, "Equation")), _number(answer)}
     return Problem(
-        text=_join(_field(record, "Body"), _field(record, "Question")),
+        text=join_body(_field(record, "Body"), _field(record, "Question")),
         id=f"svamp-{record.get('ID', place)}",
         answer=answer,
         task="word",
@@ -78,7 +78,7 @@ def _svamp_problem(record: _Record, place: str) -> Problem:
     )
 
 
-def _join(body: str, question: str) -> str:
+def join_body(body: str, question: str) -> str:
     """A third of SVAMP's bodies end without a stop, often in a clause that the question ends."""
     if body.endswith((".", "!", "?")):
         return f"{body} {question}"

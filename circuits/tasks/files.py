@@ -10,6 +10,7 @@ from pathlib import Path
 from circuits.errors import CircuitsError
 from circuits.tasks.answers import NUMERAL, read_answer
 from circuits.tasks.bad_records import collect
+from circuits.tasks.datasets import join_body
 from circuits.tasks.json_files import json_records
 from circuits.tasks.layouts import file_records
 from circuits.tasks.plain_text import filled_lines, poses_problem, problem_lines
@@ -99,6 +100,8 @@ def _problem(record: object, position: int, lists: bool) -> Problem:
     text = first_text(fields, PROBLEM_KEYS)
     if text is None:
         raise CircuitsError("the problem is empty")
+    if body := first_text(fields, ("body",)):
+        text = join_body(body, text)
     # Where a file has both, as BIG-Bench's do, `answer` is a model's and `target` the reference.
     # It is a model's in our own commands' output too.
     is_output = {"format_version", "steps"} <= fields.keys()
