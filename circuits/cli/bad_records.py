@@ -1,6 +1,7 @@
 """A command goes on past a bad record, marks its place in the output, and ends with status 2."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from circuits.tasks.bad_records import BadRecord, Item, file_places, skipping_ba
 @contextmanager
 def going_on() -> Iterator[None]:
     """Around a whole command, which ends in `SystemExit`."""
-    with skipping_bad_records(os.environ.get("CIRCUITS_STRICT", "") in ("", "0")) as bad:
+    is_lenient = os.environ.get("CIRCUITS_STRICT", "") in ("", "0")
+    with skipping_bad_records(is_lenient) as bad, _naming_fields():
         try:
             yield
         except SystemExit as stop:
@@ -22,6 +24,22 @@ def going_on() -> Iterator[None]:
     if bad:
         count = "1 bad record was" if len(bad) == 1 else f"{len(bad):,} bad records were"
         raise CircuitsError(f"{count} left out, and the rest is done. The first: {bad[0]}")
+
+
+@contextmanager
+def _naming_fields() -> Iterator[None]:
+    """The readers' account of each file goes to standard error."""
+    log, handler = logging.getLogger("circuits.fields"), logging.StreamHandler()
+    level, propagates = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagates
 
 
 def marking_gaps(results: Iterable[Item], as_json: bool, **blank: object) -> Iterator[Item]:

@@ -6,7 +6,15 @@ from typing import Annotated
 
 from typer import Option
 
-from circuits.cli.options import ChatOption, DeviceOption, DtypeOption, NumberType, RayOption
+from circuits.cli.options import (
+    ChatOption,
+    DeviceOption,
+    DtypeOption,
+    FieldOption,
+    NumberType,
+    RayOption,
+    chosen_fields,
+)
 from circuits.cli.working import working
 from circuits.errors import CircuitsError
 
@@ -44,6 +52,7 @@ def fit(
     data: Annotated[Path | None, Option(help="For a recipe: holds gsm8k/train.jsonl.")] = None,
     work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
     ray: RayOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -52,18 +61,21 @@ def fit(
     from circuits.fitting.fit import fit as follow
     from circuits.fitting.labellers import import_function
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
+    from circuits.tasks.files import read_problems
 
     work = work or own.work_folder(out)
     if (recipe or data) and (problems or model or transcoders or chat):
         raise CircuitsError("a recipe names its own problems, model and features")
-    if not problems and (labels or instruction or cross_layer or estimate):
-        raise CircuitsError("--labels, --instruction, --cross-layer and --estimate need --problems")
+    if not problems and (labels or field or instruction or cross_layer or estimate):
+        raise CircuitsError(
+            "--labels, --field, --instruction, --cross-layer and --estimate need --problems"
+        )
     if problems:
         options = own.FitOptions(transcoders, cross_layer, features, instruction, chat, limit, seed)
         label = import_function(labels) if labels else None
         with working(None, ray):
             own.fit_kit(
-                problems,
+                read_problems(problems, fields=chosen_fields(field)),
                 out,
                 model,
                 options,

@@ -12,12 +12,14 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KitOption,
     ModelOption,
     NumberType,
     RayOption,
     TaskOption,
     TrustOption,
+    chosen_fields,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces
 from circuits.cli.working import working
@@ -68,6 +70,7 @@ def advantage(
     endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -82,7 +85,7 @@ def advantage(
 
     options = RolloutOptions(rollouts, temperature, seed)
     chosen: Any = reward and reward.value
-    solutions = read_solutions(traces, split.value)
+    solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
     if html:
@@ -115,6 +118,7 @@ def faithfulness(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -127,7 +131,7 @@ def faithfulness(
     from circuits.tasks.names import OWN
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
-    given = solving.gather(None, problems, task and task.value, any_task=bool(kit))
+    given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
     check_cue(cue)
     given = sift(
         solving.answered(given), lambda p: with_cues([replace(p, task=OWN) if kit else p], cue)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from circuits.cli import solving
+from circuits.cli.options import chosen_fields
 from circuits.rollouts.labels import label_rollouts
 from circuits.rollouts.values import RolloutOptions
 from circuits.solution import Solution
@@ -20,13 +21,19 @@ if TYPE_CHECKING:
 
 
 def gather(
-    traces: Path | None, problems: Path | None, split: Any, task: str | None, *, any_task: bool
+    traces: Path | None,
+    problems: Path | None,
+    split: Any,
+    task: str | None,
+    field: list[str] | None,
+    *,
+    any_task: bool,
 ) -> Sequence[Problem | Solution]:
     """Each has a reference answer, without which there is no label."""
     if traces:
-        read = read_solutions(traces, split)
+        read = read_solutions(traces, split, fields=chosen_fields(field))
         return solving.answered([replace(s, task=task or s.task) for s in read])
-    return solving.answered(solving.gather(None, problems, task, any_task=any_task))
+    return solving.answered(solving.gather(None, problems, task, field, any_task=any_task))
 
 
 def label(

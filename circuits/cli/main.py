@@ -26,6 +26,7 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
@@ -82,6 +83,7 @@ def solve(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
     seed: Annotated[int, Option(help="For the controls; solving is greedy.")] = 0,
@@ -117,7 +119,11 @@ def solve(
     if no_steer and control:
         raise CircuitsError("--no-steer and --control cannot be used together")
     given = solving.gather(
-        problem and _problem(problem), problems, task and task.value, any_task=bool(kit or chat)
+        problem and _problem(problem),
+        problems,
+        task and task.value,
+        field,
+        any_task=bool(kit or chat),
     )
     options = RepairOptions(
         "off" if no_steer else control.value if control else "repair",

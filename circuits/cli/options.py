@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from circuits.errors import CircuitsError
+
 
 class Task(StrEnum):
     arithmetic = "arithmetic"
@@ -34,6 +36,13 @@ RayOption = Annotated[
 ]
 KeepOption = Annotated[Path | None, Option(help="Save each result here, and resume from them.")]
 TaskOption = Annotated[Task | None, Option(help="By default it is recognised from the problem.")]
+FieldOption = Annotated[
+    list[str] | None,
+    Option(
+        metavar="ROLE=NAME",
+        help="The field to read as problem, solution, answer, labels, id or correct; repeat it.",
+    ),
+]
 SCORER_HELP = (
     "graph, whole-graph, probe, prm:CHECKPOINT, z3, lean, judge[:MODEL], max-probability, "
     "perplexity, entropy, self-certainty, p-true, lexical-similarity, degree-matrix, "
@@ -49,3 +58,15 @@ TrustOption = Annotated[
     bool, Option("--trust-remote-code", help="Let a PRM's checkpoint run its own code.")
 ]
 EndpointOption = Annotated[str | None, Option(help="An OpenAI-compatible URL for the judge.")]
+
+
+def chosen_fields(given: list[str] | None) -> dict[str, str]:
+    """What `--field` says, as the readers take it."""
+    chosen: dict[str, str] = {}
+    for choice in given or ():
+        role, equals, name = choice.partition("=")
+        if not equals or chosen.setdefault(role.strip().lower(), name) != name:
+            raise CircuitsError(
+                f"--field takes each role once, as in --field problem=NAME, not {choice!r}"
+            )
+    return chosen

@@ -16,6 +16,7 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
@@ -24,6 +25,7 @@ from circuits.cli.options import (
     TaskOption,
     ThresholdOption,
     TrustOption,
+    chosen_fields,
 )
 from circuits.cli.working import working
 from circuits.comparing.options import CompareOptions
@@ -74,6 +76,7 @@ def check(
     with_reference: ReferenceOption = False,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -84,7 +87,7 @@ def check(
 
     if (with_reference or endpoint) and scorer.partition(":")[0] != "judge":
         raise CircuitsError("--with-reference and --endpoint are for --scorer judge")
-    solutions = read_solutions(traces, split.value)
+    solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
     known = checking.references(solutions) if with_reference else None
@@ -126,6 +129,7 @@ def compare(
     endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -140,8 +144,11 @@ def compare(
     options = CompareOptions(
         *(_names(scorers), (tasks and _names(tasks)) or None, steps, subset),
         *(train_steps, validation_steps, seed),
-        {path.stem: circuits.read_solutions(path) for path in test or ()},
-        circuits.read_solutions(train) if train else (),
+        {
+            path.stem: circuits.read_solutions(path, fields=chosen_fields(field))
+            for path in test or ()
+        },
+        circuits.read_solutions(train, fields=chosen_fields(field)) if train else (),
         graphs,
     )
     choose_entries(options.scorers)
@@ -174,6 +181,7 @@ def train_probe(
     ] = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -184,7 +192,8 @@ def train_probe(
 
     check_new(out)
     needs_of(kind)
-    if not (solutions := [s for s in circuits.read_solutions(traces) if s.labelled_steps()]):
+    read = circuits.read_solutions(traces, fields=chosen_fields(field))
+    if not (solutions := [s for s in read if s.labelled_steps()]):
         raise CircuitsError(f"{traces} has no labelled step: `circuits label` can add labels")
     if diverse:
         texts = list(dict.fromkeys(solution.problem for solution in solutions))
@@ -213,13 +222,15 @@ def train_prm(
         bool, Option("--outcome", help="Learn from final answers alone: an outcome reward model.")
     ] = False,
     seed: int = 0,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Train a small process reward model. Run the same command again to resume."""
     from circuits.solutions.files import read_solutions
 
-    solutions, held = read_solutions(traces), read_solutions(validation) if validation else []
+    solutions = read_solutions(traces, fields=chosen_fields(field))
+    held = read_solutions(validation, fields=chosen_fields(field)) if validation else []
     from circuits.scorers.prm import training
 
     given = {
@@ -244,6 +255,7 @@ def label(
     split: SplitOption = Split.auto,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -253,7 +265,7 @@ def label(
     from circuits.solutions.files import read_solutions
 
     check_new(out)
-    solutions = read_solutions(traces, split.value)
+    solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if with_reference:
         checking.references(solutions)
     options = ScorerOptions(endpoint=endpoint, wording=wording.value, device=device, dtype=dtype)

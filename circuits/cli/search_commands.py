@@ -12,6 +12,7 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
@@ -77,6 +78,7 @@ def search(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -88,7 +90,7 @@ def search(
     options = SearchOptions(
         *(name, samples, steer, continuations, prune, stop_early, adaptive, temperature, seed)
     )
-    given = solving.gather(None, problems, task and task.value, any_task=bool(kit))
+    given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
     settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
     catalogue = checking.open_catalogue(kit, model, settings)
     with working(work, ray), catalogue.scorer(scorer) as guide:
@@ -117,6 +119,7 @@ def rollouts(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -131,7 +134,9 @@ def rollouts(
         raise CircuitsError(f"--bad is {bad}, which is above --good, {good}")
     check_new(out)
     options = RolloutOptions(rollouts, temperature, seed, batch)
-    given = labelling.gather(traces, problems, split.value, task and task.value, any_task=bool(kit))
+    given = labelling.gather(
+        traces, problems, split.value, task and task.value, field, any_task=bool(kit)
+    )
     work = work or out.with_name(f"{out.name}.work")
     with working(work, ray):
         reasoner = solving.load(kit, model, device, dtype)

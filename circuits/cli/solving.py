@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 import circuits
 from circuits.cli.bad_records import marking_gaps
+from circuits.cli.options import chosen_fields
 from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
 from circuits.records import summary
@@ -33,13 +34,22 @@ Known = TypeVar("Known", bound=Problem | Solution)
 
 
 def gather(
-    text: str | None, file: Path | None, task: str | None, *, any_task: bool = False
+    text: str | None,
+    file: Path | None,
+    task: str | None,
+    field: list[str] | None = None,
+    *,
+    any_task: bool = False,
 ) -> list[Problem]:
     """The problems, checked as far as they can be before the model is loaded.
 
     With `any_task` the kit may be for the user's own, in which any text is a problem.
     """
-    problems = read_problems(file) if file else [Problem(text or "", "0")]
+    if field and not file:
+        raise CircuitsError("--field chooses among the fields of --problems FILE")
+    problems = [Problem(text or "", "0")]
+    if file:
+        problems = read_problems(file, fields=chosen_fields(field), with_solutions=False)
     problems = [replace(problem, task=task) for problem in problems]
     return sift(problems, lambda problem: recognise(problem.text, OWN if any_task else task))
 

@@ -14,11 +14,13 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KitOption,
     ModelOption,
     NumberType,
     ThresholdOption,
     TrustOption,
+    chosen_fields,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces, check_new
 from circuits.errors import CircuitsError
@@ -54,12 +56,14 @@ def export(
     endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Write verified and repaired traces as a data set for TRL."""
     from circuits.checking.catalogue import ScorerOptions
     from circuits.cli.checking import open_catalogue
+    from circuits.solutions.files import read_solutions
     from circuits.training.exporting import admit, write_data_set
     from circuits.training.judging import Judging
     from circuits.viewing.text import as_typed
@@ -69,7 +73,8 @@ def export(
         raise CircuitsError("--endpoint is for --scorer judge")
     if threshold is not None and scorer == _OWN_LABELS:
         raise CircuitsError("--threshold is for a scorer, not for the file's own labels")
-    sources = admit(traces, out, format.value, template, split.value)
+    given = read_solutions(traces, split.value, fields=chosen_fields(field)) if field else traces
+    sources = admit(given, out, format.value, template, split.value)
     options = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
     catalogue = open_catalogue(kit, model, options)
     with nullcontext() if scorer == _OWN_LABELS else catalogue.scorer(scorer) as chosen:

@@ -11,6 +11,7 @@ from circuits.model.engine import Program
 from circuits.steering.attempts import Attempts
 from circuits.steering.steps import Writer
 from circuits.tasks.answers import same_answer
+from circuits.tasks.options import reference_for
 from circuits.tasks.problem import Problem
 from circuits.trace import Step
 
@@ -59,7 +60,8 @@ def by_function(
 
 def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
     answer = writer.answer(steps)
-    return answer is not None and same_answer(answer, str(problem.answer))
+    reference = reference_for(answer, str(problem.answer), problem.text)
+    return answer is not None and same_answer(answer, reference)
 
 
 def by_rollouts(problem: Problem, steps: Sequence[Step], attempts: Attempts) -> Program[bool]:

@@ -8,6 +8,7 @@ from typing import Literal
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.tasks.answers import same_answer
+from circuits.tasks.options import reference_for
 
 Reward = Literal["correct", "self"]
 """The answer is the reference answer; or it is the solution's own."""
@@ -59,7 +60,7 @@ class Rollouts:
         def earns(answer: str | None) -> bool:
             if answer is None or target is None:
                 return answer is target
-            return same_answer(answer, target)
+            return same_answer(answer, reference_for(answer, target, self.solution.problem))
 
         return tuple(tuple(map(earns, answers)) for answers in self.answers)
 

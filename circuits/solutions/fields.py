@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from circuits.errors import CircuitsError
-from circuits.tasks.files import as_meant
 from circuits.tasks.records import named_fields
+from circuits.tasks.values import as_meant
 
 Fields = Mapping[str, object]
 
@@ -18,6 +18,8 @@ _PRINTED_LIST = re.compile(rf"\[\s*+(?:(?>{_ITEM.pattern})[\s,]*+)*+\]")
 _MISSING = ("", "null", "none", "nan", "na", "n/a")
 _TRUTHS = {"true": True, "yes": True, "1": True, "+": True}
 _TRUTHS |= {"false": False, "no": False, "0": False, "-": False}
+_TRUTHS |= dict.fromkeys(("correct", "right", "good", "positive"), True)
+_TRUTHS |= dict.fromkeys(("incorrect", "wrong", "bad", "negative"), False)
 
 
 def as_fields(value: object, what: str) -> Fields:
@@ -36,8 +38,14 @@ def is_missing(value: object) -> bool:
 def is_list(value: object) -> bool:
     """Whether it is a list, or a cell that sets out to be one, as `[2 + 3] * 4` does not."""
     if isinstance(value, str):
-        return re.match(r"""\s*\[\s*(?:["']|\{\s*["']|\]\s*\Z)""", value) is not None
+        return re.match(r"""\s*\[[\s\[]*+(?:["']|\{\s*["']|\]\s*\Z)""", value) is not None
     return isinstance(value, list)
+
+
+def unpacked(value: object) -> object:
+    """The list that a cell holds, or else the value itself."""
+    items = _parsed(value.strip()) if isinstance(value, str) and value.lstrip()[:1] == "[" else None
+    return items if isinstance(items, list) else value
 
 
 def as_list(value: object, key: str) -> list[object]:
@@ -76,6 +84,10 @@ def as_truth(value: object, key: str) -> bool | None:
     return _TRUTHS[word]
 
 
+def is_truth(value: object) -> bool:
+    return str(value).strip().casefold().removesuffix(".0").removesuffix(".") in _TRUTHS
+
+
 def is_whole(value: object) -> bool:
     return re.fullmatch(r"[-+−]?\d{1,9}(?:[.,]0{1,2})?", str(value).strip()) is not None
 
@@ -93,14 +105,12 @@ def part(item: object, key: str) -> object:
     return named_fields(item).get(key) if isinstance(item, dict) else None
 
 
-def as_steps(items: list[object], key: str, text_key: str = "text") -> tuple[str, ...]:
+def as_steps(items: list[object], key: str) -> tuple[str, ...]:
     """The text of each item, as it is. None is dropped, so that labels keep their places."""
-    texts = [part(item, text_key) if isinstance(item, dict) else item for item in items]
+    texts = [part(item, "text") if isinstance(item, dict) else item for item in items]
     for number, text in enumerate(texts):
         if not isinstance(text, str | int | Decimal):
-            raise CircuitsError(
-                f"step {number} of `{key}` must be text, or an object with `{text_key}`"
-            )
+            raise CircuitsError(f"step {number} of `{key}` must be text, or an object with `text`")
     return tuple(mended(str(text)) for text in texts)
 
 

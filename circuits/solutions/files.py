@@ -6,31 +6,39 @@ from pathlib import Path
 
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.solutions.formats import PROBLEM_KEYS, record_solutions
+from circuits.solutions.entries import Entry, problem_keys, read_entries
+from circuits.solutions.formats import record_solutions
+from circuits.solutions.mapping import Chosen, check_chosen
 from circuits.solutions.plain_text import text_records
 from circuits.solutions.splitting import check_split
 from circuits.solutions.stored import solution_record
-from circuits.tasks.bad_records import Item, collect
+from circuits.tasks.bad_records import Item
 from circuits.tasks.layouts import file_records
 from circuits.tasks.text_files import read_despite_damage, write_text
 
 __all__ = ["read_solutions", "solution_record", "write_solutions"]
 
 
-def read_solutions(path: str | Path, split: str = "auto") -> list[Solution]:
+def read_solutions(
+    path: str | Path, split: str = "auto", *, fields: Chosen | None = None
+) -> list[Solution]:
     """The solutions in a file of JSON, JSON Lines, CSV, TSV or text, in order. Ids may repeat.
 
     `split` is `auto`, `line`, `paragraph` or `sentence`, for solutions that are one string.
+    `fields` names the field for any of `problem`, `solution`, `answer`, `labels`, `id`, `correct`.
     A bad record raises `CircuitsError`, unless this is called in `skipping_bad_records`.
     """
     check_split(split)
-    return read_each(Path(path), lambda record, place: record_solutions(record, place, split))
+    return read_each(Path(path), lambda entry, place: record_solutions(entry, place, split), fields)
 
 
-def read_each(path: Path, convert: Callable[[object, int], Sequence[Item]]) -> list[Item]:
+def read_each(
+    path: Path, convert: Callable[[Entry, int], Sequence[Item]], fields: Chosen | None = None
+) -> list[Item]:
     """What `convert` makes of each record of a file of solutions, given with its position."""
-    records = file_records(read_despite_damage(path), path, PROBLEM_KEYS, text_records)
-    if not (items := collect(records, path, PROBLEM_KEYS, convert)):
+    chosen = check_chosen(fields)
+    records = file_records(read_despite_damage(path), path, problem_keys(chosen), text_records)
+    if not (items := read_entries(records, path, chosen, convert, scored=True)):
         raise CircuitsError(f"{path}: the file holds no solutions")
     return items
 

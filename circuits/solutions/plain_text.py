@@ -19,7 +19,8 @@ _ANSWER = re.compile(r"\W*+(?:(?:final )?answer|a)\W*?:", re.IGNORECASE)
 _RULE = re.compile(r"\s*+(?:-{3,}+|={3,}+|\*{3,}+)\s*+")
 _SHOWN_RISK = re.compile(r"^ *+(?:[a-z]++ ?[a-z]*+ ++)?(?<= )[01]\.\d\d  \S", re.MULTILINE)
 _EXPECTED = (
-    "expected JSON, a table with a column headed `problem`, `question` or `input`, "
+    "expected JSON, a table with a column headed `problem`, `question` or `input` (or as "
+    "--field problem=NAME says), "
     "or text in which each problem begins with `Problem:`"
 )
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from circuits.errors import CircuitsError
-from circuits.tasks.records import Broken, Record, field_name
+from circuits.tasks.field_names import IDS
+from circuits.tasks.records import Broken, Record, field_name, printable
 
 Item = TypeVar("Item")
 _LISTED = 5
@@ -65,11 +66,12 @@ def collect(
     path: Path,
     keys: Collection[str],
     convert: Callable[[object, int], Sequence[Item]],
+    ids: Collection[str] = IDS,
 ) -> list[Item]:
     """`convert` is given each record and its position. The problem is under one of the `keys`."""
     items: list[Item] = []
     places: list[BadRecord] = []
-    names = _names(records)
+    names = _names(records, ids)
     for position, (line, record) in enumerate(records):
         problem = _field(record, keys)
         place = BadRecord(
@@ -81,7 +83,7 @@ def collect(
             items += (made := convert(record, position))
             places += [place] * len(made)
         except CircuitsError as error:
-            places.append(replace(place, cause=str(error)))
+            places.append(replace(place, cause=printable(str(error))))
     taken = {place.id for place in places if not place.cause}
     places = [replace(p, id=None) if p.cause and p.id in taken else p for p in places]
     _settle(places, [place for place in places if place.cause])
@@ -105,7 +107,9 @@ def sift(items: Sequence[Item], check: Callable[[Item], object]) -> list[Item]:
                 name = f"problem {getattr(item, 'id', number)}: " if len(items) > 1 else ""
                 raise CircuitsError(f"{name}{error}") from error
             place = places[used[number]]
-            places[used[number]] = replace(place, cause=str(error), id=getattr(item, "id", None))
+            places[used[number]] = replace(
+                place, cause=printable(str(error)), id=getattr(item, "id", None)
+            )
             bad.append(places[used[number]])
     _settle(places, bad)
     return kept
@@ -136,9 +140,9 @@ def _refusal(bad: list[BadRecord], good: int) -> str:
     return "\n".join(lines)
 
 
-def _names(records: Sequence[Record]) -> list[str | int | None]:
+def _names(records: Sequence[Record], ids: Collection[str]) -> list[str | int | None]:
     """Where records have ids of their own, a position could be mistaken for one."""
-    own = [_field(record, ("id", "expression_id")) for _, record in records]
+    own = [_field(record, ids) for _, record in records]
     return own if any(name is not None for name in own) else [str(n) for n in range(len(own))]
 
 

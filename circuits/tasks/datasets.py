@@ -14,6 +14,7 @@ from circuits.tasks.records import Broken
 from circuits.tasks.text_files import read_text
 
 _NOTE = re.compile(r"<<([^<>]*)>>")
+_RESULT = re.compile(r"####[^#\n]*\Z")
 _OPEN_CLAUSE = re.compile(r"(?:^|[.!?] )(?:If|After|When|While|Given)\b(?:[^.!?]|\.\d)*$")
 
 _Record = Mapping[str, object]
@@ -53,16 +54,23 @@ def _gsm8k_problem(record: _Record, place: str) -> Problem:
     answer = normalise_answer(result)
     noted = [answer_value(note.rpartition("=")[2]) for note in _NOTE.findall(working)]
     quantities = {value for value in noted if isinstance(value, Fraction)} | {_number(answer)}
-    lines = [line.strip() for line in _NOTE.sub("", working).splitlines()]
     return Problem(
         text=_field(record, "question"),
         id=f"gsm8k-{place}",
         answer=answer,
         task="word",
-        solution=(*filter(None, lines), f"Answer: {answer}"),
+        solution=worked_lines(working + marker, answer),
         quantities=tuple(sorted(quantities)),
         source="gsm8k",
     )
+
+
+def worked_lines(text: str, answer: str | None) -> tuple[str, ...]:
+    """With no calculator's notes, and with `Answer:` for GSM8K's `####`."""
+    text = _NOTE.sub("", text)
+    if answer is not None:
+        text = _RESULT.sub(lambda _: f"\nAnswer: {answer}", text.rstrip())
+    return tuple(line.strip() for line in text.splitlines() if line.strip())
 
 
 def _svamp_problem(record: _Record, place: str) -> Problem:

@@ -6,7 +6,15 @@ from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from circuits.tasks.records import Broken, Record, fault_in, field_name, has_key, spanning
+from circuits.tasks.records import (
+    Broken,
+    Record,
+    fault_in,
+    field_name,
+    has_key,
+    key_pattern,
+    spanning,
+)
 
 DEEPEST = 200
 
@@ -146,8 +154,7 @@ class _Scanner:
         return None
 
     def _first_key(self, start: int) -> re.Match[str] | None:
-        pattern = re.compile(rf'"(?:{"|".join(self.keys)})"\s*:', re.IGNORECASE)
-        return pattern.search(self.text, start) if self.keys else None
+        return key_pattern(self.keys).search(self.text, start) if self.keys else None
 
     def _value(self, start: int) -> object:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from circuits.tasks.json_files import json_records
-from circuits.tasks.records import Record, field_name, within_limit
+from circuits.tasks.records import Record, field_name, has_key, key_pattern, within_limit
 from circuits.tasks.tables import table_records
 
 # A bracket alone proves nothing, because `[2 + 3] * 4` is a problem.
@@ -28,12 +28,23 @@ def file_records(
     if records is not None:
         return within_limit(records, path)
     # JSON with a damaged start is reported, and never taken for plain text.
-    key = re.compile(rf'"(?:{"|".join(keys)})"\s*:', re.IGNORECASE)
-    is_json = _JSON_START.match(text) or key.search(text)
+    is_json = _JSON_START.match(text) or key_pattern(keys).search(text)
     if not is_json:
         return within_limit(plain(text), path)
     found = within_limit(json_records(text, keys), path)
-    return (len(found) == 1 and _rows_of_columns(*found[0], keys)) or found
+    if len(found) != 1:
+        return found
+    return _rows_of_columns(*found[0], keys) or _under_instruction(*found[0], keys) or found
+
+
+def _under_instruction(line: int, value: object, keys: Collection[str]) -> list[Record]:
+    """The records in `{"instruction": ..., "examples": [...]}`, each with the instruction."""
+    fields = value if isinstance(value, dict) else {}
+    told = [x for key, x in fields.items() if field_name(key) in ("instruction", "prompt")]
+    lists = [x for x in fields.values() if isinstance(x, list) and x and has_key(x[0], keys)]
+    if len(lists) != 1 or len(told) != 1 or sum(field_name(key) in keys for key in fields) > 1:
+        return []
+    return [(line, {"instruction": told[0]} | x if isinstance(x, dict) else x) for x in lists[0]]
 
 
 def _rows_of_columns(line: int, value: object, keys: Collection[str]) -> list[Record]:

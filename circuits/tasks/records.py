@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from circuits.errors import CircuitsError
+from circuits.tasks import field_names as names
 from circuits.tasks.text_files import CONTROL, damage
 
 LONGEST_RECORD = 10_000_000
@@ -15,20 +16,17 @@ MOST_BROKEN = 1_000
 Record = tuple[int, object]
 """Its line, and its value, which is `Broken` if it has none."""
 
-_COMPOUNDS = {
-    name.replace("_", ""): name
-    for name in """
-        chosen_completion correct_value expression_id final_answer_correct finish_reason
-        format_version generated_tokens ground_truth ground_truth_answer human_completion
-        is_correct labelled_by mistake_index original_expression pre_generated_steps
-        predicted_truth_value predicted_value problem_tokens step_content step_expressions
-        step_label step_level
-    """.split()  # noqa: SIM905
-}
 _DECISIVE = {
-    *("id", "problem", "question", "input", "answer", "target", "reference"),
-    *("steps", "solution", "label", "labels", "correct", *_COMPOUNDS.values()),
+    *(*names.PROBLEMS, *names.SETTINGS, *names.OPTIONS, *names.STEPS, *names.OUTPUTS),
+    *(*names.WORKINGS, *names.REFERENCES, *names.ANSWERS, *names.CHOSEN, *names.LABELS),
+    *(*names.FLAGS, *names.IDS),
+    *"""
+        chosen_completion finish_reason format_version generated_tokens human_completion
+        labelled_by pre_generated_steps predicted_truth_value predicted_value problem_tokens
+        step_content step_label
+    """.split(),  # noqa: SIM905
 }
+_COMPOUNDS = {name.replace("_", ""): name for name in _DECISIVE}
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,16 @@ def named_fields(record: Mapping[str, object]) -> dict[str, object]:
         if value is not None or name not in fields:
             fields[name] = value
     return fields
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file cannot write to the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def key_pattern(keys: Collection[str]) -> re.Pattern[str]:
+    """Finds one of the keys in JSON."""
+    return re.compile(rf'"(?:{"|".join(map(re.escape, keys))})"\s*:', re.IGNORECASE)
 
 
 def has_key(value: object, keys: Collection[str]) -> bool:

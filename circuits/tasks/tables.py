@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from circuits.errors import CircuitsError
+from circuits.tasks.field_names import ANSWERS, REFERENCES
 from circuits.tasks.plain_text import poses_problem
 from circuits.tasks.records import Broken, Record, fault_in, field_name, spanning, within_limit
 
@@ -18,8 +19,8 @@ DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+)")
 
 _DELIMITERS = ",\t;|"
 _LONGEST_HEADER = 100_000
-_COMPANIONS = ("id", "answer", "target", "steps", "solution")
-_ANSWERS = ("answer", "target", "reference", "ground_truth")
+_COMPANIONS = ("id", "answer", "target", "steps", "solution", "response")
+_ANSWERS = (*ANSWERS, *REFERENCES)
 _QUOTE_IT = "put quotes around text that contains the delimiter"
 _TWO_WAYS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _BARE_HEADER = re.compile(r"[^\W\d]\w*+([,;|])\w++(?:\1\w++)*+")

@@ -25,6 +25,11 @@ _MARKS = (
 _SURELY_UTF_8 = re.compile(
     rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){3}"
 )
+# What other code pages look like in Windows-1252, and Western European text does not.
+_ANOTHER_CODE_PAGE = re.compile(
+    r"[À-ÖØ-öø-ÿ]{3}|[ðþýÐÞÝ]|ø[À-ÿ]|[ìù][a-z]|[^\W\d_][¡-¬®¯±³¶¸-¿‚„†‡ˆ‰‹›˜™][^\W\d_]|[ƒ¤¦¨¯¸‚]"
+    r"|(?<![^\W\d_])[À-ÖØ-öø-ÿ]{2}(?![^\W\d_])"
+)
 _BINARY = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "a workbook",
@@ -51,7 +56,9 @@ def read_despite_damage(path: Path) -> str:
     except OSError as error:
         raise CircuitsError(f"{path}: cannot read the file: {error.strerror}") from None
     # Files joined end to end carry a byte-order mark at each seam.
-    text = _decode(data).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = (
+        _decode(data, whole_of=path).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    )
     if not text.strip():
         raise CircuitsError(f"{path}: the file is empty")
     return text
@@ -102,14 +109,21 @@ def _refuse_binary(head: bytes, path: Path) -> None:
         raise CircuitsError(f"{path}: not a text file in a known encoding; {advice}")
 
 
-def _decode(data: bytes) -> str:
+def _decode(data: bytes, whole_of: Path | None = None) -> str:
     encoding = _marked_encoding(data)
     try:
         return data.decode(encoding or "utf-8").rstrip(_SUBSTITUTE)
     except UnicodeDecodeError:
         if encoding or _SURELY_UTF_8.search(data):
             return data.decode(encoding or "utf-8", "circuits")
-        return data.rstrip(_SUBSTITUTE.encode()).decode("cp1252", "circuits")
+    text = data.rstrip(_SUBSTITUTE.encode()).decode("cp1252", "circuits")
+    if whole_of and (odd := _ANOTHER_CODE_PAGE.search(text)):
+        line = text.count("\n", 0, odd.start()) + 1
+        raise CircuitsError(
+            f"{whole_of}, line {line}: the text is in neither UTF-8 nor Windows-1252: "
+            "save the file as UTF-8"
+        )
+    return text
 
 
 def _marked_encoding(data: bytes) -> str | None:

@@ -132,3 +132,15 @@ def test_bad_input_gets_a_message_and_status_2(run, traces, arguments, message, 
     status, out, err = run(*(traces if word == "TRACES" else word for word in arguments))
     assert (status, out) == (2, "") and message in err
     assert list(traces.parent.iterdir()) == [traces]
+
+
+def test_a_command_says_once_which_fields_it_read_and_takes_others(run, tmp_path):
+    record = {"problem": "2 + 2", "solution": "2 + 2 = 4", "mine": "2 + 2 = 5", "level": 1}
+    (path := tmp_path / "results.jsonl").write_text(json.dumps(record))
+    status, _, said = run("check", path, "--scorer", "z3")
+    assert status == 2 and "may be `solution` or `mine`: choose with --field solution=" in said
+    status, out, said = run("check", path, "--scorer", "z3", "--json", "--field", "solution=mine")
+    assert (status, json.loads(out)["first_error"]) == (0, 0)
+    account = "read problem from `problem`; solution from `mine`; reference solution from "
+    assert said.count(f"{account}`solution`. Left: `level`.") == 1
+    assert "takes each role once" in run("check", path, "--field", "mine")[2]

@@ -64,7 +64,7 @@ def test_processbench_labels_end_at_the_first_wrong_step(read):
 
 
 def test_a_label_in_a_file_of_unknown_origin_is_not_credited_to_people(read):
-    (solution,) = read(PLAIN | {"label": 0})
+    solution, _ = read(PLAIN | {"label": 0}, PLAIN | {"label": -1})
     assert (solution.labels, solution.labelled_by) == ((True, None, None), "")
 
 
@@ -167,7 +167,7 @@ def test_only_a_solution_that_is_one_string_is_split(read):
     listed = ["One. Two.\nThree.", "", "Four."]
     first, second = read(
         {"problem": "p", "steps": listed},
-        {"Problem": "p", "steps": 2, "Solution": "One. Two.", "label": 0},
+        {"Problem": "p", "steps": 2, "Solution": "One. Two.", "label": 2},
         split="sentence",
     )
     assert first.steps == tuple(listed)
@@ -189,8 +189,8 @@ def test_half_an_emoji_is_replaced(read):
 @pytest.mark.parametrize("cell", ['"[""é"", ""it\'s""]"', '"[\'é\' ""it\'s""]"'])
 def test_a_table_may_hold_lists_of_steps(tmp_path, encoding, cell):
     path = tmp_path / "traces.csv"
-    path.write_bytes(f"Title\r\nProblem;Steps;Label\r\np;{cell};1.0\r\n".encode(encoding))
-    assert read_solutions(path) == [Solution("p", ("é", "it's"), "0", (False, True))]
+    path.write_bytes(f"Title\r\nProblem;Steps;Label\r\np;{cell};-1.0\r\n".encode(encoding))
+    assert read_solutions(path) == [Solution("p", ("é", "it's"), "0", (False, False))]
 
 
 @pytest.mark.parametrize("cell", ["1 250,5", "1.250,5", "1'250.5", "1,250.50", "１２５０.５"])

@@ -15,7 +15,7 @@ EXPECTED = [Problem("Zoé has €3, then 4?", id="007", answer="7"), Problem("2 
 FORMS = {
     "json lines": '{"id": "007", "problem": "Zoé has €3, then 4?", "answer": 7}\n\n'
     '{"Question": "2 - 2", "TARGET": 0}\n',
-    "json array": '[\n {"id": "007", "input": "Zoé has €3, then 4?", "answer": "3+4\\n#### 7"},\n'
+    "json array": '[\n {"id": "007", "input": "Zoé has €3, then 4?", "answer": "#### 7"},\n'
     ' {"input": "2 - 2", "answer": "0", "id": null}\n]',
     "csv": 'id,problem,answer\n007,"Zoé has €3, then 4?",7\n,,\n,2 - 2,0\n',
     "tsv": "Answer\tID\tQuestion\n7\t007\tZoé has €3, then 4?\n0\t\t2 - 2",
@@ -149,7 +149,7 @@ def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
         ("problem,answer\nAl has 1,200 eggs. How many?", "line 2: the answer is the end of a q"),
         ("problem,answer\n#NAME?,3", "line 2: `problem` is #NAME"),
         ("problem,answer\n2 / 4,2-Jan", "line 2: .*took for a date"),
-        ("prompt,answer\na,1", "line 1: no column is headed"),
+        ("task,answer\na,1", "line 1: no column is headed"),
     ],
 )
 def test_a_bad_file_is_refused_with_place_and_cause(
@@ -211,7 +211,7 @@ def test_answers_beside_a_list_are_not_respelled_as_numbers(answers, lists, tmp_
     ("text", "cause"),
     [
         ("problem\tanswer\n5 / 2\t2,5\n6 / 5\t1.200", "line 3: other answers have decimal commas"),
-        ("prompt,label\nName a fruit,apple\nName a tree,oak", "line 1: no column is headed"),
+        ("task,label\nName a fruit,apple\nName a tree,oak", "line 1: no column is headed"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(text, cause, tmp_path):
