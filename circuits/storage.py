@@ -1,19 +1,20 @@
-"""Versioned JSON and safetensors files, written whole or not at all."""
+"""Versioned JSON and safetensors files, written whole or not at all. JSON needs no torch."""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
 
-from circuits.errors import CircuitsError, explained
-from transcoders.storage import write_whole
+from circuits.errors import CircuitsError
+from circuits.outputs import write_bytes as write_bytes
 
-_LATER_VERSIONS = {"kit": 3, "graph": 2}
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_LATER_VERSIONS = {"kit": 3, "graph": 2, "feature cards": 2}
 """Every other kind of file is at version 1. All earlier versions are still read."""
 
 
@@ -26,13 +27,6 @@ def reading(path: Path) -> Iterator[None]:
         raise CircuitsError(f"cannot read {path}: {error.strerror or error}") from error
     except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise CircuitsError(f"{path} is damaged: {type(error).__name__}: {error}") from error
-
-
-def write_bytes(path: Path, content: bytes) -> None:
-    try:
-        write_whole(path, content)
-    except OSError as error:
-        raise CircuitsError(f"cannot write {path}: {explained(error)}") from error
 
 
 def _version(kind: str) -> int:
@@ -59,7 +53,7 @@ def _unwrap(text: str | bytes, kind: str, path: Path) -> dict[str, Any]:
 def write_json(
     path: Path, kind: str, content: Mapping[str, Any], indent: int | None = None
 ) -> None:
-    write_bytes(path, (_wrap(kind, content, indent) + "\n").encode())
+    write_bytes(path, (_wrap(kind, content, indent) + "\n").encode(), kind)
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
@@ -68,13 +62,15 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
 
 
 def write_tensors(
-    path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any] | None = None
+    path: Path, kind: str, tensors: Mapping[str, "Tensor"], header: Mapping[str, Any] | None = None
 ) -> None:
+    from safetensors.torch import save
+
     plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_bytes(path, save(plain, {"circuits": _wrap(kind, header or {})}))
+    write_bytes(path, save(plain, {"circuits": _wrap(kind, header or {})}), kind)
 
 
-def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
     """The tensors and the header."""
     with reading(path), safe_open(path, "pt") as file:
         header = _unwrap(file.metadata()["circuits"], kind, path)

@@ -241,3 +241,11 @@ def nli_folder(tmp_path_factory):
     torch.manual_seed(0)
     LlamaForSequenceClassification.from_pretrained(folder, id2label=labels).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def unfinished_work(tmp_path_factory, monkeypatch, request):
+    """Where commands keep results with no `--work`: never the user's cache, or another test's."""
+    folder = tmp_path_factory.getbasetemp() / "unfinished" / str(id(request.node))
+    monkeypatch.setenv("CIRCUITS_WORK", str(folder))
+    return folder

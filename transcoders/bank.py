@@ -13,7 +13,7 @@ from torch.nn import functional
 from transcoders.errors import TranscoderError
 from transcoders.features import FeatureBank
 from transcoders.linear import Linear
-from transcoders.storage import load_transcoder, save_transcoder
+from transcoders.storage import check_replaceable, load_transcoder, save_transcoder
 from transcoders.topk import Code, TopKTranscoder, combine, sites, top_k
 
 
@@ -82,6 +82,8 @@ class Bank(FeatureBank):
         return folder / f"layer_{layer:02d}.safetensors"
 
     def save(self, folder: Path | str, *, int8: bool = False) -> None:
+        for layer in range(len(self)):
+            check_replaceable(self.file(Path(folder), layer))
         for layer, transcoder in enumerate(self):
             save_transcoder(transcoder, self.file(Path(folder), layer), int8=int8)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -40,7 +41,17 @@ def _quantise(matrix: Float[Tensor, "feature d_model"]) -> tuple[Tensor, Tensor,
     return (matrix / columns / rows).round().to(torch.int8), rows, columns
 
 
+def check_replaceable(path: Path) -> None:
+    """Published sets use the same names, and only a transcoder that was saved here may go."""
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        if "transcoder" in (file.metadata() or {}):
+            return
+    if path.exists():
+        raise TranscoderError(f"cannot write {path}: it exists already, and is of another kind")
+
+
 def save_transcoder(transcoder: TopKTranscoder, path: Path, *, int8: bool = False) -> None:
+    check_replaceable(path)
     write_whole(path, transcoder_bytes(transcoder, int8=int8))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, Graph
-from circuits.storage import write_bytes
+from circuits.outputs import GRAPHML, NEURONPEDIA, write_bytes
 from circuits.viewing.text import as_typed
 
 _PROMPT_TOKEN = "[shared prompt]"
@@ -19,7 +19,7 @@ def save_graphml(graph: Graph, path: Path) -> None:
     digraph.graph["format_version"] = 1
     for _, node in digraph.nodes(data=True):
         node["token"] = as_typed(node["token"])  # XML cannot hold control characters
-    write_bytes(path, "\n".join(nx.generate_graphml(digraph)).encode())
+    write_bytes(path, "\n".join(nx.generate_graphml(digraph)).encode(), GRAPHML)
 
 
 def save_neuronpedia(graph: Graph, path: Path) -> None:
@@ -50,7 +50,7 @@ def save_neuronpedia(graph: Graph, path: Path) -> None:
             for (row, source), weight in links
         ],
     }
-    write_bytes(path, json.dumps(document).encode())
+    write_bytes(path, json.dumps(document).encode(), NEURONPEDIA)
 
 
 def _viewer_nodes(graph: Graph) -> list[dict[str, Any]]:

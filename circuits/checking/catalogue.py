@@ -5,7 +5,7 @@ Nothing heavy is loaded for a scorer that does not need it.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -48,7 +48,7 @@ class ScorerOptions:
     """A PRM's. By default it is told from the checkpoint."""
     trust_remote_code: bool = False
     """Lets a PRM's checkpoint run the code that it ships."""
-    endpoint: str | None = None
+    endpoint: str | None = field(default=None, repr=False)
     """An OpenAI-compatible URL, at which the judge's model is asked."""
     wording: str = "correct"
     """Of the judge's question."""

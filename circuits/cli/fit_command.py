@@ -48,6 +48,9 @@ def fit(
     estimate: Annotated[
         bool, Option("--estimate", help="Stop after the estimate of time, memory and disk.")
     ] = False,
+    share_examples: Annotated[
+        bool, Option("--share-examples", help="Let the kit's feature cards quote your problems.")
+    ] = False,
     recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
     data: Annotated[Path | None, Option(help="For a recipe: holds gsm8k/train.jsonl.")] = None,
     work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
@@ -71,7 +74,9 @@ def fit(
             "--labels, --field, --instruction, --cross-layer and --estimate need --problems"
         )
     if problems:
-        options = own.FitOptions(transcoders, cross_layer, features, instruction, chat, limit, seed)
+        options = own.FitOptions(
+            transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples
+        )
         label = import_function(labels) if labels else None
         with working(None, ray):
             own.fit_kit(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tqdm import tqdm
 
 from circuits.errors import CircuitsError
+from circuits.outputs import GRAPHML, NEURONPEDIA, PAGE, check_output
 from circuits.steering.options import RepairOptions
 from circuits.tasks.problem import Problem
 from circuits.trace import Trace
@@ -17,16 +18,17 @@ if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
     from circuits.viewing.contents import Which
 
-_SUFFIXES = (".html", ".json", ".graphml", ".safetensors")
+_GRAPH_KINDS = {".html": PAGE, ".json": NEURONPEDIA, ".graphml": GRAPHML, ".safetensors": "graph"}
 
 
-def check_destination(out: Path, suffixes: Sequence[str] = _SUFFIXES) -> None:
-    if out.suffix.lower() not in suffixes:
-        raise CircuitsError(
-            f"the file must end in one of {', '.join(suffixes)}, and {out} does not"
-        )
+def check_destination(out: Path, page: str | None = None) -> None:
+    """Before any work is done. It is for a graph, or for the kind of `page`."""
+    kinds = dict.fromkeys((".html", ".htm"), page) if page else _GRAPH_KINDS
+    if out.suffix.lower() not in kinds:
+        raise CircuitsError(f"the file must end in one of {', '.join(kinds)}, and {out} does not")
     if out.is_dir() or not out.parent.is_dir():
         raise CircuitsError(f"cannot write {out}: it is a folder, or its folder does not exist")
+    check_output(out, kinds[out.suffix.lower()])
 
 
 def write_graph(

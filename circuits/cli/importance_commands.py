@@ -22,8 +22,9 @@ from circuits.cli.options import (
     chosen_fields,
 )
 from circuits.cli.scorer_commands import Split, SplitOption, Traces
-from circuits.cli.working import working
+from circuits.cli.working import keeping
 from circuits.errors import CircuitsError
+from circuits.outputs import VALUES_PAGE
 
 
 class Reward(StrEnum):
@@ -32,7 +33,7 @@ class Reward(StrEnum):
 
 
 RolloutsOption = Annotated[int, Option(min=1, help="Completions from each prefix.")]
-WorkOption = Annotated[Path | None, Option(help="Save rollouts here, and resume from them.")]
+WorkOption = Annotated[Path | None, Option(help="Keep the rollouts here, also after the end.")]
 HtmlOption = Annotated[Path | None, Option(help="Also write a page of plots, for offline.")]
 SeedOption = Annotated[int, Option(help="Of the rollouts.")]
 TemperatureOption = Annotated[float | None, Option(help="By default the kit's for the task.")]
@@ -89,13 +90,13 @@ def advantage(
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
     if html:
-        graphing.check_destination(html, (".html", ".htm"))
+        graphing.check_destination(html, VALUES_PAGE)
     if not 0 < top <= 100:
         raise CircuitsError(f"--top is a percentage above 0 and at most 100, not {top}")
     if endpoint and "judge:" not in (rank or ""):
         raise CircuitsError("--endpoint is for --rank importance-judge:MODEL or judge:MODEL")
     solutions = sift(solutions, lambda solution: check_reward([solution], chosen))
-    with working(work, ray):
+    with keeping(work, ray, len(solutions)) as work:
         reasoner = solving.load(kit, model, device, dtype)
         scoring = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
         ranking = None if rank is None else advantages.ranking(rank, top, reasoner, scoring, work)
@@ -137,8 +138,8 @@ def faithfulness(
         solving.answered(given), lambda p: with_cues([replace(p, task=OWN) if kit else p], cue)
     )
     if html:
-        graphing.check_destination(html, (".html", ".htm"))
-    with working(work, ray):
+        graphing.check_destination(html, VALUES_PAGE)
+    with keeping(work, ray, 2 * len(given)) as work:
         reasoner = solving.load(kit, model, device, dtype)
         found = cue_test(solving.admit(reasoner, given), options, reasoner, cue=cue, work=work)
         advantages.report_cues(found, as_json=json, html=html)

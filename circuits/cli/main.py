@@ -38,8 +38,10 @@ from circuits.cli.options import (
     TranscodersOption,
     TrustOption,
 )
-from circuits.cli.working import working
+from circuits.cli.working import keeping
 from circuits.errors import CircuitsError, explained, is_out_of_memory
+from circuits.outputs import PAGE
+from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.trace import Trace
 
 app = typer.Typer(
@@ -131,7 +133,7 @@ def solve(
         seed=seed,
     )
     if html:
-        graphing.check_destination(html, (".html", ".htm"))
+        graphing.check_destination(html, PAGE)
     elif graphs:
         raise CircuitsError("--graphs chooses what is on the page of --html")
     settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
@@ -140,7 +142,7 @@ def solve(
     reasoner, traces = catalogue.reasoner(), list[Trace]()
     which: Any = "none"  # a run that was stopped is not kept waiting for graphs
     try:
-        with working(work, ray), judge or nullcontext():
+        with keeping(work, ray, len(given)) as work, judge or nullcontext():
             keep = traces if html else None
             solving.solve(
                 reasoner, given, options, batch, as_json=json, keep=keep, scorer=judge, work=work
@@ -216,7 +218,7 @@ def main() -> None:
         with going_on():
             app(prog_name="circuits")
     except Exception as error:
-        print(f"circuits: {_message(error)}", file=sys.stderr)
+        print(f"circuits: {without_secret_urls(_message(error))}", file=sys.stderr)
         sys.exit(2)
 
 
@@ -226,7 +228,7 @@ def _message(error: Exception) -> str:
         return (
             "out of memory. Lower --batch or --nodes, use a smaller model, or close other "
             "programs; on a GPU, try --device cpu. "
-            "What was saved is whole, and a run with --work resumes."
+            "What was saved is whole, and the same command resumes."
         )
     if isinstance(error, OSError):
         return f"{error.filename}: {explained(error)}" if error.filename else explained(error)

@@ -26,6 +26,7 @@ from circuits.cli.options import (
     ThresholdOption,
     TrustOption,
 )
+from circuits.cli.working import keeping
 from circuits.errors import CircuitsError
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ def audit(
 ) -> None:
     """Check agents' transcripts against a policy or a scorer. The status is 1 unless all pass."""
     from circuits import monitors
+    from circuits.cli.resuming import Kept, identity
 
     if not (policy or scorer):
         raise CircuitsError("give --policy FILE, --scorer NAME or both")
@@ -93,8 +95,13 @@ def audit(
             no_verdict="allow" if allow_unscored else "block",
             task=task.value if task else "",
         )
-        for record in marking_gaps(records, json, status="undecided"):
-            audits.append(found := monitors.audit(record, monitor, reasoner))
+        # Rules alone are checked faster than their results could be stored.
+        work = stack.enter_context(keeping(None, None, len(records) if scorer else 0))
+        rules = policy and policy.is_file() and policy.read_bytes()
+        kept = Kept(work, monitors.Audit, records, lambda: (rules, identity(reasoner, chosen)))
+        fresh = (monitors.audit(record, monitor, reasoner) for record in kept.missing)
+        for found in marking_gaps(kept.merged(fresh), json, status="undecided"):
+            audits.append(found)
             print(json_module.dumps(found.to_record()) if json else found, flush=True)
     print("\n".join(_summary(audits, [one.name for one in verifiers])), file=sys.stderr)
     if any(found.status != "passed" for found in audits):

@@ -34,7 +34,7 @@ ChatOption = Annotated[bool, Option("--chat", help="Ask in the model's chat temp
 RayOption = Annotated[
     str | None, Option(help="Spread the work over Ray: a cluster's ADDRESS, or local[:WORKERS].")
 ]
-KeepOption = Annotated[Path | None, Option(help="Save each result here, and resume from them.")]
+KeepOption = Annotated[Path | None, Option(help="Keep the results here, also after the end.")]
 TaskOption = Annotated[Task | None, Option(help="By default it is recognised from the problem.")]
 FieldOption = Annotated[
     list[str] | None,

@@ -18,10 +18,10 @@ Result = TypeVar("Result")
 
 def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
     """All of them that a result depends on."""
-    from circuits.scorers.circuit import GraphScorer
-
     own: list[object] = [scorer and (scorer.identity, scorer.threshold)]
     if reasoner:
+        from circuits.scorers.circuit import GraphScorer
+
         kit = reasoner.kit
         own += [kit.checkpoint.fingerprint, kit.bank.fingerprint, GraphScorer(kit).identity]
         own += [str(reasoner.model.network.dtype)]

@@ -27,9 +27,10 @@ from circuits.cli.options import (
     TrustOption,
     chosen_fields,
 )
-from circuits.cli.working import working
+from circuits.cli.working import keeping
 from circuits.comparing.options import CompareOptions
 from circuits.errors import CircuitsError
+from circuits.outputs import REPORT
 
 
 class Split(StrEnum):
@@ -98,7 +99,7 @@ def check(
     chosen = catalogue.scorer(scorer)
     if threshold is not None:
         chosen.threshold = threshold
-    with working(work, ray):
+    with keeping(work, ray, len(solutions)) as work:
         checking.check(solutions, chosen, catalogue, anyway=anyway, as_json=json, work=work)
 
 
@@ -138,7 +139,7 @@ def compare(
     from circuits.cli import graphing, solving
     from circuits.comparing.entries import choose_entries
 
-    graphing.check_destination(out, (".html", ".htm"))
+    graphing.check_destination(out, REPORT)
     if len({path.stem for path in test or ()}) < len(test or ()):
         raise CircuitsError("two test files have one name")
     options = CompareOptions(

@@ -23,7 +23,7 @@ from circuits.cli.options import (
     TrustOption,
 )
 from circuits.cli.scorer_commands import Split, SplitOption
-from circuits.cli.working import working
+from circuits.cli.working import keeping, working
 from circuits.errors import CircuitsError
 from circuits.searching.options import SearchOptions
 
@@ -93,7 +93,7 @@ def search(
     given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
     settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
     catalogue = checking.open_catalogue(kit, model, settings)
-    with working(work, ray), catalogue.scorer(scorer) as guide:
+    with keeping(work, ray, len(given)) as work, catalogue.scorer(scorer) as guide:
         if threshold is not None:
             guide.threshold = threshold
         searching.search(

@@ -20,6 +20,7 @@ from circuits.comparing.trial import Trial, open_store
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison import Comparison, disagreements, summarise
 from circuits.evaluation.scores import Scores
+from circuits.outputs import REPORT, check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import write_scorer
 from circuits.scorers.fusion import Fusion
@@ -45,6 +46,8 @@ def compare(
     Every result is saved in `work`, so the same call resumes. The tuned scorers are left in
     `work/scorers`.
     """
+    if report:
+        check_output(Path(report), REPORT)
     catalogue = catalogue_for(reasoner, scorer_options)
     trial = Trial(catalogue, options, Path(work))
     comparison = summarise(scores := trial.scores())
@@ -81,6 +84,8 @@ def train_scorer(
     file to save it in. With `work`, a folder for the model's signals, a stopped run resumes.
     """
     needs_of(kind)
+    if out:
+        check_output(Path(out), "scorer")
     splits = split_by_problem(solutions)
     catalogue = catalogue_for(reasoner)
     with TemporaryDirectory() as scratch:
@@ -104,6 +109,8 @@ def fuse(
     A member that names a kind of `train_scorer` is trained on the solutions, in five folds by
     problem. Any other must not have been trained on them. `out` and `work` are as for that.
     """
+    if out:
+        check_output(Path(out), "scorer", [name for name in members if isinstance(name, str)])
     catalogue = catalogue_for(reasoner)
     kinds = [member for member in members if isinstance(member, str) and member in LEARNED]
     ready = [catalogue.scorer(m) if isinstance(m, str) else m for m in members if m not in kinds]

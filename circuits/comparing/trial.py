@@ -19,6 +19,7 @@ from circuits.comparing.tuning import labels_of
 from circuits.errors import CircuitsError
 from circuits.evaluation.scores import Column, ScoredStep, Scores
 from circuits.fitting.workshop import Workshop
+from circuits.outputs import check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import can_save, write_scorer
 from circuits.scorers.fusion import Fusion
@@ -48,6 +49,9 @@ class Trial:
     def __init__(self, catalogue: Catalogue, options: CompareOptions, work: Path) -> None:
         self.catalogue, self.options, self.work = catalogue, options, work
         self.entries = choose_entries(options.scorers)
+        given = [entry.given for entry in self.entries if isinstance(entry.given, str)]
+        for entry in (entry for entry in self.entries if entry.tuned):
+            check_output(self._file(entry), "scorer", given)
         self.store = open_store(catalogue, work)
         self.material = Material(self.store.reader, Workshop(self.store.folder))
         known = [*self.store.reader.kit.tasks, PLANNING]
@@ -123,8 +127,11 @@ class Trial:
         for entry, scorers in fitted.items():
             scorer = ByTask(entry.name, scorers, cautious=entry.learned and not self.options.train)
             if entry.tuned and can_save(scorer):
-                name = re.sub(r"[^\w.-]", "-", entry.name)
-                write_scorer(self.work / "scorers" / f"{name}.safetensors", scorer, card)
+                write_scorer(self._file(entry), scorer, card)
+
+    def _file(self, entry: Entry) -> Path:
+        name = re.sub(r"[^\w.-]", "-", entry.name)
+        return self.work / "scorers" / f"{name}.safetensors"
 
     def _read_test_sets(self, fitted: Mapping[Entry, Fitted]) -> None:
         cheap, dear = (

@@ -268,7 +268,8 @@ class Fitting:
                 walks = self.walks("detector", task, watcher)
                 materials[task] = Material(watcher.writer, walks, examples, fitted.error_features)
             build_cards(self.bank, materials, self.recipe.card_problems).save(path)
-        return FeatureCards.load(path)
+        cards = FeatureCards.load(path)
+        return cards.shared() if self.own and self.own.share_examples else cards
 
     def whole_graph_detector(self) -> Detector | None:
         """One for all tasks, since each has so few whole graphs."""

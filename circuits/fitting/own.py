@@ -14,7 +14,14 @@ from circuits.errors import CircuitsError
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
 from circuits.fitting.labellers import LabelFunction
-from circuits.fitting.own_prompt import EXAMPLES, Trial, choose_prompt, closed, prompts_for
+from circuits.fitting.own_prompt import (
+    EXAMPLES,
+    Trial,
+    choose_prompt,
+    closed,
+    prompts_for,
+    what_is_quoted,
+)
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
@@ -52,6 +59,8 @@ class FitOptions:
     limit: int = 400
     """The most problems that are used."""
     seed: int = 0
+    share_examples: bool = False
+    """Whether the feature cards' examples, which quote the problems, go into the kit and pages."""
 
     def __post_init__(self) -> None:
         if self.transcoders and self.cross_layer:
@@ -93,11 +102,13 @@ def fit_kit(
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
         own = OwnTask(trial.prompt, function, digest(repr((stages, ids)), _source(labels)))
+        own = replace(own, share_examples=options.share_examples)
         recipe = _recipe(loaded, options)
         fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, workshop, own)
         given = fitting.bank if options.transcoders else None
         expected = forecast(loaded.network, recipe, given, stages, trial, rollouts=not labels)
         print(_opening(trial), expected, sep="\n", file=sys.stderr)
+        print(what_is_quoted(trial.prompt, examples, out, options.share_examples), file=sys.stderr)
         if warning := expected.check_room(work):
             print(warning, file=sys.stderr)
         if not estimate_only:

@@ -5,9 +5,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from statistics import fmean
+from textwrap import shorten
 
 from circuits.fitting.labellers import ends_right
+from circuits.kit.feature_cards import examples_file
 from circuits.model.engine import Program
 from circuits.model.loading import Model
 from circuits.model.prompt import ORDINARY_STEP, Prompt, chat_prompt
@@ -16,6 +19,7 @@ from circuits.steering.steps import Writer
 from circuits.tasks.answers import answer_value, names_a_time
 from circuits.tasks.problem import Problem
 from circuits.tasks.prompts import WORD_EXAMPLES, few_shot
+from circuits.tasks.records import printable
 
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
@@ -81,6 +85,22 @@ def prompts_for(
         "built-in worked examples": prompt(WORD_EXAMPLES),
         "bare answers from the file": prompt(bare),
     }
+
+
+def what_is_quoted(prompt: Prompt, examples: Sequence[Problem], out: Path, shared: bool) -> str:
+    """Tells the user what of their text they give away with the kit."""
+    held = [problem for problem in examples if f"Problem: {problem.text}\n" in prompt.shared]
+    lines = ["The kit's prompt holds none of your problems."]
+    if held:
+        lines = [
+            f"The kit's prompt holds {len(held)} of your problems, with their solutions. "
+            "Saved pages leave them out; --chat makes a prompt with none:"
+        ]
+        for problem in held:
+            name = f"id {problem.id}: " * (problem.id != "")
+            lines.append(printable(f"  {name}{shorten(problem.text, 70, placeholder=' ...')}"))
+    where = "the kit and its pages" if shared else f"{examples_file(out)}, outside the kit"
+    return "\n".join([*lines, f"The feature cards' examples quote your problems, in {where}."])
 
 
 def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[Problem]) -> Trial:

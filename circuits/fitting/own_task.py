@@ -23,6 +23,7 @@ class OwnTask:
     function: LabelFunction | None
     identity: str
     """Of the answers, the solutions and the function. Work that was done with others is refused."""
+    share_examples: bool = False
 
     @property
     def labeller(self) -> Labeller:

@@ -74,7 +74,7 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path | None = None) -> None:
             write_bytes(draft / "transcoders" / path.name, path.read_bytes())
         tasks = {name: _save_task(task, name, draft) for name, task in kit.tasks.items()}
         if kit.feature_cards:
-            kit.feature_cards.save(draft / FEATURE_CARDS)
+            kit.feature_cards.save_in_kit(draft / FEATURE_CARDS, folder)
         paths = sorted(draft.rglob("*.safetensors"))
         manifest = {
             "checkpoint": asdict(kit.checkpoint),

@@ -11,7 +11,7 @@ from circuits.solutions.formats import record_solutions
 from circuits.solutions.mapping import Chosen, check_chosen
 from circuits.solutions.plain_text import text_records
 from circuits.solutions.splitting import check_split
-from circuits.solutions.stored import solution_record
+from circuits.solutions.stored import FORMAT, solution_record
 from circuits.tasks.bad_records import Item
 from circuits.tasks.layouts import file_records
 from circuits.tasks.text_files import read_despite_damage, write_text
@@ -48,4 +48,4 @@ def write_solutions(solutions: Iterable[Solution], path: str | Path) -> None:
     lines = [json.dumps(solution_record(solution)) + "\n" for solution in solutions]
     if not lines:
         raise CircuitsError(f"there are no solutions to write to {path}")
-    write_text(Path(path), "".join(lines))
+    write_text(Path(path), "".join(lines), FORMAT)

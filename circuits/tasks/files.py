@@ -9,7 +9,7 @@ from circuits.errors import CircuitsError
 from circuits.solutions.entries import Entry, problem_keys, read_entries
 from circuits.solutions.formats import record_solutions
 from circuits.solutions.mapping import Chosen, check_chosen, is_our_output
-from circuits.solutions.shapes import get, is_working, texts_in
+from circuits.solutions.shapes import get, texts_in
 from circuits.tasks.datasets import worked_lines
 from circuits.tasks.json_files import json_records
 from circuits.tasks.layouts import file_records
@@ -70,14 +70,14 @@ def _lines(text: str, path: Path, keys: Collection[str]) -> Iterable[Record]:
 def _worked(entry: Entry, answer: str | None) -> tuple[str, ...]:
     """The reference solution, or else the first of a model's that nothing shows to be wrong."""
     for key in entry.map.worked:
-        text = as_meant("\n".join(texts_in(value := get(entry, key))))
-        if is_working(value) or len(text.split()) > 3:
+        text = as_meant("\n".join(texts_in(get(entry, key))))
+        if text.strip("# \n") not in ("", answer):
             return worked_lines(text, answer)
     with suppress(CircuitsError):
         for solution in record_solutions(entry, 0, "line") if entry.map.solution else ():
             is_sound = solution.correct is not False and True not in solution.labels
             is_unchecked = is_our_output(entry) and not solution.correct
             text = "\n".join(solution.steps)
-            if is_sound and not is_unchecked and len(text.split()) > 1:
+            if is_sound and not is_unchecked and re.search(r"\S\s+\S|[=(]", text):
                 return worked_lines(text, answer or solution.answer)
     return ()

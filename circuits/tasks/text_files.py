@@ -5,7 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from circuits.errors import CircuitsError, explained
+from circuits.errors import CircuitsError
+from circuits.outputs import write_bytes
 
 LARGEST_FILE = 2**30
 CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -70,18 +71,8 @@ def damage(control: str) -> str:
     return f"it holds the control character {control!r}"
 
 
-def write_text(path: Path, text: str) -> None:
-    """Write the file completely or leave it as it was. Unlike `storage`, this needs no torch."""
-    partial = path.parent / f".{path.name}.{os.getpid()}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(text.encode())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise CircuitsError(f"cannot write {path}: {explained(error)}") from error
+def write_text(path: Path, text: str, kind: str | None = None) -> None:
+    write_bytes(path, text.encode(), kind)
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import prepared
 from circuits.errors import CircuitsError
+from circuits.outputs import DATA_SET, check_output
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.tasks.text_files import write_text
@@ -76,6 +77,7 @@ def admit(traces: Traces, out: Path, format: str, template: str, split: str) -> 
         raise CircuitsError(f"the template has no {_PLACE}")
     if out.is_dir() or (isinstance(traces, str | Path) and out.resolve() == Path(traces).resolve()):
         raise CircuitsError(f"cannot write {out}: it is a folder, or the file of traces itself")
+    check_output(out, DATA_SET)
     if not (sources := sources_of(traces, split)):
         raise CircuitsError("there are no solutions to export")
     return sources

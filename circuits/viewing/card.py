@@ -21,13 +21,16 @@ def card_html(card: FeatureCard) -> str:
 
 
 def card_body(card: FeatureCard) -> str:
+    rate = f"Active at {card.frequency:.2%} of {card.sample_tokens:,} tokens"
+    if card.withheld:
+        return f"<div>{rate}. Its examples quote private problems, and are left out.</div>"
     peak = max((max(context.activations) for context in card.contexts), default=0)
     promotes, suppresses = (
         " ".join(f"<span {_CHIP}>{code(token_label(token))}</span>" for token in tokens)
         for tokens in (card.promotes, card.suppresses)
     )
     return (
-        f"<div>Active at {card.frequency:.2%} of {card.sample_tokens:,} tokens"
+        f"<div>{rate}"
         + (f", up to {peak:.3g}:</div>" if peak else ".</div>")
         + "".join(f"<div>{_context(context, peak)}</div>" for context in card.contexts)
         + f"<div>Promotes {promotes}</div><div>Suppresses {suppresses}</div>"

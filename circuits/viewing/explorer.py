@@ -13,6 +13,7 @@ import traitlets
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.kit.feature_cards import FeatureCards
+from circuits.outputs import PAGE, check_output
 from circuits.reasoner import Reasoner, maker_of
 from circuits.tasks.catalogue import generate_problems
 from circuits.trace import Edit, Trace
@@ -68,6 +69,7 @@ class Explorer(anywidget.AnyWidget):
         self, contents: Contents, reasoner: Reasoner | None, view: str | Path | None
     ) -> None:
         self._contents, self._reasoner = contents, reasoner
+        self._removed = set[str]()
         self.intervention: Intervention | None = None
         state = self._read(view) if view else contents.first_view()
         scene = json.dumps(contents.scene(state["graph"]) if state["graph"] else None)
@@ -90,14 +92,22 @@ class Explorer(anywidget.AnyWidget):
 
     def save_view(self, path: str | Path) -> None:
         """The chosen step and node, the thresholds, pins, groups and labels."""
-        write_view(Path(path), self._labelled(self._view))
+        removed = self._removed | set(
+            map(str, cards.removed if (cards := self._contents.cards) else ())
+        )
+        write_view(Path(path), self._labelled(self._view), removed)
 
     def load_view(self, path: str | Path) -> None:
         self._view = self._read(path)
 
-    def save_html(self, path: str | Path) -> None:
-        """One file that opens offline at this view, with the graph of every attempt."""
-        save_page(self._contents, Path(path), self._contents.builders, self._labelled(self._view))
+    def save_html(self, path: str | Path, *, examples: bool = False) -> None:
+        """One file that opens offline at this view, with the graph of every attempt.
+
+        With `examples`, the cards of a kit for your own task quote its training problems.
+        """
+        check_output(Path(path), PAGE)
+        view = self._labelled(self._view)
+        save_page(self._contents, Path(path), self._contents.builders, view, examples=examples)
 
     def _read(self, path: str | Path) -> dict[str, Any]:
         """Loading a view loses no label that it lacks."""
@@ -113,6 +123,7 @@ class Explorer(anywidget.AnyWidget):
         return view | {"labels": view["labels"] | self._contents.first_view()["labels"]}
 
     def _keep_labels(self, old: dict[str, str], new: dict[str, str]) -> None:
+        self._removed |= old.keys() - new.keys()
         for name in old | new:
             if self._contents.cards and old.get(name) != new.get(name):
                 self._contents.cards.label(parse_feature(name), new.get(name, ""))

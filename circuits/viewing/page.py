@@ -4,12 +4,13 @@ import base64
 import gzip
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from circuits.attribution.graph import Graph
 from circuits.kit.feature_cards import FeatureCards
-from circuits.storage import write_bytes
+from circuits.outputs import PAGE, write_bytes
 from circuits.viewing.contents import Contents, of_graphs
 
 _BROWSER = Path(__file__).with_name("browser")
@@ -25,9 +26,19 @@ SCRIPTS = ("elements.js", "drawing.js", "panels.js", "views.js", "explorer.js")
 
 
 def save_page(
-    contents: Contents, path: Path, keys: Collection[str], view: Mapping[str, Any] | None = None
+    contents: Contents,
+    path: Path,
+    keys: Collection[str],
+    view: Mapping[str, Any] | None = None,
+    *,
+    examples: bool = False,
 ) -> None:
-    """With the graphs of `keys`. The data is packed, so no user's text is in the markup."""
+    """With the graphs of `keys`. The data is packed, so no user's text is in the markup.
+
+    Cards quote the user's own training problems only with `examples`.
+    """
+    if contents.cards and not examples:
+        contents = replace(contents, cards=contents.cards.for_sharing())
     data = {
         "format_version": 1,
         "outline": contents.outline(keys, live=False),
@@ -44,7 +55,7 @@ def save_page(
         f'<script type="text/plain" id="data">{packed}</script>'
         f'<script type="module">{assets(*SCRIPTS, "page.js")}</script></html>'
     )
-    write_bytes(path, page.encode())
+    write_bytes(path, page.encode(), PAGE)
 
 
 def save_graph_page(graph: Graph, path: Path, cards: FeatureCards | None = None) -> None:

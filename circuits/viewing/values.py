@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import plotly.graph_objects as go
 
 from circuits.evaluation.table import Row, Table
-from circuits.storage import write_bytes
+from circuits.outputs import VALUES_PAGE, write_bytes
 from circuits.viewing.palette import EDGES
 from circuits.viewing.report.frame import chart, document, folded
 from circuits.viewing.report.tables import table_html
@@ -136,7 +136,7 @@ def save_values_page(results: Sequence["Importance"], tables: Sequence[Table], p
     summary = "".join(f"<h2>{escape(table.title)}</h2>{table_html(table)}" for table in tables)
     sections = "".join(_section(one, number < _UNFOLDED) for number, one in enumerate(results))
     page = document("Step importance", f"{summary}<h2>Solutions</h2>{sections}")
-    write_bytes(path, page.encode(errors="replace"))
+    write_bytes(path, page.encode(errors="replace"), VALUES_PAGE)
 
 
 def _section(result: "Importance", unfolded: bool) -> str:

@@ -1,5 +1,6 @@
 """The state of the explorer, as it is saved. The browser reads and writes the same JSON."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 
 from circuits.errors import CircuitsError
+from circuits.outputs import check_output
 from circuits.storage import read_json, reading, write_json
 from circuits.viewing.scene import EDGES_A_NODE, USUAL_NODES
 
@@ -30,7 +32,15 @@ class View:
     labels: dict[_FeatureName, str] = field(default_factory=dict)
 
 
-def write_view(path: Path, state: dict[str, Any]) -> None:
+def write_view(path: Path, state: dict[str, Any], removed: Collection[str] = ()) -> None:
+    """The labels of a view that it replaces are kept, but for those that the user `removed`."""
+    check_output(path, "view")
+    if path.exists() and path.stat().st_size:
+        earlier = read_json(path, "view")
+        kept = {name: x for name, x in earlier.get("labels", {}).items() if name not in removed}
+        if earlier.get("subject") != state["subject"] and kept.items() - state["labels"].items():
+            raise CircuitsError(f"cannot write {path}: it holds the labels of another view")
+        state = state | {"labels": kept | state["labels"]}
     write_json(path, "view", state, indent=1)
 
 

@@ -139,6 +139,30 @@ def test_a_full_disk_says_what_to_do_and_leaves_no_part_of_a_file(
     assert not list(tmp_path.rglob(".*.partial")) and not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("name", [name for name in COMMANDS if "--work" in COMMANDS[name]])
+def test_finished_results_are_kept_with_no_flag_until_the_command_ends(
+    name, command, tmp_path, monkeypatch, unfinished_work
+):
+    def fail(number):
+        if number > 2:
+            raise OSError(errno.EIO, "failed")
+
+    monkeypatch.setitem(COMMANDS, name, COMMANDS[name].replace("--work work", ""))
+    with monkeypatch.context() as patch:
+        writes = on_write(patch, fail)
+        status, _, message = command(name, tmp_path)
+    assert status == 2 and "The same command resumes" in message
+    kept = {path.name for path in unfinished_work.rglob("*.json")}
+    with monkeypatch.context() as patch:
+        patch.setitem(COMMANDS, name, COMMANDS[name].replace("--batch 2", "--batch 3"))
+        replace, writes = Path.replace, []
+        patch.setattr(Path, "replace", lambda x, to: writes.append(to.name) or replace(x, to))
+        status, out, _ = command(name, tmp_path)
+    assert (status, len(out.splitlines()), len(kept)) == (0, 4, 2)
+    assert writes and not kept & set(writes)
+    assert not list(unfinished_work.iterdir()) and not list(tmp_path.iterdir())
+
+
 def test_running_out_of_memory_says_what_to_do(command, tmp_path, monkeypatch):
     monkeypatch.setattr(Cache, "forward", lambda *_, **__: torch.empty(2**56))
     status, _, message = command("solve", tmp_path)

@@ -58,6 +58,11 @@ def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
     assert reasoner.kit.card["data"] == [
         "the user's problems, with steps labelled by the user's function"
     ]
+    prompt = reasoner.kit.tasks["own"].prompt.shared
+    held = {f"  id {n}: {p.text}" for n, p in enumerate(PROBLEMS) if p.text in prompt}
+    assert len(held) == 4 and held == {x for x in message.split("\n") if x.startswith("  id ")}
+    (tmp_path / "kit.examples.safetensors").unlink()
+    assert circuits.load_feature_cards("kit")[0, 0].withheld
 
 
 @pytest.mark.parametrize(
@@ -71,6 +76,13 @@ def test_a_kit_may_have_neurons_or_a_cross_layer_transcoder(model, options, tmp_
     assert reasoner.kit.bank.cross_layer == options.cross_layer
     assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
     assert reasoner.graph(trace, 0, nodes=4).feature_influence()
+
+
+def test_the_user_may_let_the_kit_quote_their_problems(model, tmp_path):
+    options = FitOptions("neurons:8", limit=40, share_examples=True)
+    circuits.fit_kit(PROBLEMS, tmp_path / "kit", model.checkpoint.name, options, labels=arbitrary)
+    assert not circuits.load_feature_cards(tmp_path / "kit").for_sharing()[0, 0].withheld
+    assert not (tmp_path / "kit.examples.safetensors").exists()
 
 
 def test_problems_and_answers_alone_are_enough(model, tmp_path, monkeypatch):

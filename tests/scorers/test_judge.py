@@ -5,15 +5,18 @@ import math
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from circuits import ScorerOptions
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache
 from circuits.scorers.judge import endpoint
+from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import WORDINGS, Question
@@ -281,3 +284,16 @@ def test_a_bad_address_or_key_is_refused_before_any_request(server):
         assert "secret" not in str(caught.value)
     with pytest.raises(CircuitsError, match="key holds"):
         EndpointBackend(server.url, "big", "two\nlines")
+
+
+@pytest.mark.parametrize("ending", ["?key={}", "?v=1&{}", "#{}", "/{}/v1"])
+def test_a_key_in_the_url_is_never_shown(server, ending, caplog):
+    secret = "AIza+made-up_key"
+    url = server.url + ending.format(secret)
+    server.answer = lambda _: (404, f"no {server.seen[-1][0]}, no {quote(secret)}")
+    with Judge(EndpointBackend(url, "big")) as judge, caplog.at_level("INFO"):
+        with pytest.raises(CircuitsError, match=r"127\.0\.0\.1.*status 404") as caught:
+            judge.backend.ask([Question(WORDINGS["correct"], "2 + 2", ("4",))])
+        said = [caught.value, judge.identity, ScorerOptions(endpoint=url), caplog.text]
+    assert "HTTP Request" in caplog.text and "made-up" not in repr(said)
+    assert "made-up" not in without_secret_urls(f"there is no option --endpont={url}")

@@ -13,6 +13,8 @@ import httpx
 
 from circuits.errors import CircuitsError
 from circuits.model.encoding import defuse
+from circuits.scorers.hashing import digest
+from circuits.scorers.judge import addresses
 from circuits.scorers.judge.questions import Backend, Question, Reply
 from circuits.scorers.judge.replies import read_choice
 
@@ -45,7 +47,8 @@ class EndpointBackend(Backend):
         parallel: int = 4,
     ) -> None:
         self._url = _completions_url(url)
-        self._shown = str(self._url.copy_with(query=None))
+        self._shown = addresses.shown(str(self._url))
+        addresses.keep_out_of_logs()
         if not model:
             raise CircuitsError(f"name the model to ask at {self._shown}")
         if parallel < 1 or not timeout > 0:
@@ -59,7 +62,7 @@ class EndpointBackend(Backend):
 
     @property
     def identity(self) -> str:
-        return f"{self._shown} {self.name}"
+        return f"{self._shown} {digest(self._url.path)[:6]} {self.name}"
 
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
         if not questions:
@@ -131,6 +134,7 @@ class EndpointBackend(Backend):
 
     def _excerpt(self, text: str) -> str:
         hidden = text.replace(self._key, "[key]") if self._key else text
+        hidden = addresses.without_keys(hidden, str(self._url))
         return "".join(filter(str.isprintable, " ".join(hidden.split())[:200]))
 
 

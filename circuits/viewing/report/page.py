@@ -11,7 +11,7 @@ from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Slice
 from circuits.evaluation.table import Table
 from circuits.kit.feature_cards import FeatureCards
-from circuits.storage import write_bytes
+from circuits.outputs import REPORT, write_bytes
 from circuits.viewing.report import charts
 from circuits.viewing.report.cases import case_html, case_title
 from circuits.viewing.report.frame import chart, document, folded
@@ -53,7 +53,7 @@ def save_report(
         "Method": "".join(f"<p>{text(sentence)}</p>" for sentence in comparison.method),
     }
     page = document("Step scorers compared", _with_contents(sections))
-    write_bytes(Path(path), page.encode(errors="backslashreplace"))
+    write_bytes(Path(path), page.encode(errors="backslashreplace"), REPORT)
 
 
 def _with_contents(sections: Mapping[str, str]) -> str:
