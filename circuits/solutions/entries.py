@@ -46,9 +46,6 @@ class Entry(dict[str, object]):
     def has(self, name: str) -> bool:
         return name in self or get(self, name) is not None
 
-    def picked(self, keys: Names) -> Fields:
-        return {key: get(self, key) for key in keys}
-
     def id(self, position: int) -> str | int:
         key = next((key for key in self.map.id if is_filled(get(self, key))), "")
         return record_id({key: get(self, key) if key else None}, position, key)
@@ -95,15 +92,14 @@ class Entry(dict[str, object]):
                 return answer
         if "answer" in self.map.chosen:
             return None
-        for key in self.map.worked:
-            if texts := texts_in(get(self, key)) or [first_text(self.picked((key,)), (key,)) or ""]:
-                text = mended("\n".join(texts)).strip()
-                is_bare = (
-                    text and "\n" not in text and not re.search(r"^=|[^\W\d]+ [^\W\d]+ ", text)
-                )
-                if answer := solution_answer([text]) or (is_bare and self._answer(key, given)):
-                    return answer
-        return None
+        return next(filter(None, (self._result(key, given) for key in self.map.worked)), None)
+
+    def _result(self, key: str, given: str | None) -> str | None:
+        """Of a reference solution, which may be no more than its answer."""
+        value = get(self, key)
+        text = "\n".join(texts_in(value)) or first_text({key: value}, (key,)) or ""
+        is_bare = not re.search(r"^=|\n|[^\W\d]+ [^\W\d]+ ", text.strip())
+        return solution_answer([mended(text)]) or (self._answer(key, given) if is_bare else None)
 
     def _answer(self, key: str, given: str | None) -> str | None:
         value = get(self, key)
@@ -211,7 +207,7 @@ def _account(mapping: FieldMap, records: Iterable[Fields]) -> str:
     notes = [_quoted(left)] * bool(left)
     chats = (get(record, key) for record in records[:1] for key in question)
     if not mapping.system and any(is_conversation(x) and "'system'" in repr(x) for x in chats):
-        notes.append("the system turn, which all records share")
+        notes.append("the system turn, which sets no task")
     return f"read {'; '.join(read)}. Left: {'; '.join(notes) or 'nothing'}."
 
 

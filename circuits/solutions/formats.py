@@ -172,8 +172,12 @@ def _plain(
     entry: Entry, key: str, value: object, name: str | int, correct: bool | None, split: str
 ) -> Solution:
     """`value` is a text, a conversation, an object with a text, or a list of steps."""
-    if is_conversation(value) or has_key(value, names.TEXTS):
+    if is_conversation(value) or has_key(value, (*names.TEXTS, "message")):
         value = item_text(value)
+    if isinstance(value, dict):
+        raise CircuitsError(
+            f"`{key}` is an object of {', '.join(value)}: choose with --field solution={key}.NAME"
+        )
     if is_list(value):
         items = as_list(value, key)
         steps = as_steps([item_text(item) for item in items], key)

@@ -8,6 +8,7 @@ Files of problems and files of solutions go through the same decisions:
 4. Where two fields could each be meant, and they differ, the file is refused with both names.
 """
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +36,9 @@ ROLES = ("problem", "solution", "answer", "labels", "id", "correct")
 _SAMPLE = 200
 """Records on which the contents of fields are compared."""
 _AGREEMENT = 0.9
+_MANNER = re.compile(
+    r"\A\W*you(?: are|'re)\b|step.by.step|\\boxed|<answer>|\b(?:helpful|brief|concise|solve)", re.I
+)
 
 Names = tuple[str, ...]
 Chosen = Mapping[str, str]
@@ -214,6 +218,8 @@ class _Survey:
             for name in self._unclaimed(names.SETTINGS)
             if self._mostly(name, lambda value: not isinstance(value, dict))
         )
+        systems = self._unclaimed(names.SYSTEMS)
+        setting = (*(n for n in systems if _sets_a_task(map(str, self._values(n)))), *setting)
         # Beside an instruction, `prompt` is what was made of it and the input.
         if "instruction" in setting and "prompt" in questions:
             pairs = self._pairs("instruction", "prompt")
@@ -223,9 +229,8 @@ class _Survey:
         return setting, questions + self._unclaimed(names.CONVERSATIONS)
 
     def _has_own_system(self, problem: Names) -> bool:
-        """A system turn that all records share tells none of them apart."""
         turns = (value for name in problem for value in self._values(name))
-        return len({_system(value) for value in turns if is_conversation(value)} - {""}) > 1
+        return _sets_a_task(_system(value) for value in turns if is_conversation(value))
 
     def _options(self, problem: Names) -> Names:
         for name in self._unclaimed(names.OPTIONS):
@@ -323,6 +328,8 @@ class _Survey:
         """Those that are surely a model's."""
         steps = [n for n in self._present(names.STEPS) if not self._counts(n)]
         plain = [name for name in names.OUTPUTS if name in free]
+        named = (name for name in free if not names.NO_SOLUTION.match(name))
+        plain += [n for n in named if names.OUTPUT.match(n) or self._mostly(n, _are_replies)]
         chats = [n for n in names.CONVERSATIONS if n in free and self._mostly(n, _has_reply)]
         unlisted = [name for name in free if name not in (*steps, *plain, *names.CONVERSATIONS)]
         unlisted = [name for name in unlisted if not names.NO_SOLUTION.match(name)]
@@ -348,14 +355,16 @@ class _Survey:
 
     def _doubts(self, own: Names, others: Sequence[str]) -> list[str]:
         """Fields of unknown names that may hold a model's work, so that `own` is a reference."""
-        doubts = []
-        for name in others if own else ():
-            if names.MODELS_ANSWER.match(name):
-                pairs = self._pairs(name, own[0])
-                if any((gist(given) or str(given)) not in gist(text) for given, text in pairs):
-                    raise _ambiguous("solution", (own[0], name))
-            elif not names.NO_SOLUTION.match(name) and self._mostly(name, is_working):
-                doubts.append(name)
+        if not own:
+            return []
+        unknown = [name for name in others if not names.NO_SOLUTION.match(name)]
+        doubts = [
+            n for n in unknown if self._mostly(n, _is_prose if n in names.TEXTS else is_working)
+        ]
+        for name in filter(names.MODELS_ANSWER.match, unknown):
+            pairs = self._pairs(name, own[0])
+            if any((gist(given) or str(given)) not in gist(text) for given, text in pairs):
+                raise _ambiguous("solution", dict.fromkeys((own[0], *doubts, name)))
         return doubts
 
     def _is_a_model(self, name: str) -> bool:
@@ -439,7 +448,21 @@ def record_options(record: Fields, options: Names) -> dict[str, str]:
 def _are_options(value: object) -> bool:
     """A model's settings and an API's replies go under the same names."""
     is_settings = isinstance(value, dict) and any(len(key) > 5 for key in value)
-    return not is_settings and bool(listed_options({"": value}, ("",)))
+    return not (is_settings or _are_replies(value)) and bool(listed_options({"": value}, ("",)))
+
+
+def _are_replies(value: object) -> bool:
+    """As the `choices` of OpenAI's API are."""
+    items = unpacked(value) if is_list(value) else None
+    return isinstance(items, list) and any(
+        has_key(item, ("message", "finish_reason", "index")) and texts_in(item) for item in items
+    )
+
+
+def _sets_a_task(systems: Iterable[str]) -> bool:
+    """One that all records share, and that only asks for a manner, is no part of a problem."""
+    texts = set(systems) - {""}
+    return len(texts) > 1 or any(not _MANNER.search(x) or re.search(r"\d", x) for x in texts)
 
 
 def _is_letter(value: object) -> bool:
@@ -449,7 +472,7 @@ def _is_letter(value: object) -> bool:
 def _is_prose(value: object) -> bool:
     """Whether it is more than an answer or a model's name."""
     words = (word for text in texts_in(value) for word in text[:500].split())
-    return is_working(value) or sum(word.isalpha() for word in words) > 3
+    return is_working(value) or sum(word.strip(".,!?").isalpha() for word in words) > 3
 
 
 def is_worked_answer(value: object) -> bool:

@@ -99,6 +99,8 @@ def item_text(item: object) -> object:
     if not isinstance(item, dict):
         return item
     fields = named_fields(item)
+    if isinstance(fields.get("message"), dict):
+        return part(fields["message"], "content")
     return next((fields[key] for key in TEXTS if fields.get(key) is not None), None)
 
 

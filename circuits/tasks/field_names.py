@@ -12,6 +12,7 @@ PROBLEMS = (*QUESTIONS, "instruction", *CONVERSATIONS)
 """A record has one of these."""
 SETTINGS = ("instruction", "context", "passage", "paragraph", "story", "table", "body")
 """They stand above the question, in this order."""
+SYSTEMS = ("system", "system_prompt", "system_message")
 OPTIONS = ("choices", "options", "answer_choices", "question.choices", "doc.choices")
 OPTION_COLUMN = re.compile(r"(?:option|choice|op|answer)?[ _-]?[a-j]|(?:option|choice)[ _-]?\d")
 
@@ -51,6 +52,7 @@ REFERENCE_WORKING = re.compile(_word(_TRUSTED) + _word(f"{_WORKED}|{_WRITTEN}"))
 MODELS = re.compile(
     f"{_word(f'{_WRITTEN}|{_MADE}')}|(?:model|generated)(?:{_WRITTEN}|{_WORKED}|text|answer)"
 )
+OUTPUT = re.compile(r"(?!(?:n|num|max|is|has)[\W_]).+[\W_](?:response|completion|output|reply)$")
 MODELS_ANSWER = re.compile(rf"pred(?:icted|ictions?|s)?$|{_word(_MADE)}{_word('answers?')}")
 NO_SOLUTION = re.compile(
     _word(

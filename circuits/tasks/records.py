@@ -19,7 +19,7 @@ Record = tuple[int, object]
 _DECISIVE = {
     *(*names.PROBLEMS, *names.SETTINGS, *names.OPTIONS, *names.STEPS, *names.OUTPUTS),
     *(*names.WORKINGS, *names.REFERENCES, *names.ANSWERS, *names.CHOSEN, *names.LABELS),
-    *(*names.FLAGS, *names.IDS),
+    *(*names.FLAGS, *names.IDS, *names.SYSTEMS),
     *"""
         chosen_completion finish_reason format_version generated_tokens human_completion
         labelled_by pre_generated_steps predicted_truth_value predicted_value problem_tokens

@@ -7,6 +7,7 @@ from pathlib import Path
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
 from circuits.solutions.conclusions import solution_answer
+from circuits.solutions.entries import Entry
 from circuits.solutions.fields import Fields, as_fields, as_list, as_steps
 from circuits.solutions.files import read_each
 from circuits.solutions.formats import record_solutions
@@ -63,7 +64,7 @@ def _graded(solution: Solution) -> Solution:
 def _read(path: Path, split: str) -> list[Source]:
     """As `read_solutions` does, which leaves the rejected attempts out."""
 
-    def convert(record: object, position: int) -> list[Source]:
+    def convert(record: Entry, position: int) -> list[Source]:
         solutions = record_solutions(record, position, split)
         fields = as_fields(record, "a record")
         if fields.get("format") == FORMAT:

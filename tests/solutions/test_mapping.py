@@ -62,6 +62,7 @@ def file(request, tmp_path):
         {"solution": WORKED, "tiny": {"solution": WRONG}},
         {"target": "11", "resps": [[WRONG]], "filtered_resps": ["12"]},
         {"reward_model": {"ground_truth": "11"}, "response": WRONG},
+        {"solution": WORKED, "choices": [{"index": 0, "message": reply(WRONG)}]},
         {"answer": ["11"], "response": WRONG, "output": "12"},
     ],
 )
@@ -70,6 +71,11 @@ def test_the_models_output_is_scored_and_the_reference_only_grades_it(file, reco
     (solution,), (problem,) = read_solutions(path), read_problems(path)
     assert ("".join(solution.steps), solution.reference, solution.correct) == (WRONG, "11", False)
     assert (problem.text, problem.answer) == (ASKED, "11") and "12" not in "".join(problem.solution)
+
+
+def test_an_output_is_scored_however_short_it_is(file):
+    (solution,) = read_solutions(file({"problem": ASKED, "solution": WORKED, "my_response": "12"}))
+    assert (solution.steps, solution.correct) == (("12",), False)
 
 
 def test_a_missing_output_never_lets_the_reference_stand_in(tmp_path):
@@ -91,6 +97,7 @@ def test_a_solution_is_not_its_own_reference(file, record):
     ("record", "candidates"),
     [
         ({"solution": WORKED, "tiny": WRONG}, "solution may be `solution` or `tiny`"),
+        ({"solution": WORKED, "text": "I would say twelve."}, "may be `solution` or `text`"),
         ({"solution": WORKED, "pred": "12"}, "solution may be `solution` or `pred`"),
         ({"response_a": RIGHT, "response_b": WRONG}, "may be `response_a` or `response_b`"),
         ({"output": RIGHT, "prediction": WRONG}, "may be `output` or `prediction`"),
@@ -168,6 +175,7 @@ def test_completions_that_lead_up_to_one_answer_are_steps(file):
     ("record", "text"),
     [
         ({"instruction": "Add them.", "input": "5 and 6"}, "Add them.\n\n5 and 6"),
+        ({"system": "Reverse it.", "question": "cat"}, "Reverse it.\n\ncat"),
         ({"instruction": ASKED, "input": ""}, ASKED),
         ({"context": "Al has 5.", "question": "How many?"}, "Al has 5.\n\nHow many?"),
         ({"Body": "If Al has 5", "Question": "How many?"}, "If Al has 5, how many?"),
