@@ -13,7 +13,7 @@ from torch.nn import functional
 from transcoders.errors import TranscoderError
 from transcoders.features import FeatureBank
 from transcoders.linear import Linear
-from transcoders.storage import load_transcoder, save_transcoder
+from transcoders.storage import check_replaceable, load_transcoder, save_transcoder
 from transcoders.topk import Code, TopKTranscoder, combine, sites, top_k
 
 
@@ -25,7 +25,11 @@ class Bank(FeatureBank):
     def __init__(
         self, transcoders: Sequence[TopKTranscoder], dtype: torch.dtype = torch.float32
     ) -> None:
-        """`dtype` is the number type of the encoders' products in `code`."""
+        """`dtype` is the number type of the encoders' products in `code`.
+
+        SAELens's own TopK transcoders will do. Decoder norms that rescale are folded into a copy.
+        """
+        transcoders = [TopKTranscoder.folded(transcoder) for transcoder in transcoders]
         if len({(t.cfg.d_in, t.cfg.d_out, t.cfg.d_sae, t.cfg.k) for t in transcoders}) != 1:
             raise TranscoderError("a bank needs at least one transcoder, and all of one shape")
         for layer, transcoder in enumerate(transcoders):
@@ -82,6 +86,8 @@ class Bank(FeatureBank):
         return folder / f"layer_{layer:02d}.safetensors"
 
     def save(self, folder: Path | str, *, int8: bool = False) -> None:
+        for layer in range(len(self)):
+            check_replaceable(self.file(Path(folder), layer))
         for layer, transcoder in enumerate(self):
             save_transcoder(transcoder, self.file(Path(folder), layer), int8=int8)
 

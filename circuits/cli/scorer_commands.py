@@ -16,6 +16,7 @@ from circuits.cli.options import (
     DeviceOption,
     DtypeOption,
     EndpointOption,
+    FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
@@ -24,10 +25,12 @@ from circuits.cli.options import (
     TaskOption,
     ThresholdOption,
     TrustOption,
+    chosen_fields,
 )
-from circuits.cli.working import working
+from circuits.cli.working import keeping
 from circuits.comparing.options import CompareOptions
 from circuits.errors import CircuitsError
+from circuits.outputs import REPORT
 
 
 class Split(StrEnum):
@@ -74,6 +77,7 @@ def check(
     with_reference: ReferenceOption = False,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -84,7 +88,7 @@ def check(
 
     if (with_reference or endpoint) and scorer.partition(":")[0] != "judge":
         raise CircuitsError("--with-reference and --endpoint are for --scorer judge")
-    solutions = read_solutions(traces, split.value)
+    solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
     known = checking.references(solutions) if with_reference else None
@@ -95,7 +99,7 @@ def check(
     chosen = catalogue.scorer(scorer)
     if threshold is not None:
         chosen.threshold = threshold
-    with working(work, ray):
+    with keeping(work, ray, len(solutions)) as work:
         checking.check(solutions, chosen, catalogue, anyway=anyway, as_json=json, work=work)
 
 
@@ -120,12 +124,17 @@ def compare(
         int, Option(min=0, help="Disagreements that get a graph.")
     ] = CompareOptions.disagreements,
     seed: Annotated[int, Option(help="Draws the test problems.")] = CompareOptions.seed,
+    alternatives: Annotated[
+        int, Option(min=0, help="Close calls at which to seek a pair for a generated step.")
+    ] = CompareOptions.alternatives,
+    anyway: Annotated[bool, Option("--anyway", help="Score unfamiliar text too.")] = False,
     json: Annotated[bool, Option("--json", help="Print every figure as JSON.")] = False,
     convention: ConventionOption = None,
     trust_remote_code: TrustOption = False,
     endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -134,15 +143,20 @@ def compare(
     from circuits.cli import graphing, solving
     from circuits.comparing.entries import choose_entries
 
-    graphing.check_destination(out, (".html", ".htm"))
+    graphing.check_destination(out, REPORT)
     if len({path.stem for path in test or ()}) < len(test or ()):
         raise CircuitsError("two test files have one name")
     options = CompareOptions(
         *(_names(scorers), (tasks and _names(tasks)) or None, steps, subset),
         *(train_steps, validation_steps, seed),
-        {path.stem: circuits.read_solutions(path) for path in test or ()},
-        circuits.read_solutions(train) if train else (),
+        {
+            path.stem: circuits.read_solutions(path, fields=chosen_fields(field))
+            for path in test or ()
+        },
+        circuits.read_solutions(train, fields=chosen_fields(field)) if train else (),
         graphs,
+        alternatives,
+        anyway,
     )
     choose_entries(options.scorers)
     settings = circuits.ScorerOptions(
@@ -174,6 +188,7 @@ def train_probe(
     ] = None,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
@@ -184,7 +199,8 @@ def train_probe(
 
     check_new(out)
     needs_of(kind)
-    if not (solutions := [s for s in circuits.read_solutions(traces) if s.labelled_steps()]):
+    read = circuits.read_solutions(traces, fields=chosen_fields(field))
+    if not (solutions := [s for s in read if s.labelled_steps()]):
         raise CircuitsError(f"{traces} has no labelled step: `circuits label` can add labels")
     if diverse:
         texts = list(dict.fromkeys(solution.problem for solution in solutions))
@@ -213,13 +229,15 @@ def train_prm(
         bool, Option("--outcome", help="Learn from final answers alone: an outcome reward model.")
     ] = False,
     seed: int = 0,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Train a small process reward model. Run the same command again to resume."""
     from circuits.solutions.files import read_solutions
 
-    solutions, held = read_solutions(traces), read_solutions(validation) if validation else []
+    solutions = read_solutions(traces, fields=chosen_fields(field))
+    held = read_solutions(validation, fields=chosen_fields(field)) if validation else []
     from circuits.scorers.prm import training
 
     given = {
@@ -244,21 +262,22 @@ def label(
     split: SplitOption = Split.auto,
     kit: KitOption = None,
     model: ModelOption = None,
+    field: FieldOption = None,
     device: DeviceOption = "auto",
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Have a language model label steps. Run the same command again to resume."""
     from circuits.checking.catalogue import ScorerOptions
-    from circuits.cli import checking
+    from circuits.cli import checking, labelling
     from circuits.solutions.files import read_solutions
 
-    check_new(out)
-    solutions = read_solutions(traces, split.value)
+    labelling.check_new_or_unfinished(out)
+    solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if with_reference:
         checking.references(solutions)
     options = ScorerOptions(endpoint=endpoint, wording=wording.value, device=device, dtype=dtype)
     labeller: Any = checking.open_catalogue(kit, model, options).scorer(f"judge:{judge}")
-    checking.label(solutions, labeller, out, with_reference)
+    labelling.label_by_judge(solutions, labeller, out, with_reference)
 
 
 COMMANDS = (check, compare, train_probe, train_prm, label)

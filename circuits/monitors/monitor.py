@@ -9,6 +9,7 @@ from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call
 from circuits.monitors.checks import TIMEOUT, Check, Queue, check_timeout
 from circuits.monitors.rules import Finding, Kind, Rule, Situation, checked_list
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
 
 _UNFITTED = "it was not fitted on an agent's steps: give the monitor a task to use it anyway"
@@ -52,8 +53,20 @@ def needs_of(monitor: Monitor | None) -> frozenset[str]:
     return frozenset[str]().union(*(v.needs for v in verifiers if isinstance(v, StepScorer)))
 
 
+def examine_judges(monitor: Monitor) -> None:
+    """A judge that passes false steps would pass any agent."""
+    for verifier in monitor.verifiers:
+        if isinstance(verifier, Judge):
+            verifier.examine()
+
+
 def name_of(verifier: Rule | StepScorer) -> str:
     return getattr(verifier, "name", type(verifier).__name__)
+
+
+def scorers_of(monitor: Monitor | None) -> list[str]:
+    verifiers = monitor.verifiers if monitor else ()
+    return [name_of(one) for one in verifiers if isinstance(one, StepScorer)]
 
 
 def has_rule(monitor: Monitor, kind: Kind, call: Call | None) -> bool:
@@ -92,6 +105,16 @@ class Watch:
         found = [(check.finding(), lenient) for check, lenient in self.checks]
         blocking = [one for one, lenient in found if one and _blocks(one, lenient)]
         return blocking, [one for one, lenient in found if one and not _blocks(one, lenient)]
+
+    def judged(self) -> set[str]:
+        """Those that gave a verdict, up to the first check that blocks the line."""
+        names = set()
+        for check, lenient in self.checks:
+            if (finding := check.finding()) is None or finding.status == "violated":
+                names.add(check.name)
+            if _blocks(finding, lenient):
+                break
+        return names
 
     def abandon(self) -> None:
         for check, _ in self.checks:

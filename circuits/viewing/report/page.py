@@ -6,12 +6,18 @@ from pathlib import Path
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison import Comparison, disagreements
-from circuits.evaluation.comparison_tables import POOLED, further_tables, main_table, slice_name
+from circuits.evaluation.comparison_tables import (
+    POOLED,
+    further_tables,
+    main_table,
+    pairs_table,
+    slice_name,
+)
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Slice
 from circuits.evaluation.table import Table
 from circuits.kit.feature_cards import FeatureCards
-from circuits.storage import write_bytes
+from circuits.outputs import REPORT, write_bytes
 from circuits.viewing.report import charts
 from circuits.viewing.report.cases import case_html, case_title
 from circuits.viewing.report.frame import chart, document, folded
@@ -37,6 +43,7 @@ def save_report(
     tables = further_tables(comparison)
     sections = {
         "Results": _families(scores) + table_html(main_table(comparison)),
+        "Pairs in the right order": table_html(pairs_table(comparison)),
         "Paired differences": (
             _titled(tables, ["circuit against probe", "fusion against learned"])
             + _folded(tables, [f"against {name}" for name in DETECTORS])
@@ -53,7 +60,7 @@ def save_report(
         "Method": "".join(f"<p>{text(sentence)}</p>" for sentence in comparison.method),
     }
     page = document("Step scorers compared", _with_contents(sections))
-    write_bytes(Path(path), page.encode(errors="backslashreplace"))
+    write_bytes(Path(path), page.encode(errors="backslashreplace"), REPORT)
 
 
 def _with_contents(sections: Mapping[str, str]) -> str:
