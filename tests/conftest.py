@@ -29,7 +29,9 @@ from circuits.model.loading import load_model
 from circuits.model.prompt import Prompt
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
+from circuits.scorers.locator import FeatureEmbedding, Locator, TokenJudge, feature_ids, pack
 from circuits.scorers.training import train_classifier
+from circuits.steering.options import CONTROLS, RetryRule
 from circuits.steering.steps import Writer
 from circuits.tasks.arithmetic import Shape, generate
 from circuits.tasks.names import TASKS
@@ -158,35 +160,79 @@ def material(model, bank, write):
     writer, walks = Writer(model, bank, Prompt("<s>Shared: ")), []
     problems = circuits.generate_problems("arithmetic", 8, 0, "train")
     for number, problem in enumerate(problems):
-        tokens, steps = writer.encode(problem.text), []
-        for wrong in (False, number % 2 == 1):
-            written = write(tokens, 5, record=True)
-            graph, tokens = live_graph(model.network, bank, written), tokens + written.tokens
-            steps.append([Tried("first", "", list(written.tokens), wrong, graph)])
+        tokens, steps, codes = writer.encode(problem.text), [], []
+        for start, wrong in ((0, False), (6, number % 2 == 1)):
+            written, rows = write(tokens, 5, code=True), list(range(start, start + 6))
+            steps.append([Tried("", list(written.tokens), wrong, rows, confidence_in(written))])
+            tokens, codes = tokens + written.tokens, [*codes, written.code]
+        activations, indices = (
+            torch.cat(own, 1).transpose(0, 1) for own in zip(*codes, strict=True)
+        )
         source = "gsm8k" if number == 0 else problem.source
-        walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, []))
+        walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, [], indices, activations))
     shares = [ErrorFeature(circuits.Feature(1, 4), 0.5, (0.02, 0.0, 0.04))]
     return Material(writer, walks, reference_solutions(writer, problems[:3]), shares)
 
 
+def confidence_in(written):
+    return torch.tensor([written.logprobs, written.rival_logprobs, written.entropies]).T
+
+
 @pytest.fixture(scope="session")
-def kit(model, bank, write, material):
-    """Its detector finds unlikely steps risky, so that the repair loop has work to do."""
-    steps = [write([2 + n, 5, 9], 2 + n % 6, record=True) for n in range(60)]
-    signatures = [live_signature(live_graph(model.network, bank, s), FEATURES) for s in steps]
-    likelihoods = torch.tensor([sum(step.logprobs) / len(step.tokens) for step in steps])
-    wrong, names = (likelihoods < likelihoods.median()).tolist(), list(map(str, range(60)))
-    detector = Detector(train_classifier(signatures, wrong, names), 0.4)
+def locator(write):
+    """Its weights are random, and scaled so that a few tokens in ten are risky."""
+    written = write([2, 5, 9], 60, code=True, temperature=1.0)
+    activations, indices = (part.transpose(0, 1) for part in written.code)
+    every = feature_ids(torch.arange(FEATURES).expand(1, LAYERS, -1)).flatten()
+    torch.manual_seed(4)
+    embedding, judge = FeatureEmbedding(every, activations.mean((0, 2)), 8), TokenJudge(8, 16)
+    with torch.no_grad():
+        logits = judge(embedding(indices, activations)[None], confidence_in(written)[None])
+        judge.out.weight *= 2 / logits.std()
+        judge.out.bias.copy_(2 * (judge.out.bias - logits.mean()) / logits.std() - 3)
+    return Locator(pack(embedding, judge), 0.4)
+
+
+@pytest.fixture(scope="session")
+def kit(model, bank, locator, material):
+    """Its detector flags about half the steps, so that the repair loop has work to do."""
     features = tuple(
         ErrorFeature(circuits.Feature(layer, index), 0.4 + index / 200, (0.02, 0.0, 0.04))
         for layer in range(LAYERS)
         for index in range(0, FEATURES, 4)
     )
-    prompt = Prompt("<s>Problem:", max_steps=5)
-    fitted = TaskKit(prompt, features, detector, Familiarity(1.0, 200), 0.8)
+    prompt, brief = Prompt("<s>Problem:", max_steps=5), RetryRule(budget=1.0)
+    rules = {"retry_rule": brief, "controls": dict.fromkeys(CONTROLS, brief)}
+    fitted = TaskKit(prompt, features, locator, Familiarity(1.0, 200), 0.8, **rules)
     tasks, sample = dict.fromkeys(TASKS, fitted), measure_sample(model, bank)
     cards = build_cards(bank, {"arithmetic": material}, 5)
     return Kit(model.checkpoint, bank, tasks, 24, sample, feature_cards=cards)
+
+
+@pytest.fixture(scope="session")
+def detector(model, bank, write):
+    """Of the kind in kits up to version 3: it names no token. It finds unlikely steps risky."""
+    steps = [write([2 + n, 5, 9], 2 + n % 6, record=True) for n in range(60)]
+    signatures = [live_signature(live_graph(model.network, bank, s), FEATURES) for s in steps]
+    likelihoods = torch.tensor([sum(step.logprobs) / len(step.tokens) for step in steps])
+    wrong, names = (likelihoods < likelihoods.median()).tolist(), list(map(str, range(60)))
+    return Detector(train_classifier(signatures, wrong, names), 0.4)
+
+
+@pytest.fixture(scope="session")
+def reasoner_with(model, kit):
+    """A reasoner whose kit has these settings for every task."""
+
+    def make(**settings):
+        fitted = replace(kit.tasks["word"], **settings)
+        return circuits.Reasoner(model, replace(kit, tasks=dict.fromkeys(kit.tasks, fitted)))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def older_reasoner(reasoner_with, detector):
+    return reasoner_with(detector=detector)
 
 
 @pytest.fixture(scope="session")
@@ -211,8 +257,8 @@ def problems():
 @pytest.fixture(scope="session")
 def repaired(reasoner, problems):
     """A trace and the number of a step, not its first, that was repaired."""
-    traces = reasoner.solve_many(problems)
-    return next((t, n) for t in traces for n, step in enumerate(t.steps) if n and step.attempt)
+    steps = ((t, n) for t in reasoner.solve_many(problems) for n in range(1, len(t.steps)))
+    return next((trace, n) for trace, n in steps if trace.steps[n].status == "repaired")
 
 
 @pytest.fixture(scope="session")
