@@ -3,15 +3,19 @@
 import argparse
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import circuits
 from circuits.cli.resuming import identity
 from circuits.evaluation.runs import SETS, Condition, Run, run_condition, unseen_problems
 from circuits.evaluation.statistics import Estimate
+from circuits.fitting.fit import Fitting, draw_problems
+from circuits.fitting.recipe import parse_recipe
 from circuits.fitting.workshop import Workshop
 from circuits.kit.contents import TaskKit
 from circuits.kit.files import DEFAULT_KIT
@@ -33,6 +37,16 @@ class Bench:
             lambda name: self.kit.watcher(self.model, SETS[name])
         )
 
+    @cached_property
+    def fitting(self) -> Fitting:
+        """The making of the kit, for baselines that learn from the same data. What the work
+        folder of that `circuits fit` lacks is made again."""
+        recipe = parse_recipe(self.kit.card["recipe"], "the kit's card")
+        workshop = Workshop(self.options.fit_work or self.options.work / "fit")
+        fitting = Fitting(recipe, self.model, draw_problems(recipe, self.options.data), workshop)
+        fitting.bank = self.kit.bank
+        return fitting
+
     def fitted(self, name: str) -> TaskKit:
         return self.kit.tasks[SETS[name]]
 
@@ -48,12 +62,24 @@ class Bench:
         fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit))
         return Solving(self.watcher(name), fitted, scoring, loop_for(fitted, scoring, options))
 
-    def runs(self, name: str, title: str = "off", condition: Condition | None = None) -> list[Run]:
+    def runs(
+        self,
+        name: str,
+        title: str = "off",
+        condition: Condition | None = None,
+        watcher: Watcher | None = None,
+    ) -> list[Run]:
         """With no condition, `title` is a kind of steering."""
         self.claim(name)
         condition = condition or by(self.solving(name, circuits.RepairOptions(title)))
-        setting = (self.workshop, f"runs/{name}/{title}", self.watcher(name))
-        return run_condition(*setting, condition, self.problems(name))
+        setting = (self.workshop, f"runs/{name}/{title}", watcher or self.watcher(name))
+        with processor_time():
+            return run_condition(*setting, condition, self.problems(name))
+
+
+def processor_time() -> Any:
+    """In the clock's place, so that other work on the machine does not inflate a run's time."""
+    return mock.patch("time.perf_counter", time.process_time)
 
 
 def by(solving: Solving) -> Condition:
@@ -66,6 +92,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     add("--kit", type=Path, default=DEFAULT_KIT)
     add("--data", type=Path, help="a folder with svamp/SVAMP.json and gsm8k/train.jsonl")
     add("--work", type=Path, default=Path("build/benchmarks"), help="for runs; they resume")
+    add("--fit-work", type=Path, help="the work folder of the fit that made the kit")
     add("--sets", nargs="+", choices=SETS)
     add("--problems", type=positive, default=300, help="for each generated set")
     add("--svamp-problems", type=positive, default=300)
@@ -91,7 +118,9 @@ def main(
 ) -> None:
     chosen = options.parse_args()
     try:
-        figures = measure(Bench(chosen, circuits.load(chosen.kit, None, chosen.device, chosen.dtype)))
+        figures = measure(
+            Bench(chosen, circuits.load(chosen.kit, None, chosen.device, chosen.dtype))
+        )
     except circuits.CircuitsError as error:
         options.exit(2, f"{error}\n")
     except KeyboardInterrupt:

@@ -1,144 +1,100 @@
-"""The circuit detectors against log-probability, entropy, and classifiers on the text alone.
+"""The kit's detector against log-probability and entropy, on the unsteered model's steps."""
 
-The text classifiers learn from the very attempts that trained the detector. These are read from
-`--fit-work`, the work folder of `circuits fit`. If it lacks them, the same problems are attempted
-again, with the kit's error features.
-"""
-
-import random
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, table
 
-from circuits.attribution.signature import Signature, live_signature
 from circuits.evaluation.detection import (
     UNCERTAINTY,
     Case,
+    Confidence,
     Score,
     at_threshold,
     compare,
     labelled_cases,
     predicting_answers,
 )
-from circuits.evaluation.runs import SETS, Run
-from circuits.fitting.detectors import labelled_attempts
-from circuits.fitting.fit import Fitting, draw_problems
-from circuits.fitting.recipe import parse_recipe
+from circuits.evaluation.runs import SETS
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
-from circuits.fitting.workshop import Workshop
-from circuits.scorers.baselines import last_two, shape_signature, text_signature
-from circuits.scorers.training import train_classifier
+from circuits.model.engine import Follow
+from circuits.scorers.baselines import last_two
 from circuits.tasks.answers import read_answer
 from circuits.tasks.catalogue import label_steps
 
-Describe = Callable[[str, Sequence[str]], Signature]
-LIVE: dict[str, Score] = {"live graph": lambda case: case.risk}
-_SHUFFLED = 600
-"""Attempts that train the control with shuffled labels."""
+OURS: dict[str, Score] = {"detector": lambda case: case.risk}
+
+
+def confidence(bench: Bench, name: str) -> list[list[Confidence]]:
+    """By problem and step."""
+    traces = {run.problem.id: run.trace for run in bench.runs(name)}
+
+    def program(problem, row):
+        trace, steps = traces[problem.id], []
+        row.tokens = list(trace.problem_tokens)
+        for step in trace.steps:
+            row.tokens += step.tokens
+            read = yield Follow(len(step.tokens))
+            steps.append({"logprobs": read.logprobs, "entropies": read.entropies})
+        return {}, {"steps": steps}
+
+    setting = (f"runs/{name}/confidence", bench.watcher(name).writer.engine, bench.problems(name))
+    return [header["steps"] for _, header in bench.workshop.gather(*setting, program, 32)]
 
 
 @cache
-def fitting(bench: Bench) -> Fitting:
-    recipe = parse_recipe(bench.kit.card["recipe"], "the kit's card")
-    workshop = Workshop(bench.options.fit_work or bench.options.work)
-    return Fitting(recipe, bench.model, draw_problems(recipe, bench.options.data), workshop)
+def trained_on(bench: Bench, task: str) -> set[tuple[str, str]]:
+    """Every pair of a line and an attempt after it, of those that the detector learned from."""
+    seen = set()
+    for walk in bench.fitting.walks("detector", task):
+        path = [made[kept].text for made, kept in zip(walk.steps, walk.path, strict=False)]
+        for number, made in enumerate(walk.steps):
+            seen |= {last_two(walk.problem.text, [*path[:number], tried.text]) for tried in made}
+    return seen
 
 
-@cache
-def trained_baselines(bench: Bench, task: str) -> tuple[dict[str, Score], set[tuple[str, str]]]:
-    """With every pair of a line and the step after it that they were trained on."""
-    watcher = replace(bench.watcher(task), detector=None)
-    attempts = list(labelled_attempts(fitting(bench).walks("detector", task, watcher)))
-    texts = [(a.walk.problem.text, [*a.walk.path[: a.step], a.tried.text]) for a in attempts]
-    wrong, names = [bool(a.tried.wrong) for a in attempts], [a.walk.problem.id for a in attempts]
-
-    def from_text(describe: Describe) -> Score:
-        classifier = train_classifier([describe(*text) for text in texts], wrong, names)
-        return lambda case: classifier.risk(describe(case.run.problem.text, case.texts))
-
-    describe_graph = partial(live_signature, d_sae=bench.kit.bank.d_sae)
-    shuffled = train_classifier(
-        [describe_graph(a.tried.graph) for a in attempts[:_SHUFFLED]],
-        random.Random(0).sample(wrong[:_SHUFFLED], len(wrong[:_SHUFFLED])),
-        names[:_SHUFFLED],
-    )
-    scores: dict[str, Score] = {
-        "text classifier": from_text(text_signature),
-        "length and position": from_text(shape_signature),
-        "shuffled labels": lambda case: shuffled.risk(describe_graph(case.run.graphs[case.step])),
+def measure_set(bench: Bench, name: str) -> dict[str, Any]:
+    read = (bench.runs(name), confidence(bench, name))
+    cases, seen = labelled_cases(*read), trained_on(bench, SETS[name])
+    new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
+    return {
+        "steps": compare(cases, OURS, UNCERTAINTY),
+        "new_steps": compare(new, OURS, UNCERTAINTY),
+        "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
+        "answers": predicting_answers(*read),
     }
-    return scores, {last_two(*text) for text in texts}
 
 
 def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[Any, Any]:
     """For one step of each of the first problems."""
     detector, picks = bench.fitted(name).whole_graph_detector, []
-    if detector is None or name == "svamp":
-        return {}
     runs = {case.run.problem.id: case.run for case in cases if case.risk is not None}
     for run in list(runs.values())[: bench.options.whole_graphs]:
-        steps = run.traces["off"].steps
-        labels = label_steps(run.problem, [step.text for step in steps])
-        picks += pick_step(run.problem, [step.tokens for step in steps], labels)
-    signatures = whole_signatures(
-        bench.workshop,
-        f"runs/{name}/whole-{bench.kit.graph_nodes}",
-        bench.watcher(name),
-        picks,
-        bench.kit.graph_nodes,
-    )
+        labels = label_steps(run.problem, [step.text for step in run.trace.steps])
+        picks += pick_step(run.problem, [step.tokens for step in run.trace.steps], labels)
+    nodes = bench.kit.graph_nodes
+    stage = f"runs/{name}/whole-{nodes}"
+    signatures = whole_signatures(bench.workshop, stage, bench.watcher(name), picks, nodes)
     risks = map(detector.classifier.risk, signatures)
     return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
 
 
-def baselines_for(bench: Bench, task: str) -> dict[str, list[Score]]:
-    return UNCERTAINTY | {
-        name: [score] for name, score in trained_baselines(bench, task)[0].items()
-    }
-
-
-def measure_set(bench: Bench, name: str, runs: list[Run]) -> dict[str, Any]:
-    cases, baselines = labelled_cases(runs), baselines_for(bench, SETS[name])
-    _, seen = trained_baselines(bench, SETS[name])
-    new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
-    return {
-        "steps": compare(cases, LIVE, baselines),
-        "new_steps": compare(new, LIVE, baselines),
-        "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
-        "answers": predicting_answers(runs),
-    }
-
-
-def measure_whole_graphs(bench: Bench, runs: dict[str, list[Run]]) -> dict[str, Any] | None:
+def measure_whole_graphs(bench: Bench) -> dict[str, Any] | None:
     """All tasks together, since each has so few."""
     cases, risks = [], {}
-    for name in runs:
-        own = labelled_cases(runs[name])
-        risks |= whole_graph_risks(bench, name, own)
-        cases += [case for case in own if (case.run.problem.id, case.step) in risks]
-    if not cases:
-        return None
-
-    def by_task(name: str, variant: int) -> Score:
-        return lambda case: baselines_for(bench, case.run.traces["off"].task)[name][variant](case)
-
-    some = baselines_for(bench, cases[0].run.traces["off"].task)
-    baselines = {name: [by_task(name, n) for n in range(len(some[name]))] for name in some}
+    for name in bench.sets:
+        if name == SETS[name] and bench.fitted(name).whole_graph_detector:
+            own = labelled_cases(bench.runs(name), confidence(bench, name))
+            risks |= whole_graph_risks(bench, name, own)
+            cases += [case for case in own if (case.run.problem.id, case.step) in risks]
     whole = {"whole graph": lambda case: risks[case.run.problem.id, case.step]}
-    return compare(cases, LIVE | whole, baselines)
+    return compare(cases, OURS | whole, UNCERTAINTY) if cases else None
 
 
 def measure(bench: Bench) -> dict[str, Any]:
-    fitting(bench)  # so that missing data is found before the long runs
-    runs = {name: bench.runs(name) for name in bench.sets}
-    return {
-        "sets": {name: measure_set(bench, name, runs[name]) for name in runs},
-        "whole_graphs": measure_whole_graphs(bench, runs),
-    }
+    sets = {name: measure_set(bench, name) for name in bench.sets}
+    return {"sets": sets, "whole_graphs": measure_whole_graphs(bench)}
 
 
 def aurocs(sets: dict[str, Any]) -> str:
@@ -183,6 +139,5 @@ def report(measured: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--fit-work", type=Path)
-    options.add_argument("--whole-graphs", type=int, default=32, help="steps for each task")
+    options.add_argument("--whole-graphs", type=int, default=20, help="steps for each task")
     main("detection", options, measure, report)

@@ -1,14 +1,9 @@
-"""The detector's learning curve, and detectors that read other things, on the same attempts.
-
-It reads the training walks in the work folder of the `circuits fit` that made the kit, and makes
-any that are missing.
-"""
+"""The detector's learning curve, and detectors that read other things, on the same attempts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,11 +12,14 @@ from readers import Reader, ShapeReader, TextReader, reread
 
 from circuits.evaluation.runs import SETS
 from circuits.fitting.cases import Cases
-from circuits.fitting.detectors import FeatureReader, LocatorOptions, measure, train, validation_loss
-from circuits.fitting.fit import Fitting, draw_problems
-from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
+from circuits.fitting.detectors import (
+    FeatureReader,
+    LocatorOptions,
+    measure,
+    train,
+    validation_loss,
+)
 from circuits.fitting.walks import walk_problems
-from circuits.fitting.workshop import Workshop
 
 READERS = {
     "features": partial(Reader, inputs=["features"]),
@@ -59,7 +57,8 @@ def curve_point(cases, validation, tests, options, prefixes):
     return {name: measure(reader, own) for name, own in tests.items()}
 
 
-def measure_task(bench: Bench, fitting: Fitting, task: str) -> dict[str, Any]:
+def measure_task(bench: Bench, task: str) -> dict[str, Any]:
+    fitting = bench.fitting
     watcher, device = fitting.watcher(task), bench.model.network.device
     options = fitting.recipe.locators.get(task, LocatorOptions())
     unseen = {
@@ -83,11 +82,8 @@ def measure_task(bench: Bench, fitting: Fitting, task: str) -> dict[str, Any]:
 
 
 def measure_all(bench: Bench) -> dict[str, Any]:
-    recipe = read_recipe(bench.options.recipe)
-    problems = draw_problems(recipe, bench.options.data)
-    fitting = Fitting(recipe, bench.model, problems, Workshop(bench.options.fit_work))
     tasks = dict.fromkeys(SETS[name] for name in bench.sets)
-    return {task: measure_task(bench, fitting, task) for task in tasks}
+    return {task: measure_task(bench, task) for task in tasks}
 
 
 def figures_table(first: str, rows: dict[Any, Any]) -> str:
@@ -97,7 +93,9 @@ def figures_table(first: str, rows: dict[Any, Any]) -> str:
         key: [(cell(own["step_auroc"]), percent(own["pairs_in_order"])) for own in row.values()]
         for key, row in rows.items()
     }
-    return table(header, ([key, *(text for own in row for text in own)] for key, row in cells.items()))
+    return table(
+        header, ([key, *(text for own in row for text in own)] for key, row in cells.items())
+    )
 
 
 def report(figures: dict[str, Any]) -> Iterator[str]:
@@ -109,8 +107,6 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--fit-work", type=Path, required=True)
-    options.add_argument("--recipe", type=Path, default=DEFAULT_RECIPE)
     options.add_argument("--curve", nargs="+", type=int, default=[1000, 4000, 16_000])
     options.add_argument("--walks", type=int, default=2500, help="that the other detectors get")
     main("detectors", options, measure_all, report)

@@ -51,7 +51,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     figures = {}
     for name in bench.sets:
         problems, unsteered = bench.problems(name), circuits.RepairOptions("off")
-        exact = [run.traces["off"] for run in bench.runs(name)]
+        exact = [run.trace for run in bench.runs(name)]
         figures[name] = changes(exact, list(rounded.solve_many(problems, unsteered, batch=64)))
     return figures
 

@@ -118,7 +118,9 @@ def reread(watcher, walks, batch=192):
     text = pad_sequence([torch.tensor(a[-CONTEXT:] + b) for a, b, _ in attempts], True)
     starts, numbers = torch.tensor([(len(a[-CONTEXT:]) - 1, n) for a, _, n in attempts]).T
     places = pad_sequence(torch.arange(sum(sizes)).split(sizes), True)
-    return Reread(*vars(Cases.of(walks)).values(), places, *tables, text, starts, numbers).to(device)
+    return Reread(*vars(Cases.of(walks)).values(), places, *tables, text, starts, numbers).to(
+        device
+    )
 
 
 class Projection(nn.Module):
@@ -131,7 +133,9 @@ class Projection(nn.Module):
         self.linear = nn.Linear(sample.shape[1], options.width)
 
     def forward(self, cases, places):
-        return self.linear(self.dropout((getattr(cases, self.name)[places] - self.mean) / self.spread))
+        return self.linear(
+            self.dropout((getattr(cases, self.name)[places] - self.mean) / self.spread)
+        )
 
 
 class Effects(nn.Module):

@@ -1,95 +1,202 @@
-"""Repair against no steering, random features, resampling, and the error features always on."""
+"""Repair against no steering, its controls in the same loop, and steering that is always on."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from bench import Bench, cell, main, parser, percent, table
+from bench import Bench, by, main, parser, percent, table
+from vectors import vector_edits
 
-from circuits.evaluation.repair import against_baseline, repair_figures
-from circuits.evaluation.runs import match_resampling, run_fewer_features
+from circuits import Edit, RepairOptions
+from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
+from circuits.evaluation.runs import SETS, Run, run_condition, unwatched
+from circuits.scorers.circuit import GraphScorer
+from circuits.steering.options import CONTROLS
+from circuits.steering.scoring import Scoring
+from circuits.tasks.catalogue import label_step
 
 NAMES = {
-    "off": "no steering",
+    "plain": "no steering",
     "repair": "repair",
     "random": "random features",
     "resample": "resampling",
-    "always": "always on",
+    "longer": "resampling, for as long",
+    "token": "forced token",
+    "always": "error features always on",
+    "vector": "steering vectors always on",
+    "ceiling": "repair with a perfect judge",
 }
+STRENGTHS, RATES = (1.0, 0.6), (0.004, 0.02)
+"""For the error features, and for training the vectors. Validation problems choose among them."""
+LONGER = (2, 5)
+"""Times the resampling control's own budget and caps."""
+
+
+class PerfectJudge(GraphScorer):
+    """The task's rule gives the risk. The detector still says where to turn."""
+
+    def __init__(self, kit, problem):
+        super().__init__(kit)
+        self.problem = problem
+
+    def _score(self, step):
+        verdict, wrong = super()._score(step), label_step(self.problem, step.steps[-1])
+        return verdict if None in (wrong, verdict.risk) else replace(verdict, risk=float(wrong))
+
+
+def ceiling(bench: Bench, name: str) -> list[Run]:
+    solving = bench.solving(name, RepairOptions("repair", threshold=0.5))
+
+    def condition(problem, blank, row):
+        judged = replace(solving, scoring=Scoring(PerfectJudge(bench.kit, problem)))
+        return judged.program(blank, row)
+
+    return bench.runs(name, "ceiling", condition)
+
+
+def resampling(bench: Bench, name: str, times: int) -> list[Run]:
+    usual = bench.solving(name, RepairOptions("resample")).loop
+    caps = (times * usual.options.retries, times * usual.options.trace_retries)
+    options = RepairOptions("resample", *caps, budget=times * usual.rule.budget)
+    return bench.runs(name, f"resample-{times}", by(bench.solving(name, options)))
+
+
+def for_as_long(bench: Bench, name: str, repaired: Sequence[Run]) -> list[Run]:
+    """Resampling with the least budget that takes repair's time, or else with the largest."""
+    runs = bench.runs(name, "resample")
+    for times in LONGER:
+        if sum(run.seconds for run in runs) < sum(run.seconds for run in repaired):
+            runs = resampling(bench, name, times)
+    return runs
+
+
+def held(bench: Bench, name: str, kind: str, setting: float):
+    """A watcher, and the condition in which the edits of this kind act on every token."""
+    if kind == "vector":
+        watcher, edits = vector_edits(bench.fitting, SETS[name], setting)
+    else:
+        watcher = bench.watcher(name)
+        edits = [Edit(feature, 1 - setting * own) for feature, own in watcher.strengths.items()]
+    return watcher, unwatched(watcher.writer, edits)
+
+
+def validated(bench: Bench, name: str, kind: str, setting: float) -> int:
+    """The right answers among the problems that the loop was tuned on."""
+    bench.claim(task := SETS[name])
+    problems = bench.fitting.problems["validation"][task][: bench.fitting.recipe.tuning_problems]
+    stage = f"runs/{task}/validation-{kind}-{setting}"
+    runs = run_condition(bench.workshop, stage, *held(bench, name, kind, setting), problems)
+    return sum(bool(run.trace.correct) for run in runs)
+
+
+def always_on(bench: Bench, name: str, kind: str, setting: float) -> list[Run]:
+    watcher, condition = held(bench, name, kind, setting)
+    return bench.runs(name, f"{kind}-{setting}", condition, watcher)
+
+
+def plain(bench: Bench, name: str) -> list[Run]:
+    return bench.runs(name, "plain", unwatched(bench.watcher(name).writer))
+
+
+def conditions(bench: Bench, name: str) -> dict[str, list[Run]]:
+    def tuned(kind: str, settings: Sequence[float]) -> list[Run]:
+        best = max(settings, key=lambda setting: validated(bench, name, kind, setting))
+        return always_on(bench, name, kind, best)
+
+    special = {
+        "plain": lambda: plain(bench, name),
+        "longer": lambda: for_as_long(bench, name, bench.runs(name, "repair")),
+        "always": lambda: tuned("always", STRENGTHS),
+        "vector": lambda: tuned("vector", RATES),
+        "ceiling": lambda: ceiling(bench, name),
+    }
+    chosen = (title for title in NAMES if title in ("plain", "repair", *bench.options.controls))
+    return {t: special[t]() if t in special else bench.runs(name, t) for t in chosen}
+
+
+def operators(run: Run) -> int:
+    return len(re.findall(r" [-+*/] ", run.problem.text))
+
+
+def measure_set(bench: Bench, name: str) -> dict[str, Any]:
+    runs = conditions(bench, name)
+    base, repaired = runs["plain"], runs["repair"]
+    loops = {title: runs[title] for title in ("repair", *CONTROLS) if title in runs}
+    counts = sorted(set(map(operators, base))) if SETS[name] == "arithmetic" else []
+    return {
+        "conditions": {title: against(own, base) for title, own in runs.items()},
+        "repair_over": {
+            title: against(repaired, own)["gain"]
+            for title, own in runs.items()
+            if title not in ("plain", "repair", "ceiling")
+        },
+        "by_operators": {
+            count: against(*([r for r in own if operators(r) == count] for own in (repaired, base)))
+            for count in counts
+        },
+        "sizes": repair_sizes(repaired),
+        "first_wrong_step": first_wrong_steps(base, loops),
+    }
+
+
+def outcome(row: dict[str, Any]) -> list[object]:
+    changes = f"{row['fixed']}, {row['broken']}"
+    gain = percent(row["gain"], "+.1f")
+    return [percent(row["accuracy"]), gain, changes, percent(row["broken_share"])]
+
+
+OUTCOME = ["right, %", "gain, points", "fixed, broken", "broken, % of right"]
+
+
+def report(figures: dict[str, Any]) -> Iterator[str]:
+    for name, found in figures.items():
+        rows, leads = found["conditions"], found["repair_over"]
+        yield f"### {name}, {rows['plain']['accuracy']['n']} problems"
+        yield table(
+            ["condition", *OUTCOME, "repair's lead", "tokens", "time"],
+            (
+                [
+                    NAMES[title],
+                    *outcome(row),
+                    percent(leads[title], "+.1f") if title in leads else "",
+                ]
+                + [f"{row['tokens']:.0f}", f"{row['time_ratio']['value']:.1f}"]
+                for title, row in rows.items()
+            ),
+        )
+        if by_count := found["by_operators"]:
+            yield table(
+                ["operators", "problems", *OUTCOME],
+                ([count, row["accuracy"]["n"], *outcome(row)] for count, row in by_count.items()),
+            )
+    yield "### The repairs that were kept"
+    yield table(
+        ["set", "repairs", "median features", "at most 4, %", "at most 16, %"]
+        + ["gradients a problem", "trials a problem"],
+        (
+            [name, own["repairs"], own["median"], *(percent(own[f"at_most_{n}"]) for n in (4, 16))]
+            + [f"{found['conditions']['repair'][cost]:.1f}" for cost in ("gradients", "trials")]
+            for name, found in figures.items()
+            if (own := found["sizes"])
+        ),
+    )
+    if firsts := {name: own for name, f in figures.items() if (own := f["first_wrong_step"])}:
+        yield "### The first retry of the first wrong step is right, %"
+        yield table(
+            ["set", "steps", *map(NAMES.get, next(iter(firsts.values())))],
+            (
+                [name, own["repair"]["n"], *map(percent, own.values())]
+                for name, own in firsts.items()
+            ),
+        )
 
 
 def measure(bench: Bench) -> dict[str, Any]:
     return {name: measure_set(bench, name) for name in bench.sets}
 
 
-def measure_set(bench: Bench, name: str) -> dict[str, Any]:
-    setting = (bench.workshop, name, bench.watcher(name), fitted := bench.fitted(name))
-    runs, topped_up = bench.runs(name), 0
-    if not bench.options.equal_caps:
-        runs, topped_up = match_resampling(*setting, runs)
-    figures = repair_figures(runs) | {"resampling_topped_up": topped_up}
-    if name in bench.options.curve_sets:
-        runs, counts = runs[: bench.options.curve_problems], bench.options.curve
-        problems = [run.problem for run in runs]
-        fewer = list(run_fewer_features(*setting, problems, counts))
-        by_count = {
-            0: [run.traces["off"] for run in runs],
-            **{count: [row[count] for row in fewer] for count in counts},
-            len(fitted.error_features): [run.traces["always"] for run in runs],
-        }
-        figures["by_features"] = {str(n): against_baseline(t, runs) for n, t in by_count.items()}
-    return figures
-
-
-def comparison(first: str, rows: dict[str, Any]) -> str:
-    return table(
-        [first, "right, %", "gain, points", "p", "fixed", "broken", "broken, % of right", "tokens"],
-        (
-            [
-                *(NAMES.get(name, name), percent(row["accuracy"]), percent(row["gain"], "+.1f")),
-                *(f"{row['p']:.2g}", row["fixed"], row["broken"], percent(row["broken_share"])),
-                f"{row['tokens']['value']:.0f}",
-            ]
-            for name, row in rows.items()
-        ),
-    )
-
-
-def report(figures: dict[str, Any]) -> Iterator[str]:
-    for name, found in figures.items():
-        yield f"### {name}, {found['familiar']['n']} problems"
-        yield comparison("condition", found["conditions"])
-        if "by_features" in found:
-            count = found["by_features"]["0"]["accuracy"]["n"]
-            yield comparison(f"features always on, {count} problems", found["by_features"])
-    yield "### Repair against each control, in points of accuracy"
-    yield table(
-        ["set", *(NAMES[name] for name in ("random", "resample", "always")), "familiar, %"],
-        (
-            [name]
-            + [f"{percent(r['gain'], '+.1f')}, p = {r['p']:.2g}" for r in f["repair_over"].values()]
-            + [percent(f["familiar"])]
-            for name, f in figures.items()
-        ),
-    )
-    yield "### The first retry of the first wrong step is right, %"
-    yield table(
-        ["set", "steps", "suspects", "random features", "resampling", "p", "features in a repair"],
-        (
-            [name, step["right"]["repair"]["n"], *map(percent, step["right"].values())]
-            + [
-                f"{step['repair_over_random']['p']:.2g}",
-                cell(f["features_in_a_kept_repair"], ".0f"),
-            ]
-            for name, f in figures.items()
-            if (step := f["first_wrong_step"])
-        ),
-    )
-
-
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--curve", nargs="+", type=int, default=[16, 96])
-    options.add_argument("--curve-problems", type=int, default=100)
-    options.add_argument("--curve-sets", nargs="*", default=["arithmetic"])
-    options.add_argument("--equal-caps", action="store_true", help="do not top up resampling")
+    options.add_argument("--controls", nargs="*", choices=[*NAMES][2:], default=[*NAMES][2:])
     main("repair", options, measure, report)

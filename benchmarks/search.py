@@ -5,15 +5,13 @@ charged its tokens. Its time is its steps' share of the batches in which they we
 """
 
 import math
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-from bench import Bench, cell, main, parser, percent, positive, table
+from bench import Bench, cell, main, parser, percent, positive, processor_time, table
 from search_chart import draw
 
 import circuits
@@ -26,7 +24,6 @@ from circuits.model.row import Row
 from circuits.searching.searcher import search
 from circuits.searching.tree import Tree
 from circuits.searching.walker import Walker
-from circuits.steering.scored import Scoring
 from circuits.tasks.answers import same_answer
 from circuits.tasks.problem import unit_of
 
@@ -68,14 +65,16 @@ def searches(
 ) -> Program[Piece]:
     """Plain votes have a tree of their own, so that their steps are not scored."""
     watcher, fitted = bench.watcher(name), bench.fitted(name)
-    graph = Scoring(bench.reasoner.scorer("graph"), circuits.RepairOptions(), 0, True)
+    solving = bench.solving(name, circuits.RepairOptions("repair"))
     blank, results = blank_trace(problem, watcher), {}
 
     def right(answer: str | None) -> bool:
         return answer is not None and same_answer(answer, str(problem.answer))
 
-    plain = yield from Tree.plant(watcher, fitted, None, blank, (), 0, row)
-    scored = yield from Tree.plant(watcher, fitted, graph, blank, (), 0, row)
+    plain = yield from Tree.plant(watcher, fitted, None, None, blank, (), 0, row)
+    scored = yield from Tree.plant(
+        watcher, fitted, solving.scoring, solving.loop, blank, (), 0, row
+    )
     familiar = not scored.trace.note
     walker = Walker(plain, VOTES[BAR])
     greedy = yield from walker.finish(walker.start, row)
@@ -104,7 +103,7 @@ def run(
     settings["temperature"] = {"kit": bench.fitted(name).sampling_temperature}
     bench.workshop.claim(folder := f"search/{stage}/{name}", settings)
     program, engine = partial(searches, bench, name, conditions), bench.watcher(name).writer.engine
-    with mock.patch("time.perf_counter", time.process_time):  # other work does not inflate it
+    with processor_time():
         pieces = bench.workshop.gather(folder, engine, problems, program, forking=True)
     return [
         {"set": name, "unit": f"{name}/{unit_of(problem)}", "results": results}

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
-from circuits.attribution.signature import confidence
 from circuits.errors import CircuitsError
 from circuits.evaluation.runs import Run
 from circuits.evaluation.statistics import auroc, calibration_error, proportion
 from circuits.scorers.baselines import last_two
 from circuits.tasks.catalogue import label_steps
+
+Confidence = Mapping[str, Sequence[float]]
+"""The `logprobs` and `entropies` of a step's tokens."""
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,11 @@ class Case:
     run: Run
     step: int
     wrong: bool
+    confidence: Confidence
 
     @property
     def texts(self) -> list[str]:
-        return [step.text for step in self.run.traces["off"].steps[: self.step + 1]]
+        return [step.text for step in self.run.trace.steps[: self.step + 1]]
 
     @property
     def lines(self) -> tuple[str, str]:
@@ -31,30 +35,29 @@ class Case:
 
     @property
     def risk(self) -> float | None:
-        return self.run.traces["off"].steps[self.step].risk
+        return self.run.trace.steps[self.step].risk
 
 
 Score = Callable[[Case], float | None]
 
 
-def _confidence(column: int, sign: int) -> Score:
-    return lambda case: sign * float(confidence(case.run.graphs[case.step])[column])
+def _doubts(kind: str, sign: int) -> list[Score]:
+    def pooled(pool: Callable[[list[float]], float]) -> Score:
+        return lambda case: pool([sign * value for value in case.confidence[kind]])
+
+    return [pooled(pool) for pool in (sum, fmean, max)]
 
 
-UNCERTAINTY = {
-    "log-probability": [_confidence(column, -1) for column in (0, 1, 2)],
-    "entropy": [_confidence(column, 1) for column in (3, 4, 5)],
-}
+UNCERTAINTY = {"log-probability": _doubts("logprobs", -1), "entropy": _doubts("entropies", 1)}
 """Each as a sum, a mean and an extreme over the step's tokens."""
 
 
-def labelled_cases(runs: Sequence[Run]) -> list[Case]:
+def labelled_cases(runs: Sequence[Run], confidence: Sequence[Sequence[Confidence]]) -> list[Case]:
+    """`confidence` is by run and step."""
     return [
-        Case(run, step, wrong)
-        for run in runs
-        for step, wrong in enumerate(
-            label_steps(run.problem, [step.text for step in run.traces["off"].steps])
-        )
+        Case(run, step, wrong, own[step])
+        for run, own in zip(runs, confidence, strict=True)
+        for step, wrong in enumerate(label_steps(run.problem, [s.text for s in run.trace.steps]))
         if wrong is not None
     ]
 
@@ -102,13 +105,21 @@ def at_threshold(cases: Sequence[Case], threshold: float) -> dict[str, Any]:
     return figures
 
 
-def predicting_answers(runs: Sequence[Run]) -> dict[str, Any]:
-    """A trace's highest risk against its lowest step log-probability, for a wrong answer."""
-    covered = [run for run in runs if not run.traces["off"].note]
-    traces = [run.traces["off"] for run in covered]
-    risks = [max(1.0 if s.risk is None else s.risk for s in trace.steps) for trace in traces]
-    doubts = [-min(step.logprob for step in trace.steps) for trace in traces]
-    wrong, problems = [not trace.correct for trace in traces], [run.unit for run in covered]
+def predicting_answers(
+    runs: Sequence[Run], confidence: Sequence[Sequence[Confidence]]
+) -> dict[str, Any]:
+    """A trace's highest risk against its lowest log-probability, for a wrong answer.
+
+    The latter is a step's or a token's, whichever does better on these very traces.
+    """
+    covered = {n: run.trace for n, run in enumerate(runs) if not run.trace.note}
+    risks = [max(1.0 if s.risk is None else s.risk for s in t.steps) for t in covered.values()]
+    wrong, problems = [not t.correct for t in covered.values()], [runs[n].unit for n in covered]
+    doubts = max(
+        [-min(sum(step["logprobs"]) for step in confidence[n]) for n in covered],
+        [-min(min(step["logprobs"]) for step in confidence[n]) for n in covered],
+        key=lambda own: auroc(own, wrong, problems).value,
+    )
     return {
         "coverage": len(covered) / len(runs),
         "highest_risk": asdict(auroc(risks, wrong, problems)),

@@ -1,11 +1,14 @@
 """What repair does to answers and to steps, beside its controls."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from statistics import median
 from typing import Any
 
+import numpy as np
+
 from circuits.evaluation.runs import Run
-from circuits.evaluation.statistics import Estimate, mean, paired, proportion
+from circuits.evaluation.statistics import Estimate, bootstrap, mean, paired
 from circuits.steering.repair import is_new
 from circuits.tasks.catalogue import label_step, label_steps
 from circuits.trace import Trace
@@ -15,70 +18,68 @@ def _plain(estimate: Estimate | None) -> dict[str, Any] | None:
     return None if estimate is None else asdict(estimate)
 
 
-def against_baseline(
-    traces: Sequence[Trace], runs: Sequence[Run], name: str = "off"
-) -> dict[str, Any]:
-    """Accuracy, the paired gain, the share of right answers broken, and tokens a problem."""
-    baseline = [run.traces[name] for run in runs]
-    if [trace.id for trace in traces] != [trace.id for trace in baseline]:
-        raise ValueError("the traces are not of the same problems")
-    ours, theirs = ([bool(trace.correct) for trace in side] for side in (traces, baseline))
+def _share(cases: Sequence[tuple[bool, str | int]]) -> dict[str, Any] | None:
+    """Of outcomes with their units."""
+    return _plain(mean(*zip(*cases, strict=True)) if cases else None)
+
+
+def against(runs: Sequence[Run], baseline: Sequence[Run]) -> dict[str, Any]:
+    """Accuracy, the paired gain, the share of right answers broken, and the costs."""
+    if [run.problem.id for run in runs] != [run.problem.id for run in baseline]:
+        raise ValueError("the runs are not of the same problems")
+    units = [run.unit for run in runs]
+    ours, theirs = ([bool(run.trace.correct) for run in side] for side in (runs, baseline))
+    steps = [step for run in runs for step in run.trace.steps]
+
+    def ratio(costs: list[list[float]]) -> dict[str, Any]:
+        own, other = np.array(costs)
+        return asdict(bootstrap(lambda rows: own[rows].sum() / other[rows].sum(), units))
+
+    sides = (runs, baseline)
     return {
-        "accuracy": _plain(proportion(ours)),
-        **asdict(paired(ours, theirs, [run.unit for run in runs])),
-        "broken_share": _plain(proportion([not a for a, b in zip(ours, theirs, strict=True) if b])),
-        "tokens": asdict(mean([trace.generated_tokens for trace in traces])),
+        "accuracy": asdict(mean(ours, units)),
+        **asdict(paired(ours, theirs, units)),
+        "broken_share": _share(
+            [(not ours[n], units[n]) for n, right in enumerate(theirs) if right]
+        ),
+        "tokens": sum(step.generated_tokens for step in steps) / len(runs),
+        "gradients": sum(step.gradients for step in steps) / len(runs),
+        "trials": sum(step.trials for step in steps) / len(runs),
+        "token_ratio": ratio([[run.trace.generated_tokens for run in side] for side in sides]),
+        "time_ratio": ratio([[run.seconds for run in side] for side in sides]),
     }
 
 
-def repair_figures(runs: Sequence[Run]) -> dict[str, Any]:
-    by_condition = {name: [run.traces[name] for run in runs] for name in runs[0].traces}
-    repaired = by_condition["repair"]
-    sizes = [len(step.edits) for trace in repaired for step in trace.steps if step.attempt]
-    return {
-        "familiar": _plain(proportion([not trace.note for trace in repaired])),
-        "conditions": {
-            name: against_baseline(traces, runs) for name, traces in by_condition.items()
-        },
-        "repair_over": {
-            name: {
-                key: value
-                for key, value in against_baseline(repaired, runs, name).items()
-                if key in ("gain", "fixed", "broken", "p")
-            }
-            for name in ("random", "resample", "always")
-        },
-        "first_wrong_step": _first_wrong_steps(runs),
-        "features_in_a_kept_repair": asdict(mean(sizes)) if sizes else None,
-    }
+def repair_sizes(runs: Sequence[Run]) -> dict[str, Any] | None:
+    """How many features were suppressed in each retry that was kept."""
+    sizes = [(len(s.edits), run.unit) for run in runs for s in run.trace.steps if s.attempt]
+    if not sizes:
+        return None
+    shares = {f"at_most_{n}": _share([(size <= n, unit) for size, unit in sizes]) for n in (4, 16)}
+    return {"repairs": len(sizes), "median": median(size for size, _ in sizes), **shares}
 
 
-def _first_wrong_steps(runs: Sequence[Run]) -> dict[str, Any] | None:
-    """The causal test: how often the first retry of the model's first wrong step is right.
+def first_wrong_steps(
+    plain: Sequence[Run], loops: Mapping[str, Sequence[Run]]
+) -> dict[str, Any] | None:
+    """The causal test: how often each loop's first retry of the first wrong step is right.
 
-    The detector only selects the steps here; whether it kept the retry plays no part. A copy
-    of the line before is true, but it is no repair.
+    It counts the steps that every loop retried. Whether the detector kept the retry plays no part.
+    A copy of the line before is true, but it is no repair.
     """
-    loops = ("repair", "random", "resample")
-    right: dict[str, list[bool]] = {loop: [] for loop in loops}
-    for run in runs:
-        steps = run.traces["off"].steps
-        labels = label_steps(run.problem, [step.text for step in steps])
-        if True not in labels:
+    right: dict[str, list[tuple[bool, str | int]]] = {name: [] for name in loops}
+    for run, *others in zip(plain, *loops.values(), strict=True):
+        texts = [step.text for step in run.trace.steps]
+        if True not in (labels := label_steps(run.problem, texts)):
             continue
         at = labels.index(True)
-        before = steps[at - 1].text if at else run.problem.text
-        retries = [_first_retry(run.traces[loop], at) for loop in loops]
-        if None not in retries:
-            for loop, text in zip(loops, retries, strict=True):
-                moves_on = is_new(text or "", [before])
-                right[loop].append(moves_on and label_step(run.problem, text or "") is False)
-    if not right["repair"]:
-        return None
-    return {
-        "right": {loop: _plain(proportion(outcomes)) for loop, outcomes in right.items()},
-        "repair_over_random": asdict(paired(right["repair"], right["random"])),
-    }
+        before = texts[at - 1] if at else run.problem.text
+        retries = [text for other in others if (text := _first_retry(other.trace, at))]
+        if len(retries) == len(others):
+            for name, text in zip(loops, retries, strict=True):
+                is_right = is_new(text, [before]) and label_step(run.problem, text) is False
+                right[name].append((is_right, run.unit))
+    return {name: _share(own) for name, own in right.items()} if any(right.values()) else None
 
 
 def _first_retry(trace: Trace, at: int) -> str | None:
