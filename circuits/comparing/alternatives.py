@@ -29,7 +29,7 @@ def opposites(
         before = [*problem, *(token for own in solution.tokens[:step] for token in own)]
         for at, rival in calls[step]:
             row.rewind(before, ())
-            limit = writer.limit(row, len(problem))
+            limit = writer.limit(len(before), len(problem))
             tokens = yield from _finish(writer, [*solution.tokens[step][:at], rival], limit, row)
             lines = [*solution.steps[:step], writer.model.decode(tokens)]
             if writer.ends_line(tokens) and label(lines) == (not wrong):
