@@ -39,7 +39,7 @@ def _example(
 ) -> Iterator[Example]:
     """It follows the right form that agrees longest with the model's own attempt."""
     texts = [t.text for t in made if t.wrong is False and is_new(t.text, [line])] + next_lines(line)
-    forms = [tuple(writer.model.encode(text)) for text in texts]
+    forms = [tuple(writer.model.encode(text)) for text in texts if text]
     if forms:
         nearest = max(forms, key=lambda form: agreement(form, made[0].tokens))
         yield Example(context, nearest, tuple(forms))
