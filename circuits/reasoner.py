@@ -174,7 +174,7 @@ class Reasoner:
 
         def program(blank: Trace, row: Row) -> Program[Found]:
             fitted = self.kit.tasks[blank.task]
-            loop = scoring and loop_for(fitted, scoring, repairing)
+            loop = loop_for(fitted, scoring, repairing) if scoring else None
             parts = (self._watcher(blank.task), fitted, scoring, loop)
             tree = yield from Tree.plant(*parts, blank, edits, options.seed, row)
             return (yield from search(tree, options, row))

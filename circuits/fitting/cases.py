@@ -57,11 +57,10 @@ class Cases:
                 "more problems, of which the model gets some right and some wrong"
             )
         lengths, wrong, own, parting = torch.tensor(facts).T
-        return cls(
-            *(_joined(indices), _joined(activations)),
-            *(pad_sequence(rows, True), pad_sequence(confidence, True)),
-            *(lengths, wrong.bool(), own.bool(), parting, pad_sequence(prefixes, True, -1), units),
-        )
+        tables = (_joined(indices), _joined(activations))
+        padded = (pad_sequence(rows, True), pad_sequence(confidence, True))
+        members = pad_sequence(prefixes, True, -1)
+        return cls(*tables, *padded, lengths, wrong.bool(), own.bool(), parting, members, units)
 
     def to(self, device: torch.device) -> "Cases":
         tensors = (field.name for field in fields(self) if field.name != "units")

@@ -140,7 +140,9 @@ def train(
     epochs = range(math.ceil(_ROUNDS * updates * options.batch / count))
     batches = torch.cat([torch.randperm(count, generator=order) for _ in epochs]).to(device)
     best, losses = _resume(reader, optimizer, path)
-    for number in trange(len(losses), _ROUNDS, desc="detector", **{} if path else {"disable": True}):
+    for number in trange(
+        len(losses), _ROUNDS, desc="detector", **{} if path else {"disable": True}
+    ):
         with torch.random.fork_rng([device] * (device.type == "cuda")), torch.enable_grad():
             torch.manual_seed(_ROUNDS * seed + number)
             reader.train()

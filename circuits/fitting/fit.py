@@ -30,7 +30,7 @@ from circuits.fitting.error_features import (
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.tuning import Tuned, policies, tune, with_rules
+from circuits.fitting.tuning import Tuned, tune, with_rules
 from circuits.fitting.voting import choose_temperature
 from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
@@ -74,7 +74,7 @@ _DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections", "correcte
 _DEPENDS_ON["validation"] = [*_DEPENDS_ON["error_features"], "validation"]
 _DEPENDS_ON["locators"] = [*_DEPENDS_ON["detector"], "validation", "locators"]
 _DEPENDS_ON["shares"] = [*_DEPENDS_ON["corrections"], "validation", "share_problems"]
-_DEPENDS_ON["tuning"] = [*_DEPENDS_ON["corrections"], "validation", "locators"]
+_DEPENDS_ON["tuning"] = [*_DEPENDS_ON["corrections"], "validation", "locators", "tuning"]
 _DEPENDS_ON["whole_graphs"] = [*_DEPENDS_ON["detector"], "validation", "whole_graphs"]
 _DEPENDS_ON["cards"] = [*_DEPENDS_ON["shares"], "card_problems"]
 
@@ -217,7 +217,9 @@ class Fitting:
     def walks(self, stage: str, task: str) -> Iterator[Walk]:
         self._claim(stage)
         setting = (self.workshop, f"{stage}/{task}", self.watcher(task), self.problems[stage][task])
-        return walk_problems(*setting, self.recipe.seed, self.own.labeller if self.own else None)
+        if not self.own:
+            return walk_problems(*setting, self.recipe.seed)
+        return walk_problems(*setting, self.recipe.seed, self.own.labeller, self.own.branches)
 
     def locator(self, task: str) -> tuple[Locator, dict[str, Any]]:
         """With its figures on validation problems."""
@@ -248,7 +250,7 @@ class Fitting:
         fitted = TaskKit(
             self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
         )
-        fitted, loop = with_rules(fitted, self._tune(task, watcher, fitted))
+        fitted, loop = with_rules(fitted, self._tune(task, watcher, fitted), self.recipe.tuning)
         more = {"problems": len(seen), "loop": loop, "error_features_nats": effect}
         return fitted, figures | votes | more
 
@@ -257,9 +259,10 @@ class Fitting:
         scoring = Scoring(GraphScorer(Kit(self.model.checkpoint, self.bank, {task: fitted}, 0, 0)))
         solving = Solving(watcher, fitted, scoring, RepairLoop(None, RetryRule()))
         problems = self.problems["validation"][task][: self.recipe.tuning_problems]
+        rules = self.recipe.tuning.rules
         return {
-            name: tune(self.workshop, f"tuning/{task}/{name}", solving, problems, policy)
-            for name, policy in policies().items()
+            name: tune(self.workshop, f"tuning/{task}/{name}", solving, problems, policy, rules)
+            for name, policy in self.recipe.tuning.policies().items()
         }
 
     def voting_temperature(self, task: str) -> tuple[float | None, dict[str, Any]]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.evaluation.statistics import Estimate
+from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
 from circuits.fitting.labellers import LabelFunction
@@ -26,6 +27,7 @@ from circuits.fitting.own_prompt import (
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
+from circuits.fitting.tuning import TuningOptions
 from circuits.fitting.workshop import Workshop
 from circuits.kit.bare import bare_kit
 from circuits.kit.contents import Kit
@@ -43,6 +45,9 @@ from transcoders import CrossLayerOptions, TrainingOptions
 
 _FEWEST, _TRIED = 40, 24
 _UPDATES = 400
+_LOCATOR = LocatorOptions()
+_TUNING = TuningOptions(budgets=(2.0, 4.0), temperatures=(1.0,), all_controls=False)
+"""Narrower than the default recipe's, which a laptop would take hours over."""
 
 
 @dataclass(frozen=True)
@@ -191,6 +196,8 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         share_problems=12,
         transcoders=TrainingOptions(options.features, updates=_UPDATES, seed=options.seed),
         strengths=StrengthOptions(batch=4),
+        locators={OWN: _LOCATOR},
+        tuning=_TUNING,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         cross_layer=CrossLayerOptions(seed=options.seed) if options.cross_layer else None,

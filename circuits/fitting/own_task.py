@@ -7,6 +7,7 @@ from functools import partial
 from circuits.errors import CircuitsError
 from circuits.fitting import labellers
 from circuits.fitting.labellers import LabelFunction, Labeller, ask, ends_right
+from circuits.fitting.walks import BRANCHES
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program
 from circuits.model.prompt import Prompt
@@ -30,6 +31,11 @@ class OwnTask:
         if self.function is None:
             return labellers.by_rollouts
         return partial(labellers.by_function, self.function)
+
+    @property
+    def branches(self) -> tuple[int, int]:
+        """Fewer with rollouts, where each label costs up to four completions."""
+        return BRANCHES if self.function else (1, 3)
 
     @property
     def description(self) -> str:

@@ -9,9 +9,10 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from circuits.errors import CircuitsError
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.problems import Mix
+from circuits.fitting.tuning import TuningOptions
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
-from circuits.tasks.names import TASKS
+from circuits.tasks.names import OWN, TASKS
 from transcoders import CrossLayerOptions, TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")
@@ -49,6 +50,7 @@ class Recipe:
     """The most that those are refined on."""
     locators: dict[str, LocatorOptions] = field(default_factory=dict)
     """The detectors' sizes and training, by task. A task that is not here gets the defaults."""
+    tuning: TuningOptions = TuningOptions()
     tuning_problems: int = 300
     """The most validation problems of each task that the loop and its controls are tuned on."""
     card_problems: int = 120
@@ -72,7 +74,7 @@ class Recipe:
             raise ValueError("batches and counts must be at least 1")
         if self.features and self.cross_layer:
             raise ValueError("cross_layer trains transcoders, and features takes their place")
-        if unknown := self.locators.keys() - TASKS:
+        if unknown := self.locators.keys() - {*TASKS, OWN}:
             raise ValueError(f"locators names no task: {', '.join(sorted(unknown))}")
         if not 0 < training.k <= training.d_sae < 2**15:
             raise ValueError("transcoders need 0 < k <= d_sae < 32768")

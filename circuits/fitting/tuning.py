@@ -1,9 +1,8 @@
 """Choose the loop's settings by running it on validation problems. Each control gets its own."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from itertools import product
 from typing import Any
 
@@ -12,20 +11,14 @@ from circuits.fitting.workshop import Piece, Workshop
 from circuits.kit.contents import TaskKit
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.steering.options import RetryRule
+from circuits.steering.options import CONTROLS, RetryRule
 from circuits.steering.repair import RepairLoop
 from circuits.steering.retries import MakePolicy, policy_for
 from circuits.steering.solving import Memory, Solving
-from circuits.tasks.answers import same_answer
+from circuits.tasks.grading import graded
 from circuits.tasks.problem import Problem, unit_of
 from circuits.trace import Trace
 
-RULES = [
-    RetryRule(margin, budget, threshold)
-    for threshold, margin, budget in product((0.6, 0.4, 0.2), (0.4, 0.2, 0.05), (2.0, 4.0, 8.0))
-]
-"""The most cautious first, which wins a tie."""
-TEMPERATURES = (0.7, 1.0, 1.3)
 MOST_TOKENS = 3.0
 """As a multiple of those of the plain solutions."""
 _BROKEN = 1.5
@@ -33,6 +26,38 @@ _BROKEN = 1.5
 _TOKEN_COST = 0.005
 """In fixed answers, of as many tokens as a plain solution has."""
 _UNFLAGGED = RetryRule(threshold=1.0)
+_TURNING = ("random", "token")
+"""The controls that try the same alternatives as the repair."""
+
+
+@dataclass(frozen=True)
+class TuningOptions:
+    """Every combination of a threshold, a margin and a budget is tried. In each list the most
+    cautious comes first, which wins a tie."""
+
+    thresholds: tuple[float, ...] = (0.6, 0.4, 0.2)
+    margins: tuple[float, ...] = (0.4, 0.2, 0.05)
+    budgets: tuple[float, ...] = (2.0, 4.0, 8.0)
+    temperatures: tuple[float, ...] = (0.7, 1.0, 1.3)
+    """Of the resampling control."""
+    all_controls: bool = True
+    """If not, `random` and `token` are not run, and take the repair's rule."""
+
+    def __post_init__(self) -> None:
+        if not (self.rules and self.temperatures and min(self.temperatures) > 0):
+            raise ValueError("tuning needs a value in every list, and temperatures above 0")
+        if not all(0 <= threshold <= 1 for threshold in self.thresholds):
+            raise ValueError("thresholds run from 0 to 1")
+
+    @property
+    def rules(self) -> list[RetryRule]:
+        every = product(self.thresholds, self.margins, self.budgets)
+        return [RetryRule(margin, budget, threshold) for threshold, margin, budget in every]
+
+    def policies(self) -> dict[str, MakePolicy | None]:
+        names = ("repair", *_TURNING) if self.all_controls else ("repair",)
+        resampling = {f"resample-{t}": policy_for("resample", t) for t in self.temperatures}
+        return {name: policy_for(name, 0) for name in names} | resampling
 
 
 @dataclass(frozen=True)
@@ -54,19 +79,20 @@ def tune(
     solving: Solving,
     problems: Sequence[Problem],
     policy: MakePolicy | None,
+    rules: Sequence[RetryRule],
 ) -> Tuned:
-    """The best of `RULES` that keeps within `MOST_TOKENS`, or else the cheapest."""
+    """The best of the rules that keeps within `MOST_TOKENS`, or else the cheapest."""
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
-        shared = replace(solving, memory=Memory({}, {}))
+        shared = replace(solving, memory=Memory())
         tokens = solving.watcher.writer.encode(problem.text)
         checked = yield from shared.check(Trace("", problem.text, problem.task or "", tokens), row)
-        is_right: Callable[[str], bool] = cache(lambda own: same_answer(own, str(problem.answer)))
-        outcomes = []
-        for rule in (_UNFLAGGED, *RULES):
+        outcomes, grades = [], dict[str | None, bool | None]()
+        for rule in (_UNFLAGGED, *rules):
             trace = yield from replace(shared, loop=RepairLoop(policy, rule)).write(checked, row)
-            right = trace.answer is not None and is_right(trace.answer)
-            outcomes.append((right, trace.generated_tokens))
+            if trace.answer not in grades:
+                grades[trace.answer] = graded(trace, problem.answer).correct
+            outcomes.append((bool(grades[trace.answer]), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
     pieces = workshop.gather(stage, solving.watcher.writer.engine, problems, program)
@@ -79,29 +105,26 @@ def tune(
         return gain / len(plain) - _TOKEN_COST * spent[number]
 
     limit = max(MOST_TOKENS, min(spent))
-    best = max((n for n in range(len(RULES)) if spent[n] <= limit), key=worth)
+    best = max((n for n in range(len(rules)) if spent[n] <= limit), key=worth)
     right = ([right for right, _ in run] for run in (runs[best], plain))
     compared = paired(next(right), next(right), [unit_of(problem) for problem in problems])
-    return Tuned(RULES[best], worth(best), asdict(compared) | {"token_ratio": spent[best]})
+    return Tuned(rules[best], worth(best), asdict(compared) | {"token_ratio": spent[best]})
 
 
-def policies() -> dict[str, MakePolicy | None]:
-    named = {name: policy_for(name, 0) for name in ("repair", "random", "token")}
-    return named | {f"resample-{heat}": policy_for("resample", heat) for heat in TEMPERATURES}
-
-
-def with_rules(fitted: TaskKit, tuned: Mapping[str, Tuned]) -> tuple[TaskKit, dict[str, Any]]:
-    """`tuned` is by the names of `policies`. Also gives the figures."""
+def with_rules(
+    fitted: TaskKit, tuned: Mapping[str, Tuned], options: TuningOptions
+) -> tuple[TaskKit, dict[str, Any]]:
+    """`tuned` is by the names of the options' policies. Also gives the figures."""
     assert fitted.detector
-    heat = max(TEMPERATURES, key=lambda own: tuned[f"resample-{own}"].worth)
-    controls = {name: tuned[name] for name in ("random", "token")}
+    heat = max(options.temperatures, key=lambda own: tuned[f"resample-{own}"].worth)
+    controls = {name: tuned[name] for name in _TURNING if name in tuned}
     controls["resample"], repair = tuned[f"resample-{heat}"], tuned["repair"]
     fitted = replace(
         fitted,
         detector=replace(fitted.detector, threshold=repair.rule.threshold or 0),
         temperature=heat,
         retry_rule=replace(repair.rule, threshold=None),
-        controls={name: own.rule for name, own in controls.items()},
+        controls={name: controls.get(name, repair).rule for name in CONTROLS},
         repairs=repair.gains,
     )
     return fitted, {name: own.figures for name, own in ({"repair": repair} | controls).items()}

@@ -28,8 +28,8 @@ from circuits.tasks.catalogue import label_step
 from circuits.tasks.problem import Problem
 from circuits.trace import Step, Trace, Verdict
 
-_BRANCHES = {True: 5, False: 2, None: 2}
-"""By whether the model's own attempt is wrong."""
+BRANCHES = (2, 5)
+"""The alternatives that are taken where the model's own attempt is right, and where it is wrong."""
 _SAMPLED_SHARE = 0.4
 
 
@@ -79,12 +79,13 @@ def walk_problems(
     problems: Sequence[Problem],
     seed: int,
     labeller: Labeller | None = None,
+    branches: tuple[int, int] = BRANCHES,
 ) -> Iterator[Walk]:
     """With no labeller, the task's own rule labels the steps."""
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         watcher.writer.begin(row, watcher.writer.encode(problem.text), seed)
-        return _walk(problem, watcher, labeller or _by_rule, row)
+        return _walk(problem, watcher, labeller or _by_rule, branches, row)
 
     pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
     return map(unpack, problems, pieces)
@@ -95,12 +96,15 @@ def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bo
     return label_step(problem, steps[-1].text)
 
 
-def _walk(problem: Problem, watcher: Watcher, labeller: Labeller, row: Row) -> Program[Piece]:
+def _walk(
+    problem: Problem, watcher: Watcher, labeller: Labeller, branches: tuple[int, int], row: Row
+) -> Program[Piece]:
     trace, scoring = Trace(problem.id, problem.text, "", tuple(row.tokens)), Scoring(_Gatherer())
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(watcher.bank, (yield Read(record=True)))
     while not watcher.writer.is_over(trace.steps, length):
-        made = yield from _try_step(problem, Attempts(watcher, scoring, trace, row), labeller)
+        attempts = Attempts(watcher, scoring, trace, row)
+        made = yield from _try_step(problem, attempts, labeller, branches)
         steps.append(made)
         old_lines = [problem.text, *(step.text for step in trace.steps)]
         leads = [
@@ -118,7 +122,7 @@ def _walk(problem: Problem, watcher: Watcher, labeller: Labeller, row: Row) -> P
 
 
 def _try_step(
-    problem: Problem, attempts: Attempts, labeller: Labeller
+    problem: Problem, attempts: Attempts, labeller: Labeller, branches: tuple[int, int]
 ) -> Program[dict[Attempt, bool | None]]:
     made: dict[Attempt, bool | None] = {}
 
@@ -130,7 +134,7 @@ def _try_step(
 
     alternatives = Alternatives(attempts)
     alternatives.add(first := (yield from attempts.write()))
-    for _ in range(_BRANCHES[(yield from label(first))]):
+    for _ in range(branches[bool((yield from label(first)))]):
         if (via := (yield from alternatives.best())) is None:
             break
         branch = yield from attempts.turn(via.attempt, via.place, (), forced=via.token)

@@ -34,7 +34,7 @@ from circuits.monitors.rules import Finding, Kind, Situation
 from circuits.monitors.tools import read_call, run_call
 from circuits.monitors.waiting import Wait
 from circuits.scorers.scorer import Signal
-from circuits.signals.gathering import gather, needs_recording
+from circuits.signals.gathering import gather, to_keep
 from circuits.signals.moment import Moment
 from circuits.steering.steps import Writer, seed_for
 
@@ -102,11 +102,7 @@ class Acting:
         # By the context, so that a line's draws do not depend on the lines that were discarded.
         row.generator.manual_seed(seed_for(row.tokens, self.assignment.seed))
         written: Written = yield Write(
-            self.writer.ends_line,
-            limit,
-            options.temperature,
-            needs_recording(needs),
-            "hidden" in needs,
+            self.writer.ends_line, limit, options.temperature, **to_keep(needs)
         )
         self.generated += len(written.tokens)
         if not self.writer.ends_line(written.tokens):

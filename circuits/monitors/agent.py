@@ -17,7 +17,7 @@ from circuits.monitors.rules import Rule
 from circuits.monitors.waiting import WaitingEngine
 from circuits.ordering import in_order
 from circuits.reasoner import Reasoner
-from circuits.signals.gathering import check_needs, needs_recording
+from circuits.signals.gathering import check_needs, to_keep
 from circuits.steering.steps import Writer
 from transcoders import FeatureBank
 
@@ -107,7 +107,7 @@ class Agent:
         if batch < 1:
             raise CircuitsError(f"the batch is {batch}, and must be at least 1")
         check_needs(needs := needs_of(monitor))
-        if needs_recording(needs) and self._writer.engine.bank is None:
+        if any(to_keep(needs).values()) and self._writer.engine.bank is None:
             raise CircuitsError("a scorer needs the kit: make the agent from circuits.load()")
 
     def _acting(

@@ -67,7 +67,7 @@ class Completions:
             crowd += self._join(lines, row)
             crowd += guides if len(row.tokens) < len(self._script) else []
         if crowd:
-            limit = self.writer.limit(row, len(self.text.problem))
+            limit = self.writer.limit(len(row.tokens), len(self.text.problem))
             request, after = Write(self.writer.ends_line, limit), partial(self._after, lines)
             yield from branch_out(request, Branch(crowd, branch.saved), after, row)
 

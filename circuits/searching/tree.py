@@ -98,6 +98,11 @@ class Tree:
         trace = replace(blank, note=note, edits=placed)
         return cls(watcher, fitted, scoring, loop, trace, root, seed)
 
+    @property
+    def repairs(self) -> bool:
+        """False where the kit leaves the task's steps alone."""
+        return bool(self.loop and self.loop.policy)
+
     def grow(
         self, steps: tuple[Step, ...], place: Place, draws: Sequence[Draw], row: Row
     ) -> Program[list[Place]]:

@@ -111,7 +111,7 @@ class Walker:
             self.computed_tokens += step.scoring_tokens
             self.seconds += child.scoring_seconds
             self.scoring_seconds += child.scoring_seconds
-        if self.options.steer and step.verdict.flagged:
+        if self.options.steer and self.tree.repairs and step.verdict.flagged:
             repair = yield from self.tree.repair(path.steps, path.place, child, row)
             step, place = repair.step, repair.place
             if self._first_time(repair):

@@ -5,6 +5,7 @@ A name may carry a setting after a colon, as in `samples:0.7`.
 
 import time
 from collections.abc import Callable, Collection
+from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
@@ -33,7 +34,7 @@ def check_needs(needs: Collection[str]) -> None:
             raise CircuitsError(f"there is no signal {name!r}: choose from {known}")
 
 
-def to_keep(needs: Collection[str]) -> dict[str, bool]:
+def to_keep(needs: Collection[str]) -> dict[str, Any]:
     """What the engine must keep of a step, as settings of `Write` and `Follow`."""
     record = bool(set(needs) - {"tokens", "alternatives", "positions"})
     return {"record": record, "hidden": "hidden" in needs, "code": "positions" in needs}

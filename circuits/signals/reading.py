@@ -126,11 +126,12 @@ class Reader:
             problem = self.model.decode(text.problem)
             unfamiliar = yield from fitted.familiarity.objection(problem, bank, row)
         yield Read()
-        evidence, novel = [], 0.0
+        evidence, novel, keeps = [], 0.0, to_keep(needs)
+        keeps["record"] = True  # for the novelty
         for number, tokens in enumerate(text.steps, start=1):
             row.tokens += tokens
             before = row.feature_seconds
-            written = yield Follow(len(tokens), **to_keep(needs) | {"record": True})
+            written = yield Follow(len(tokens), **keeps)
             if fitted and not unfamiliar:
                 novel += novelty(bank, written.recording) * len(tokens)
                 so_far = len(row.tokens) - len(text.problem)

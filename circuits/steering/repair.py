@@ -29,7 +29,7 @@ class Retries:
             attempts = self.policy.attempts
             attempts.gradients = attempts.trials = 0
             retry = yield from self.policy.retry()
-            self.made.append((retry and retry.step, attempts.gradients, attempts.trials))
+            self.made.append((retry.step if retry else None, attempts.gradients, attempts.trials))
         return self.made[number]
 
 

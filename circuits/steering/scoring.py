@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
@@ -24,7 +25,7 @@ class Scoring:
         check_needs(self.scorer.needs)
 
     @cached_property
-    def keeps(self) -> dict[str, bool]:
+    def keeps(self) -> dict[str, Any]:
         return to_keep(self.scorer.needs)
 
     @property

@@ -1,7 +1,7 @@
 """One problem from its first token to its answer. No reference answer comes near this."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from circuits.kit.contents import TaskKit
 from circuits.model.editing import check_edits
@@ -32,8 +32,10 @@ def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> Repai
 class Memory:
     """Lets runs of one problem, in one row and with one scorer, share the attempts they repeat."""
 
-    firsts: dict[object, Attempt]
-    retries: dict[object, Retries]
+    firsts: dict[object, Attempt] = field(default_factory=dict)
+    retries: dict[object, Retries] = field(default_factory=dict)
+    aside: Aside = field(default_factory=Aside)
+    """One for all the runs, since their retries keep it alive, and it is large."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Solving:
         return self.go_on(replace(checked, edits=self._placed(self.edits, 0)), row)
 
     def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
-        writer, aside = self.watcher.writer, Aside()
+        writer, aside = self.watcher.writer, self.memory.aside if self.memory else Aside()
         while not writer.is_over(trace.steps, len(trace.problem_tokens)):
             step = yield from self._step(Attempts(self.watcher, self.scoring, trace, row, aside))
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))

@@ -5,9 +5,11 @@ import pytest
 import circuits
 from circuits import CircuitsError
 from circuits.fitting import corpus, walks
+from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import draw_problems, fit
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import DEFAULT_RECIPE, Recipe, WholeGraphs, read_recipe
+from circuits.fitting.tuning import TuningOptions
 from circuits.fitting.workshop import Workshop
 from circuits.steering.strengths import StrengthLearner, StrengthOptions
 from circuits.storage import read_tensors
@@ -25,6 +27,9 @@ def recipe(model):
         strengths=StrengthOptions(batch=2, candidates=((0.5, 10),)),
         corrections=StrengthOptions(batch=20, candidates=((0.5, 12),)),
         whole_graphs=WholeGraphs(nodes=4, train=30, validation=16),
+        locators={"arithmetic": LocatorOptions(width=4, hidden=8, batch=4)},
+        tuning=TuningOptions((0.4,), (0.2,), (0.1, 0.5), (1.0,)),
+        tuning_problems=3,
     )
 
 
