@@ -1,4 +1,4 @@
-"""Find a language model's faulty reasoning step from its attribution graph, and repair it.
+"""Find where a language model's reasoning goes wrong, and suppress the features behind it.
 
     import circuits
     reasoner = circuits.load()
@@ -14,7 +14,7 @@ from circuits.errors import CircuitsError
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.solution import Solution
 from circuits.tasks.problem import Problem
-from circuits.trace import Edit, Feature, Step, Trace, Verdict
+from circuits.trace import Edit, Feature, Step, Trace, Turn, Verdict
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
@@ -59,6 +59,7 @@ __all__ = [
     "Step",
     "StepScorer",
     "Trace",
+    "Turn",
     "Verdict",
     "check",
     "compare",

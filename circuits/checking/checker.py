@@ -6,14 +6,17 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from circuits.checking.catalogue import catalogue_for
+from circuits.checking.spans import in_given_text
 from circuits.errors import CircuitsError
 from circuits.formal.checker import FormalScorer
 from circuits.ordering import in_order
+from circuits.records import fault
 from circuits.scorers.scorer import Evidence, StepScorer, score_steps
 from circuits.solution import Solution
 from circuits.tasks.grading import conflict
 from circuits.tasks.recognition import recognise_leniently
 from circuits.trace import Trace, Verdict
+from circuits.viewing.faults import pointed_at
 
 if TYPE_CHECKING:
     from circuits.reasoner import Reasoner
@@ -57,6 +60,7 @@ class Checked:
             "conflict": self.conflict,
             "steps": [
                 {"text": text.strip(), "risk": v.risk, "note": v.note, "flagged": v.flagged}
+                | fault(v)
                 for text, v in zip(solution.steps, self.verdicts, strict=True)
             ],
         }
@@ -65,7 +69,7 @@ class Checked:
         lines, noted = [self.solution.problem], ""
         for text, verdict in zip(self.solution.steps, self.verdicts, strict=True):
             risk = "   -" if verdict.risk is None else f"{verdict.risk:.2f}"
-            body = text.strip().replace("\n", "\n" + " " * 16)
+            body = pointed_at(text, verdict).replace("\n", "\n" + " " * 16)
             lines.append(f"{'flagged' if verdict.flagged else '':>8}  {risk}  {body}")
             if verdict.note and (verdict.flagged or verdict.note != noted):
                 lines.append(f"{'':16}[{verdict.note}]")
@@ -154,7 +158,8 @@ def _check_by_reading(
         for number, reading in reader.read(batch, scorer.needs):
             steps = [replace(e, unfamiliar="") if anyway else e for e in reading.evidence]
             unread = [Verdict(None, note=reading.stopped)] * (len(batch[number].steps) - len(steps))
-            yield number, Checked(batch[number], (*score_steps(scorer, steps), *unread))
+            verdicts = in_given_text(score_steps(scorer, steps), batch[number], reader)
+            yield number, Checked(batch[number], (*verdicts, *unread))
 
     for start in range(0, len(solutions), _READ_AT_ONCE):
         yield from in_order(as_finished(solutions[start : start + _READ_AT_ONCE]))

@@ -45,7 +45,7 @@ from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.trace import Trace
 
 app = typer.Typer(
-    help="Find a language model's faulty reasoning step from its attribution graph, and repair it.",
+    help="Find where a language model's reasoning goes wrong, and suppress the features behind it.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -56,6 +56,7 @@ app = typer.Typer(
 class Control(StrEnum):
     random = "random"
     resample = "resample"
+    token = "token"
 
 
 class Graphs(StrEnum):
@@ -81,6 +82,9 @@ def solve(
     problem: Annotated[str | None, Argument(help="An expression or a word problem.")] = None,
     problems: Annotated[Path | None, Option(help="JSON Lines, JSON, CSV or plain text.")] = None,
     no_steer: NoSteerOption = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Repair also on a task where the kit found no gain from it.")
+    ] = False,
     control: Annotated[Control | None, Option(help="Run a control in place of the repair.")] = None,
     task: TaskOption = None,
     kit: KitOption = None,
@@ -100,7 +104,7 @@ def solve(
         ),
     ] = None,
     scorer: Annotated[
-        str | None, Option(help=f"In place of the live detector: {SCORER_HELP}")
+        str | None, Option(help=f"In place of the kit's detector: {SCORER_HELP}")
     ] = None,
     threshold: ThresholdOption = None,
     convention: ConventionOption = None,
@@ -118,8 +122,9 @@ def solve(
 
     if (problem is None) == (problems is None):
         raise CircuitsError("give either a problem or --problems FILE")
-    if no_steer and control:
-        raise CircuitsError("--no-steer and --control cannot be used together")
+    asked = {"--no-steer": no_steer, "--repair": repair, "--control": control}
+    if len(chosen := [name for name, given in asked.items() if given]) > 1:
+        raise CircuitsError(f"{' and '.join(chosen)} cannot be used together")
     given = solving.gather(
         problem and _problem(problem),
         problems,
@@ -128,7 +133,7 @@ def solve(
         any_task=bool(kit or chat),
     )
     options = RepairOptions(
-        "off" if no_steer else control.value if control else "repair",
+        "off" if no_steer else control.value if control else "repair" if repair else "auto",
         threshold=threshold,
         seed=seed,
     )
@@ -183,7 +188,7 @@ def graph(
 @app.command()
 def demo(
     seed: Annotated[int, Option(help="Another seed draws other problems.")] = 0,
-    count: Annotated[int, Option(min=1, help="How many problems.")] = 8,
+    count: Annotated[int, Option(min=1, help="How many problems.")] = 16,
     task: Annotated[Task, Option(help="The kind of problem.")] = Task.arithmetic,
     kit: KitOption = None,
     model: ModelOption = None,

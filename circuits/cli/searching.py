@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity
-from circuits.cli.solving import admit
+from circuits.cli.solving import Unrepaired, admit
 from circuits.scorers.scorer import StepScorer
 from circuits.searching.found import Found
 from circuits.searching.options import SearchOptions
@@ -35,6 +35,8 @@ def search(
     kept = Kept(work, Found, problems, lambda: (identity(reasoner, scorer), options))
     places = {problem.id: number for number, problem in enumerate(problems)}
     display, unprinted = Display(), dict[str | int, Found]()
+    is_auto = options.resolved().steer and not options.steer
+    unrepaired = Unrepaired(reasoner, scorer, "--steer") if is_auto else None
     bar = tqdm(
         total=len(problems),
         initial=len(problems) - len(kept.missing),
@@ -54,6 +56,8 @@ def search(
             else:
                 display.finish(found.trace, f" {found.cost}.")
             unprinted.pop(found.trace.id, None)
+            if unrepaired:
+                unrepaired.mention(found.trace)
 
     with bar:
         try:

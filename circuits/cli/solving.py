@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from circuits.tasks.names import OWN
 from circuits.tasks.problem import Problem
 from circuits.tasks.recognition import recognise
 from circuits.trace import Trace
+from circuits.viewing.faults import tally
 from circuits.viewing.terminal import Display
 
 if TYPE_CHECKING:
@@ -83,6 +85,32 @@ def load(
     return circuits.load(kit, model, device, dtype, transcoders=transcoders, chat=chat)
 
 
+class Unrepaired:
+    """Says once for each task that the kit leaves its flagged steps alone, and how to ask."""
+
+    def __init__(self, reasoner: "Reasoner", scorer: StepScorer | None, option: str) -> None:
+        """For a run whose steering is `auto`."""
+        from circuits.scorers.circuit import GraphScorer
+        from circuits.steering.scoring import Scoring
+        from circuits.steering.solving import loop_for
+
+        scoring, self._option = Scoring(scorer or GraphScorer(reasoner.kit)), option
+        loops = {
+            t: loop_for(own, scoring, RepairOptions()) for t, own in reasoner.kit.tasks.items()
+        }
+        self._tasks = {task for task, loop in loops.items() if loop.policy is None}
+
+    def mention(self, trace: Trace) -> None:
+        if trace.task in self._tasks and any(step.verdict.flagged for step in trace.steps):
+            self._tasks.remove(trace.task)
+            print(
+                f"On the {trace.task} task this kit flags steps and leaves them alone, since "
+                "repair showed no clear gain on its validation problems. "
+                f"To repair them anyway, give {self._option}.",
+                file=sys.stderr,
+            )
+
+
 def solve(
     reasoner: "Reasoner",
     problems: Sequence[Problem],
@@ -100,7 +128,8 @@ def solve(
     """
     problems = admit(reasoner, problems)
     kept = Kept(work, Trace, problems, lambda: (identity(reasoner, scorer), options))
-    display, unprinted = Display(), dict[str | int, Trace]()
+    display, unprinted, statuses = Display(), dict[str | int, Trace](), Counter[str]()
+    unrepaired = Unrepaired(reasoner, scorer, "--repair") if options.steering == "auto" else None
     bar = tqdm(
         total=len(problems),
         initial=len(problems) - len(kept.missing),
@@ -122,6 +151,9 @@ def solve(
             else:
                 display.finish(trace)
             unprinted.pop(trace.id, None)
+            if unrepaired:
+                unrepaired.mention(trace)
+        statuses.update(step.status for step in trace.steps)
         if keep is not None:
             keep.append(trace)
 
@@ -150,3 +182,5 @@ def solve(
             if name in unprinted:
                 emit(unprinted[name])
         bar.close()
+    if len(problems) > 1 and any(statuses):
+        print(f"{tally(statuses.elements())}.", file=sys.stderr)

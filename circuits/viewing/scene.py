@@ -7,7 +7,7 @@ none moves when the threshold does.
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from circuits.attribution.graph import FEATURE, KINDS, LOGIT, PROMPT, TOKEN, Graph
@@ -45,7 +45,7 @@ class Scene:
     title: str
     caption: str
     nodes: list[Node]
-    """The prompt and the roots, which are always drawn; then the others, by influence."""
+    """The prompt and the roots, which are always drawn; suspects; the others, by influence."""
     fixed: int
     edges: list[tuple[int, int, float, float]]
     """Source, target, direct effect and the influence that it carries, in order of drawing."""
@@ -57,12 +57,17 @@ class Scene:
         return [edge for edge in self.edges if 0 < edge[0] < end and edge[1] < end][:edges]
 
 
-def make_scene(graph: Graph, nodes: int = USUAL_NODES) -> Scene:
-    """Laid out to be read with `nodes` nodes besides the prompt and the roots."""
-    fixed = graph.roots | (graph.kinds == PROMPT)
-    others = graph.influence.masked_fill(fixed, 0).sort(descending=True, stable=True)
+def make_scene(graph: Graph, nodes: int = USUAL_NODES, suspects_at: int | None = None) -> Scene:
+    """Laid out to be read with `nodes` nodes besides the prompt and the roots.
+
+    `suspects_at` is the position at which the graph's suspects chose a token. They are starred
+    there, and drawn first. If it is not known, they are starred wherever they are active.
+    """
+    fixed, starred = graph.roots | (graph.kinds == PROMPT), _starred(graph, suspects_at)
+    ranks = graph.influence + starred * (suspects_at is not None)
+    others = ranks.masked_fill(fixed, 0).sort(descending=True, stable=True)
     order = torch.cat([fixed.nonzero()[:, 0], others.indices[others.values > 0]])
-    listed, n_fixed = _nodes(graph, order), int(fixed.sum())
+    listed, n_fixed = _nodes(graph, order, starred.tolist()), int(fixed.sum())
     drawn = listed[: n_fixed + nodes]
     named = [node.name for node in drawn if node.kind == "feature"][:_NAMED]
     spots = [
@@ -100,8 +105,17 @@ def caption(graph: Graph) -> str:
     )
 
 
-def _nodes(graph: Graph, order: Int[Tensor, " node"]) -> list[Node]:
-    suspects, values = set(graph.suspects), [None] * graph.first_target + graph.values.tolist()
+def _starred(graph: Graph, at: int | None) -> Bool[Tensor, " node"]:
+    suspects = set(graph.suspects)
+    named = [
+        pair in suspects for pair in map(Feature, graph.layers.tolist(), graph.indices.tolist())
+    ]
+    starred = torch.tensor(named) & (graph.kinds == FEATURE)
+    return starred if at is None else starred & (graph.positions == at)
+
+
+def _nodes(graph: Graph, order: Int[Tensor, " node"], starred: list[bool]) -> list[Node]:
+    values = [None] * graph.first_target + graph.values.tolist()
     columns = (graph.kinds, graph.layers, graph.positions, graph.indices, graph.influence)
     omitted, nodes = [None] * graph.first_target + graph.omitted.tolist(), []
     for node, kind, layer, position, index, influence in zip(
@@ -110,10 +124,9 @@ def _nodes(graph: Graph, order: Int[Tensor, " node"]) -> list[Node]:
         label = str(Feature(layer, index)) if kind == FEATURE else KINDS[kind]
         if kind in (TOKEN, LOGIT):
             label = token_label(graph.tokens[position + (kind == LOGIT)])
-        suspect = kind == FEATURE and (layer, index) in suspects
         numbers = (influence, values[node], omitted[node])
         nodes.append(
-            Node(graph.names[node], KINDS[kind], layer, position, label, *numbers, suspect)
+            Node(graph.names[node], KINDS[kind], layer, position, label, *numbers, starred[node])
         )
     return nodes
 

@@ -6,14 +6,11 @@ from rich.console import Console
 from rich.text import Text
 
 from circuits.trace import Step, Trace
+from circuits.viewing.faults import pointer, repair_lines, split_at_fault, suspects_line
 from circuits.viewing.text import as_typed, outcome
 
-_NAMED_FEATURES = 4
-_INDENT = " " * 17
-
-
-def _printable(text: str) -> str:
-    return as_typed(text.strip())
+_INDENT = " " * 20
+_STYLES = {"repaired": "green", "rewritten": "green", "": ""}
 
 
 class Display:
@@ -31,12 +28,11 @@ class Display:
         """Print the steps that have not been printed yet."""
         if self._showing != trace.id:
             self._showing, self._shown = trace.id, 0
-            self.line(_printable(" ".join(trace.problem.split())), "bold")
+            self.line(as_typed(" ".join(trace.problem.split())), "bold")
             if trace.note:
                 self.line(f"  Note: {trace.note}.", "yellow")
         for number, step in enumerate(trace.steps[self._shown :], self._shown):
-            for attempt in sorted((step, *step.rejected), key=lambda made: made.attempt):
-                self._attempt(attempt, step, self.remark(trace, number, attempt))
+            self._step(trace, number, step)
         self._shown = len(trace.steps)
 
     def finish(self, trace: Trace, more: str = "") -> None:
@@ -44,17 +40,25 @@ class Display:
         self.line(f"  {outcome(trace)}{more}\n", "bold")
         self._showing = None
 
-    def _attempt(self, attempt: Step, kept: Step, remark: str) -> None:
-        if features := attempt.suppressed:
-            names = ", ".join(map(str, features[:_NAMED_FEATURES]))
-            rest = len(features) - _NAMED_FEATURES
-            self.line(f"{_INDENT}suppress {names}{f' and {rest} more' * (rest > 0)}", "cyan")
-        if attempt.attempt:
-            mark, style = ("rewritten", "green") if attempt is kept else ("no better", "dim")
-        elif attempt.verdict.flagged:
-            mark, style = "flagged", "yellow" if attempt is kept else "red"
-        else:
-            mark, style = "", ""
+    def _step(self, trace: Trace, number: int, kept: Step) -> None:
+        """The first try and the attempt that was kept. The other retries are only counted."""
+        for first in (other for other in kept.rejected if not other.attempt):
+            self._attempt(first, "flagged", "red", self.remark(trace, number, first))
+        for line in repair_lines(kept):
+            self.line(_INDENT + line, "cyan")
+        style = _STYLES.get(kept.status, "yellow")
+        self._attempt(kept, kept.status, style, self.remark(trace, number, kept))
+        notes = [suspects_line(kept)]
+        if kept.verdict.flagged and (count := sum(bool(o.attempt) for o in kept.rejected)):
+            retries = "retry was" if count == 1 else "retries were"
+            notes.append(f"{count} {'other ' * bool(kept.attempt)}{retries} no better")
+        if any(notes):
+            self.line(_INDENT + "; ".join(filter(None, notes)), "dim")
+
+    def _attempt(self, attempt: Step, mark: str, style: str, remark: str) -> None:
         risk = "   -" if attempt.risk is None else f"{attempt.risk:.2f}"
-        text = _printable(attempt.text)
-        self.line(f"{mark:>10} {risk}  {text}{remark}", style)
+        before, token, after = map(as_typed, split_at_fault(attempt.text, attempt.verdict))
+        parts = (f"{mark:>13} {risk}  {before}", (token, "reverse"), after + remark)
+        self.console.print(Text.assemble(*parts, style=style))
+        if token:
+            self.line(_INDENT + pointer(before, token), style)

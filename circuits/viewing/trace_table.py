@@ -6,7 +6,8 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from circuits.trace import Feature, Step, Trace
-from circuits.viewing.text import code, outcome, token_label
+from circuits.viewing.faults import repair_lines, split_at_fault, suspects_line
+from circuits.viewing.text import as_typed, code, code_element, outcome, token_label
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention
@@ -15,6 +16,7 @@ _NAMED_FEATURES = 3
 _SHOWN_LOGITS = 3
 _CELL = "text-align:left;vertical-align:top;padding:2px 6px;border:0"
 _QUIET = "opacity:.75;font-size:.9em"
+_FAULT = "background:#f0e442;color:#000;border-bottom:2px solid #000;font-weight:bold"
 _UNSCORED = "repeating-linear-gradient(45deg,#8882 0 4px,#0000 4px 8px)"
 
 
@@ -41,7 +43,7 @@ def trace_html(
             _attempt(made, keys.get((number, made.attempt)), kept=made is step)
             for made in (step, *step.rejected)
         )
-        rows.append([str(number), kept, *["".join(rejected)] * any_rejected])
+        rows.append([str(number), kept, *[_folded(rejected)] * any_rejected])
     note = f"<div>Note: {escape(trace.note)}.</div>" if trace.note else ""
     header = ["step", "risk and text", *["rejected attempts"] * any_rejected]
     end = code(outcome(trace)) if finished else "…"
@@ -49,30 +51,36 @@ def trace_html(
     return f"<div><b>{problem}</b>{note}{table(header, rows)}<b>{end}</b></div>"
 
 
+def _folded(attempts: Sequence[str]) -> str:
+    """A step may have many retries, so all but its first rejected attempt are folded away."""
+    if len(attempts) < 3:
+        return "".join(attempts)
+    summary = f'<summary style="{_QUIET};display:list-item">{len(attempts) - 1} more</summary>'
+    return f"{attempts[0]}<details>{summary}{''.join(attempts[1:])}</details>"
+
+
 def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
     shade = _UNSCORED if step.risk is None else f"rgba(213,94,0,{0.6 * step.risk:.2f})"
     risk = "no verdict" if step.risk is None else f"{step.risk:.2f}"
-    marks = ["repaired" if step.edits else "resampled"] * (kept and step.attempt > 0) + [
-        "flagged"
-    ] * step.verdict.flagged
-    marks += ["first try" if step.attempt == 0 else f"retry {step.attempt}"] * (not kept)
+    mark, lines = step.status, repair_lines(step)
+    if not kept:
+        mark = f"retry {step.attempt}" if step.attempt else "first try"
+        mark += ", flagged" * step.verdict.flagged
+    elif suspects := suspects_line(step):
+        lines.append(suspects)
     choosable = f' data-graph="{key}" role="button" tabindex="0"' if key else ""
+    below = "".join(f'<div style="{_QUIET};max-width:40em">{code(line)}</div>' for line in lines)
     return (
         f'<div{choosable} style="background:{shade};padding:2px 6px;margin-bottom:2px;'
-        f'border-radius:3px"><span style="{_QUIET}">{risk}</span> &nbsp;{code(step.text.strip())} '
-        f'&nbsp;<span style="{_QUIET}">{", ".join(marks)}</span></div>{_named(step.suppressed)}'
+        f'border-radius:3px"><span style="{_QUIET}">{risk}</span> &nbsp;{_marked(step)} '
+        f'&nbsp;<span style="{_QUIET}">{mark}</span></div>{below}'
     )
 
 
-def _named(features: Sequence[Feature]) -> str:
-    first = ", ".join(map(str, features[:_NAMED_FEATURES]))
-    rest = ", ".join(map(str, features[_NAMED_FEATURES:]))
-    if not rest:
-        return f'<div style="{_QUIET}">suppressed {first}</div>' if first else ""
-    return (
-        f'<details style="{_QUIET};max-width:32em"><summary style="display:list-item">suppressed '
-        f"{first} and {len(features) - _NAMED_FEATURES} more</summary>{rest}</details>"
-    )
+def _marked(step: Step) -> str:
+    before, token, after = (escape(as_typed(s)) for s in split_at_fault(step.text, step.verdict))
+    marked = token and f'<mark style="{_FAULT}" title="the faulty token">{token}</mark>'
+    return code_element(before + marked + after)
 
 
 def intervention_html(result: "Intervention") -> str:

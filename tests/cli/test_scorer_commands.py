@@ -19,6 +19,23 @@ def records(out):
     return [json.loads(line) for line in out.splitlines()]
 
 
+def test_check_marks_the_faulty_token_in_the_text_as_it_was_given(run, tmp_path):
+    """The tiny tokenizer drops what is not ASCII, so both spellings are read alike."""
+    plain = ["=12*34+56", "=408+56", "=464"]
+    spellings = [plain, ["  " + "".join(f"é{c}" for c in step) + " " for step in plain]]
+    lines = [json.dumps({"problem": "12 * 34 + 56", "steps": steps}) for steps in spellings]
+    (tmp_path / "t").write_text("\n".join(lines))
+    arguments = ("check", tmp_path / "t", "--threshold", 0)
+    bare, accented = (record["steps"] for record in records(run(*arguments, "--json")[1]))
+    marked = [step["text"][slice(*step["span"])] for step in bare]
+    assert any(marked) and marked == [step["text"][step["token"] :][:1] for step in bare]
+    assert marked == [step["text"][slice(*step["span"])] for step in accented]
+    shown = run(*arguments)[1].splitlines()
+    for step in bare + accented:
+        line = next(n for n, text in enumerate(shown) if text.endswith(f"  {step['text']}"))
+        assert shown[line + 1] == " " * (16 + step["span"][0]) + "^"
+
+
 def test_check_follows_the_contract_and_needs_no_model_for_z3(tmp_path):
     problem = "Ann has 3 bags of 4 pens. How many pens has she?"
     lines = [

@@ -1,11 +1,13 @@
 """The saved page, in a browser."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
 
 import circuits
+from circuits.viewing.palette import MARKERS
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +40,20 @@ def test_choosing_an_attempt_shows_its_graph(opened, repaired):
     expect(opened.locator(".rc-heading")).to_contain_text(
         "of the influence starts in unexplained residue"
     )
+
+
+def test_a_flagged_attempt_has_its_faulty_token_ringed_and_its_suspects_starred(opened, repaired):
+    trace, number = repaired
+    step, start = trace.steps[number], len(replace(trace, steps=trace.steps[:number]).tokens) - 1
+    opened.locator(f'[data-graph="0.{number}.0"]').click()
+    ringed = opened.locator(".rc-node:has(.rc-fault)")
+    expect(ringed).to_have_attribute("data-node", f"logit@{start + step.rejected[0].verdict.token}")
+    stars = opened.locator(f'.rc-node:has(polygon[fill="{MARKERS["suspect"][1]}"])')
+    turn = step.turns[0]
+    starred = {star.get_attribute("data-node") for star in stars.all()}
+    assert starred and starred <= {f"feature:{f}@{start + turn.token}" for f in turn.features}
+    opened.locator(f'[data-graph="0.{number}.{step.attempt}"]').click()
+    expect(ringed.or_(stars)).to_have_count(0)
 
 
 def test_the_thresholds_change_what_is_drawn(opened):

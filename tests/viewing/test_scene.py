@@ -1,12 +1,14 @@
 """The layout and the figure."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits import CircuitsError
+from circuits import CircuitsError, Feature
+from circuits.attribution.graph import FEATURE
 from circuits.viewing.layout import CHARACTER, FONT
 from circuits.viewing.scene import make_scene
 
@@ -43,6 +45,20 @@ def test_the_drawn_nodes_are_the_most_influential_and_edges_are_the_graphs(drawn
     assert {source for source, *_ in drawn} == set(range(scene.fixed, scene.fixed + 40))
     for source, target, effect, _ in scene.edges:
         assert digraph.edges[scene.nodes[source].name, scene.nodes[target].name]["weight"] == effect
+
+
+def test_a_suspect_is_starred_only_where_it_acted_and_is_drawn_however_weak(drawn_graph):
+    graph = drawn_graph(features=900, layers=4)
+    features = (graph.kinds == FEATURE) & (graph.layers == 1) & (graph.influence > 0)
+    weakest = int(graph.influence.masked_fill(~features, 2).argmin())
+    at = int(graph.positions[weakest])
+    indices = graph.indices.clone()
+    indices[(features & (graph.positions != at)).nonzero()[0]] = indices[weakest].item()
+    graph = replace(graph, indices=indices, suspects=(Feature(1, int(indices[weakest])),))
+    scene = make_scene(graph, 10, at)
+    assert [node.name for node in scene.nodes if node.suspect] == [graph.names[weakest]]
+    assert scene.nodes[scene.fixed].suspect
+    assert sum(node.suspect for node in make_scene(graph).nodes) == 2
 
 
 def test_a_figure_marks_kinds_signs_suspects_and_the_residue(reasoner, repaired):

@@ -106,6 +106,7 @@ function drawGraph(scene, view, shown, outline, select) {
         tabindex: 0,
       },
       svg("title", {}, `${describe(scene, view, node)}\ninfluence ${percent(node.influence)}`),
+      node.name === scene.fault && svg("circle", { class: "rc-fault", r: node.radius + 6 }),
       svg("circle", { class: ring || "rc-reach", r: ring ? node.radius + 4 : 6.5 }),
       marker(outline.markers[node.suspect ? "suspect" : node.kind], node.radius),
     );
@@ -147,6 +148,7 @@ function legend(outline) {
     "div",
     { class: "rc-legend" },
     Object.entries(outline.markers).map(([name, look]) => entry(name, marker(look, 5))),
+    entry("faulty token", svg("circle", { class: "rc-fault", r: 7 })),
     Object.entries(outline.edges).map(([name, stroke]) => (
       entry(name, svg("path", { d: "M-9,0H9", stroke, "stroke-width": 2.5 }))
     )),

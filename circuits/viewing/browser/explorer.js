@@ -119,10 +119,11 @@ function chooser({ entries, keys }, change) {
   );
   const update = (key) => {
     if (key !== marked && (key || open < 0)) show(Math.max(entries.findIndex((e) => e.html.includes(`data-graph="${key}"`)), 0));
-    marked = key;
     for (const choice of steps.querySelectorAll("[data-graph]")) {
       choice.setAttribute("aria-pressed", choice.dataset.graph === key);
     }
+    if (key !== marked) steps.querySelector("details:has([aria-pressed=true])")?.setAttribute("open", "");
+    marked = key;
   };
   return { element: html("div", {}, picker, steps), update };
 }

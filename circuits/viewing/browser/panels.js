@@ -38,6 +38,7 @@ function nodePanel(scene, view, node, change) {
   );
   const facts = [
     node.suspect && "a suspect",
+    node.name === scene.fault && "the faulty token",
     `influence ${percent(node.influence)}`,
     node.value != null && `${node.kind === "logit" ? "value" : "activation"} ${node.value}`,
     node.position >= 0 && `position ${node.position}`,
