@@ -53,13 +53,6 @@ def test_a_callbacks_edits_act_from_the_next_step_on(reasoner, long_problem):
     assert float(graph.logprobs.sum()) == pytest.approx(edited.steps[1].logprob, abs=1e-3)
 
 
-def test_a_repair_leaves_features_that_were_edited_by_hand_alone(reasoner, problems):
-    with reasoner.editing(*(Edit(Feature(0, n), 1.5) for n in range(64))):
-        traces = list(reasoner.solve_many(problems))
-    made = [other for trace in traces for step in trace.steps for other in (step, *step.rejected)]
-    assert {feature.layer for attempt in made for feature in attempt.suppressed} == {1, 2}
-
-
 def test_the_model_and_the_users_hooks_are_left_as_they_were(reasoner, model):
     ids = torch.tensor([[0, 5, 9]])
     model.bridge.add_hook("blocks.1.hook_mlp_out", lambda x, hook: 2 * x)

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import starmap
 
 import pytest
 import torch
@@ -6,17 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from circuits import CircuitsError, Edit, Problem, RepairOptions, Step, Trace, Verdict
-from circuits.evaluation.detection import compare, labelled_cases
+from circuits import CircuitsError, Edit, Feature, Problem, RepairOptions, Step, Trace, Verdict
+from circuits.evaluation.detection import at_threshold, compare, labelled_cases, predicting_answers
 from circuits.evaluation.fidelity import computed_spans, fidelity_figures
-from circuits.evaluation.repair import against_baseline, repair_figures
-from circuits.evaluation.runs import (
-    GENEROUS_RESAMPLING,
-    LOOPS,
-    Run,
-    match_resampling,
-    run_conditions,
-)
+from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
+from circuits.evaluation.runs import Run, run_condition, unwatched
 from circuits.evaluation.statistics import auroc, mean, paired, proportion
 from circuits.fitting.workshop import Workshop
 
@@ -50,50 +45,87 @@ def test_wilsons_interval_and_mcnemars_test_have_their_closed_forms():
     assert (result.fixed, result.broken, result.p, result.gain.value) == (5, 0, 2 / 32, 0.5)
 
 
-def trace(name, correct, *steps):
-    made = tuple(Step(text, (1,), 0, 0, Verdict(risk)) for text, risk in steps)
-    return Trace(name, "1 + 2", "arithmetic", (1,), made, correct=correct)
+def step(text, risk=None, **more):
+    return Step(text, (1,), 0, 0, Verdict(risk), **more)
 
 
-def test_broken_answers_are_a_share_of_the_right_ones_and_joins_go_by_id():
-    before = [Run(Problem("", n), {"off": trace(str(n), n < 4)}, []) for n in range(10)]
-    after = [trace(str(n), 0 < n < 7) for n in range(10)]
-    figures = against_baseline(after, before)
+def run(number, correct, *steps, seconds=1.0, note=""):
+    trace = Trace(number, "1 + 2", "arithmetic", (1,), steps, correct=correct, note=note)
+    return Run(Problem("1 + 2", number), trace, seconds)
+
+
+def test_broken_answers_are_a_share_of_the_right_ones_and_rejected_attempts_are_paid_for():
+    retried = step("= 3", rejected=(step("= 4"), step("= 5")), gradients=2, trials=7)
+    before = [run(n, n < 4, step("= 4")) for n in range(10)]
+    after = [run(n, 0 < n < 7, retried, seconds=5.0) for n in range(10)]
+    figures = against(after, before)
     assert (figures["fixed"], figures["broken"], figures["broken_share"]["value"]) == (3, 1, 0.25)
+    assert (figures["token_ratio"]["value"], figures["time_ratio"]["value"]) == (3, 5)
+    assert (figures["tokens"], figures["gradients"], figures["trials"]) == (3, 2, 7)
     with pytest.raises(ValueError, match="same problems"):
-        against_baseline(after[::-1], before)
+        against(after[::-1], before)
+
+
+def test_only_retries_that_were_kept_count_in_the_size_of_a_repair():
+    def retry(size):
+        return step("= 3", edits=tuple(Edit(Feature(0, n)) for n in range(size)), attempt=1)
+
+    runs = [run(n, True, retry(size)) for n, size in enumerate((1, 4, 5, 16, 17))]
+    runs.append(run(9, True, step("= 3", rejected=(retry(1),))))
+    sizes = repair_sizes(runs)
+    assert (sizes["repairs"], sizes["median"]) == (5, 5)
+    assert (sizes["at_most_4"]["value"], sizes["at_most_16"]["value"]) == (0.4, 0.8)
+    assert repair_sizes(runs[-1:]) is None
+
+
+def test_the_causal_test_counts_first_retries_kept_or_not_and_no_copy_of_the_problem():
+    def loop(*retries):
+        rejected = [tuple(step(t, attempt=n) for n, t in enumerate(own, 1)) for own in retries]
+        return [run(n, False, step("= 4", rejected=own)) for n, own in enumerate(rejected)]
+
+    loops = {
+        "ours": loop(["= 3"], ["= 5", "= 3"], ["= 3"]),
+        "control": loop(["= 1 + 2"], ["= 6"], []),
+    }
+    shares = first_wrong_steps(loop([], [], []), loops)
+    assert [(own["value"], own["n"]) for own in shares.values()] == [(0.5, 2), (0, 2)]
 
 
 def test_steps_after_the_first_error_are_left_out_and_coverage_is_reported():
     chains = [[("= 3", 0.1), ("= 4", 0.9), ("= 3", 1.0)], [("= 3", 0.2)], [("= 5", None)]]
-    runs = [
-        Run(Problem("1 + 2", str(n)), {"off": trace(str(n), False, *chain)}, [])
-        for n, chain in enumerate(chains)
-    ]
-    figures = compare(labelled_cases(runs), {"ours": lambda c: c.risk}, {"flat": [lambda c: 0.0]})
+    runs = [run(n, False, *starmap(step, chain)) for n, chain in enumerate(chains)]
+    cases = labelled_cases(runs, [[{}] * len(chain) for chain in chains])
+    figures = compare(cases, {"ours": lambda c: c.risk}, {"flat": [lambda c: 0.0]})
     assert (figures["steps"], figures["wrong"], figures["coverage"]) == (3, 1, 0.75)
     assert figures["lead"]["ours"]["value"] == 0.5
+    flagged = at_threshold(cases, 0.15)
+    assert (flagged["recall"]["value"], flagged["false_alarms"]["value"]) == (1, 0.5)
 
 
-def test_the_benchmarks_conditions_are_what_a_user_gets(reasoner, kit, model, problems, tmp_path):
-    fitted, watcher = kit.tasks["arithmetic"], kit.watcher(model, "arithmetic")
-    runs = run_conditions(Workshop(tmp_path), "set", watcher, fitted, problems[:5])
-    for run in runs:
-        for loop in LOOPS:
-            alone = reasoner.solve(run.problem, RepairOptions(loop))
-            assert run.traces[loop].tokens == alone.tokens
-            assert run.traces[loop].generated_tokens == alone.generated_tokens
-        start = len(alone.problem_tokens) - 1
-        with reasoner.editing(*(Edit(f, 1 - s, start) for f, s in fitted.strengths.items())):
-            assert (
-                run.traces["always"].tokens
-                == reasoner.solve(run.problem, RepairOptions("off")).tokens
-            )
-        logprobs = [float(graph.logprobs.sum()) for graph in run.graphs]
-        assert logprobs == pytest.approx([step.logprob for step in run.traces["off"].steps])
-    resumed = run_conditions(Workshop(tmp_path), "set", watcher, replace(fitted), problems[4::-1])
-    assert [run.traces for run in resumed] == [run.traces for run in runs[::-1]]
-    assert repair_figures(runs)["conditions"]["off"]["accuracy"]["n"] == 5
+def test_a_wrong_answer_is_predicted_by_the_highest_risk_and_by_the_better_log_probability():
+    risks = [(0.1, 0.2), (0.5, 0.1), (0.1, 0.4), (None, 0.1)]
+    runs = [run(n, n < 2, *(step("= 3", risk) for risk in own)) for n, own in enumerate(risks)]
+    runs.append(run(4, True, step("= 3"), note="unfamiliar"))
+    logprobs = [[-1, -1, -1], [-1, -1, -1], [-2], [-2], [-9]]
+    figures = predicting_answers(runs, [[{"logprobs": own}] for own in logprobs])
+    values = [figures[name]["value"] for name in ("highest_risk", "lowest_logprob", "lead")]
+    assert (values, figures["coverage"]) == ([0.75, 1, -0.25], 0.8)
+
+
+def test_the_benchmarks_conditions_are_what_a_user_gets(reasoner, problems, tmp_path):
+    solving = reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions())
+    watcher, workshop, some = solving.watcher, Workshop(tmp_path), problems[:3]
+    runs = run_condition(workshop, "a", watcher, lambda _, *rest: solving.program(*rest), some)
+    for ours, theirs in zip(runs, reasoner.solve_many(some), strict=True):
+        for name in ("tokens", "all_edits", "generated_tokens", "correct"):
+            assert getattr(ours.trace, name) == getattr(theirs, name)
+    assert run_condition(workshop, "a", watcher, None, some[::-1]) == runs[::-1]
+    edits = [Edit(feature, 1 - strength) for feature, strength in watcher.strengths.items()]
+    (held,) = run_condition(workshop, "b", watcher, unwatched(watcher.writer, edits), some[:1])
+    plain = reasoner.solve(some[0], RepairOptions("off"))
+    with reasoner.editing(*(replace(e, start=len(plain.problem_tokens) - 1) for e in edits)):
+        edited = reasoner.solve(some[0], RepairOptions("off"))
+    assert held.trace.tokens == edited.tokens != plain.tokens
 
 
 @pytest.mark.parametrize(
@@ -124,18 +156,3 @@ def test_fidelity_is_over_the_tokens_after_the_shared_prompt(reasoner, kit, mode
     expected = (y - bank[1](x)).square().sum() / (y - y.mean(0)).square().sum()
     assert figures["by_layer"][1] == pytest.approx(float(expected), rel=1e-3)
     assert figures["all"]["kl"]["value"] > 0
-
-
-def test_resampling_is_given_as_many_tokens_as_repair(reasoner, kit, model, problems, tmp_path):
-    fitted, watcher = kit.tasks["arithmetic"], kit.watcher(model, "arithmetic")
-    setting = (Workshop(tmp_path), "set", watcher, fitted)
-    runs = run_conditions(*setting, problems[:5])
-    spent = sum(run.traces["resample"].generated_tokens for run in runs)
-    for run, tokens in zip(runs, (int(1.1 * spent), 0, 0, 0, 0), strict=True):
-        run.traces["repair"] = replace(run.traces["off"], steps=(Step("", (1,) * tokens, 0, 0),))
-    matched, _ = match_resampling(*setting, runs)
-    assert sum(run.traces["resample"].generated_tokens for run in matched) > spent
-    for run in matched:
-        assert (
-            run.traces["resample"].tokens == reasoner.solve(run.problem, GENEROUS_RESAMPLING).tokens
-        )

@@ -6,6 +6,7 @@ Each folder of `samples` is named for the commit that wrote it, with `write_samp
 import ast
 import json
 import runpy
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from circuits.scorers.prm.card import read_card
 SAMPLES = Path(__file__).with_name("samples")
 stamp = runpy.run_path(str(SAMPLES.with_name("write_samples.py")))["stamp"]
 STAMPED = {found: path for path in sorted(SAMPLES.rglob("*.*")) if (found := stamp(path))}
+OFF = circuits.RepairOptions("off")
 
 
 def each(*patterns):
@@ -38,7 +40,7 @@ def line_of(path):
 def beside():
     """The reasoner of the kit that is beside a sample."""
     model = load_model(str(SAMPLES / "model"))
-    return lambda path: circuits.Reasoner(model, load_kit(path.parent / "kit"))
+    return lambda path: circuits.Reasoner(model, load_kit(path.parent / "kit", lambda _: model))
 
 
 def test_every_version_of_every_kind_that_is_written_has_a_sample():
@@ -71,27 +73,43 @@ def test_each_is_opened_and_a_later_version_is_refused(kind, version, tmp_path):
         read(later, kind)
 
 
-@each("trace.jsonl")
-def test_a_kit_repairs_as_it_did(beside, path):
-    def attempts(trace):
-        return [attempt for step in trace.steps for attempt in (step, *step.rejected)]
-
-    stored = records.from_record(line_of(path))
-    then, now = attempts(stored), attempts(beside(path).solve(stored.problem))
-    assert any(step.suppressed for step in then)
-    assert [(s.tokens, s.attempt, s.edits) for s in now] == [
-        (s.tokens, s.attempt, s.edits) for s in then
+def paths_in(trace):
+    """The trace as it stood at the end of each attempt."""
+    return [
+        replace(trace, steps=(*trace.steps[:number], made))
+        for number, step in enumerate(trace.steps)
+        for made in (step, *step.rejected)
     ]
-    assert [s.risk for s in now] == pytest.approx([s.risk for s in then], abs=1e-3)
 
 
-@each("*/own_trace.jsonl")
-def test_a_kit_with_other_features_repairs_as_it_did(path):
-    stored = records.from_record(line_of(path))
-    reasoner = circuits.load(path.with_name("kit"), str(SAMPLES / "model"))
-    now = reasoner.solve(stored.problem, circuits.RepairOptions(threshold=0))
-    assert now.tokens == stored.tokens and stored.steps[0].rejected
-    assert now.steps[0].risk == pytest.approx(stored.steps[0].risk, abs=1e-3)
+@each("trace.jsonl", "*/own_trace.jsonl")
+def test_a_kit_gives_each_stored_attempt_its_text_and_its_risk_and_still_repairs(beside, path):
+    stored, reasoner = records.from_record(line_of(path)), beside(path)
+    assert any(then.steps[-1].edits for then in paths_in(stored))
+    for then in paths_in(stored):
+        with reasoner.editing(*then.all_edits):
+            now = reasoner.solve(stored.problem, OFF).steps[len(then.steps) - 1]
+        assert now.tokens == then.steps[-1].tokens
+        assert now.risk == pytest.approx(then.steps[-1].risk, abs=1e-3)
+    again = reasoner.solve(stored.problem, circuits.RepairOptions("repair", threshold=0))
+    assert any(now.steps[-1].turns for now in paths_in(again))
+
+
+@each("kit", "*/kit")
+def test_a_kit_opens_whole(beside, path):
+    kit, manifest = beside(path).kit, line_of(path / "kit.json")
+    assert bool(kit.feature_cards) == (path / "feature_cards.safetensors").exists()
+    assert kit.tasks.keys() == manifest["tasks"].keys()
+    for name, then in manifest["tasks"].items():
+        now = kit.tasks[name]
+        detectors = filter(None, (now.detector, now.whole_graph_detector))
+        assert [own.threshold for own in detectors] == list(then["thresholds"].values())
+        assert now.strengths == {tuple(e["feature"]): e["strength"] for e in then["error_features"]}
+        assert now.retry_rule.margin == then.get("retry_rule", {}).get("margin", 0)
+        assert now.temperature == then["temperature"]
+        assert now.voting_temperature == then.get("voting_temperature")
+        assert now.repairs == then.get("repairs", True)
+        assert {k: asdict(rule) for k, rule in now.controls.items()} == then.get("controls", {})
 
 
 @each("graph.safetensors")

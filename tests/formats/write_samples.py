@@ -1,9 +1,10 @@
-"""Write small stored files with the code of one commit, and what that code made of them.
+"""Write small stored files with the code of this commit, and what that code makes of them.
 
-    PYTHONPATH=CHECKOUT python tests/formats/write_samples.py COMMIT [FOLDER ...]
+    python tests/formats/write_samples.py COMMIT [FOLDER ...]
 
 They go to `samples/COMMIT`. From each FOLDER, such as a run's partial results, the smallest file
-of every kind and version that has no sample yet is copied too. Never rewrite a stored sample.
+of every kind and version that has no sample yet is copied too. Keep what is new, and never
+rewrite a stored sample.
 """
 
 import json
@@ -12,7 +13,6 @@ import shutil
 import string
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -23,21 +23,21 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import circuits
 from circuits import records
-from circuits.attribution.live import live_graph
-from circuits.attribution.signature import live_signature
-from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
-from circuits.kit.files import save_kit
+from circuits.fitting import own
+from circuits.fitting.detectors import LocatorOptions
+from circuits.fitting.fit import fit
+from circuits.fitting.problems import Mix
+from circuits.fitting.recipe import Recipe, WholeGraphs
+from circuits.fitting.tuning import TuningOptions
 from circuits.model.checkpoint import Checkpoint
-from circuits.model.engine import Engine, Write
-from circuits.model.loading import load_model
-from circuits.model.prompt import Prompt
-from circuits.scorers.familiarity import Familiarity
-from circuits.scorers.graph import Detector
-from circuits.scorers.training import train_classifier
-from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
+from circuits.steering.strengths import StrengthOptions
+from transcoders import CrossLayerOptions, TrainingOptions
 
 SAMPLES = Path(__file__).resolve().with_name("samples")
-LAYERS, WIDTH, FEATURES = 2, 8, 12
+LAYERS, WIDTH = 2, 8
+LOCATOR = LocatorOptions(width=4, hidden=8, batch=4)
+TUNING = TuningOptions((0.3,), (0.01,), (0.5,), (0.8,))
+REPAIR = circuits.RepairOptions("repair", retries=2, trace_retries=3, threshold=0)
 PROBLEM = "(2 + 3) * 4"
 
 
@@ -50,10 +50,6 @@ def stamp(path):
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("circuits", "{}"))
     return (header["format"], header["format_version"]) if "format" in header else None
-
-
-def has(module):
-    return Path(circuits.__file__).parent.joinpath(module).exists()
 
 
 def write_lines(path, *objects):
@@ -75,61 +71,24 @@ def write_model():
     LlamaForCausalLM(config).save_pretrained("model")
 
 
-def write_kit(model, out, scratch):
-    torch.manual_seed(1)
-    configs = [TopKTranscoderConfig.for_layer(n, WIDTH, FEATURES, 3) for n in range(LAYERS)]
-    transcoders = [TopKTranscoder(config) for config in configs]
-    for parameter in (p for transcoder in transcoders for p in transcoder.parameters()):
-        parameter.data.normal_(std=0.4)
-    Bank(transcoders).save(scratch, int8=True)
-    bank = Bank.load(scratch)
-    engine = Engine(model.network, bank, model.encode("<s>Problem:", markup=True))
-
-    def write(tokens, count):
-        def program(row):
-            row.tokens = list(tokens)
-            return (yield Write(lambda _: False, count, record=True))
-
-        return engine.run_one(program)
-
-    steps = [write([2 + n, 5, 9], 2 + n % 6) for n in range(40)]
-    signatures = [live_signature(live_graph(model.network, bank, s), FEATURES) for s in steps]
-    likelihoods = torch.tensor([sum(step.logprobs) / len(step.tokens) for step in steps])
-    wrong = (likelihoods < likelihoods.median()).tolist()
-    detector = Detector(train_classifier(signatures, wrong, list(map(str, range(40)))), 0.1)
-    features = tuple(
-        ErrorFeature(circuits.Feature(n % LAYERS, n), 0.5 + n / 40, (0.02, 0.0, 0.04))
-        for n in range(FEATURES)
+def write_kit(out):
+    """With the partial results of `fit`."""
+    recipe = Recipe(
+        "model",
+        *(Mix(arithmetic=count) for count in (4, 4, 16, 12)),
+        share_problems=2,
+        card_problems=2,
+        voting_problems=2,
+        transcoders=TrainingOptions(d_sae=12, k=3, updates=40, batch=32),
+        strengths=StrengthOptions(batch=2, candidates=((0.5, 6),)),
+        whole_graphs=WholeGraphs(nodes=2, train=16, validation=12),
+        locators={"arithmetic": LOCATOR},
+        tuning=TUNING,
     )
-    task = TaskKit(
-        Prompt("<s>Problem:", max_steps=2), features, detector, Familiarity(99, 200), 0.8
-    )
-    if hasattr(task, "retry_rule"):
-        task = replace(task, retry_rule=type(task.retry_rule)(0.01, 0.6))
-    if hasattr(task, "voting_temperature"):
-        task = replace(task, voting_temperature=0.5)
-    tasks, sample = {"arithmetic": task}, measure_sample(model, bank)
-    kit = Kit(model.checkpoint, bank, tasks, 4, sample, {"seed": 1})
-    if has("fitting/cards.py"):
-        kit = replace(kit, feature_cards=feature_cards(model, bank, write, features))
-    save_kit(kit, out / "kit", scratch)
-
-
-def feature_cards(model, bank, write, features):
-    from circuits.fitting.cards import Material, build_cards
-    from circuits.fitting.error_features import reference_solutions
-    from circuits.fitting.walks import Tried, Walk
-    from circuits.steering.steps import Writer
-
-    writer, walks = Writer(model, bank, Prompt("<s>Problem:")), []
-    problems = circuits.generate_problems("arithmetic", 4, 0, "train")
-    for number, problem in enumerate(problems):
-        written = write(writer.encode(problem.text), 5)
-        graph = live_graph(model.network, bank, written)
-        tried = Tried("first", "", list(written.tokens), number % 2 == 1, graph)
-        walks.append(Walk(problem, 0, 0.0, [[tried]], []))
-    material = Material(writer, walks, reference_solutions(writer, problems[:2]), features)
-    return build_cards(bank, {"arithmetic": material}, 2)
+    # A random model writes no right step, and a detector needs both kinds.
+    with patch("circuits.fitting.walks.label_step", lambda _, step: len(step) % 2 == 1):
+        fit(recipe, out / "kit", work := Path(tempfile.mkdtemp()), None)
+    adopt(work, out)
 
 
 def write_scoring(reasoner, out):
@@ -162,13 +121,7 @@ def write_scoring(reasoner, out):
 
 
 def write_training(reasoner, solutions, out):
-    """A PRM, and the partial results of `train-prm`, `compare` and `fit`."""
-    from circuits.fitting.fit import fit
-    from circuits.fitting.problems import Mix
-    from circuits.fitting.recipe import Recipe, WholeGraphs
-    from circuits.steering.strengths import StrengthOptions
-    from transcoders import TrainingOptions
-
+    """A PRM, and the partial results of `train-prm` and `compare`."""
     work = Path(tempfile.mkdtemp())
     with patch("shutil.rmtree"), patch("circuits.scorers.prm.trainer._SAVE_SECONDS", 0):
         circuits.train_prm(solutions, work / "prm", circuits.PRMOptions("model", 2, layers=1))
@@ -177,21 +130,10 @@ def write_training(reasoner, solutions, out):
     write_lines(out / "prm_check.jsonl", checked.to_record())
     options = circuits.CompareOptions(("entropy",), test={"own": solutions[:4]}, train=solutions)
     circuits.compare(work / "compare", options, reasoner)
-    recipe = Recipe(
-        "model",
-        *(Mix(arithmetic=count) for count in (4, 4, 16, 12)),
-        share_problems=2,
-        transcoders=TrainingOptions(d_sae=8, k=2, updates=4, batch=32),
-        strengths=StrengthOptions(batch=2, candidates=((0.5, 6),)),
-        whole_graphs=WholeGraphs(nodes=2, train=16, validation=12),
-    )
-    # A random model writes no right step, and a detector needs both kinds.
-    with patch("circuits.fitting.walks.label_step", lambda _, step: len(step) % 2 == 1):
-        fit(recipe, work / "kit", work / "fit", None)
     adopt(work, out)
 
 
-def write_newer(reasoner, solution, trace, out):
+def write_outputs(reasoner, solution, out):
     from circuits import monitors
     from circuits.importance.measuring import advantage
     from circuits.monitors.shop.texts import POLICY
@@ -210,8 +152,6 @@ def write_newer(reasoner, solution, trace, out):
 def write_other_features(trace, out):
     """Kits with a cross-layer transcoder and with neurons, and a result that `--work` keeps."""
     from circuits.cli.resuming import Kept
-    from circuits.fitting import own
-    from transcoders import CrossLayerOptions
 
     work = Path(tempfile.mkdtemp())
     Kept(work, circuits.Trace, [PROBLEM], tuple).save(0, trace)
@@ -222,7 +162,7 @@ def write_other_features(trace, out):
     }
     for name, options in kinds.items():
         with (
-            patch.multiple(own, _UPDATES=4),
+            patch.multiple(own, _UPDATES=4, _LOCATOR=LOCATOR, _TUNING=TUNING),
             patch.object(
                 own, "CrossLayerOptions", lambda seed: CrossLayerOptions(updates=4, seed=seed)
             ),
@@ -232,9 +172,7 @@ def write_other_features(trace, out):
                 labels=lambda problem, steps: len(problem.text + steps[-1]) % 2 == 1,
                 work=work / name,
             )
-        solved = circuits.load(out / name / "kit").solve(
-            PROBLEM, circuits.RepairOptions(threshold=0)
-        )
+        solved = circuits.load(out / name / "kit").solve(PROBLEM, REPAIR)
         write_lines(out / name / "own_trace.jsonl", records.to_record(solved))
     adopt(work, out)
 
@@ -242,25 +180,17 @@ def write_other_features(trace, out):
 def write_all(out):
     if not Path("model").exists():
         write_model()
-    model = load_model("model")
-    with tempfile.TemporaryDirectory() as scratch:
-        write_kit(model, out, Path(scratch))
+    write_kit(out)
     reasoner = circuits.load(out / "kit")
-    trace = reasoner.solve(PROBLEM)
+    trace = reasoner.solve(PROBLEM, REPAIR)
     write_lines(out / "solve.jsonl", records.summary(trace))
     write_lines(out / "trace.jsonl", records.to_record(trace))
-    reasoner.graph(trace, 0).save(out / "graph.safetensors")
-    if has("viewing/explorer.py"):
-        reasoner.kit.feature_cards.label((1, 3), "a sample")
-        reasoner.kit.feature_cards.save_labels(out / "labels.json")
-        graph = circuits.Graph.load(out / "graph.safetensors")
-        circuits.explore(graph, cards=reasoner.kit.feature_cards).save_view(out / "view.json")
-    if has("solutions"):
-        solution = write_scoring(reasoner, out)
-    if has("rollouts"):
-        write_newer(reasoner, solution, trace, out)
-    if has("fitting/own.py"):
-        write_other_features(trace, out)
+    (graph := reasoner.graph(trace, 0)).save(out / "graph.safetensors")
+    reasoner.kit.feature_cards.label((1, 3), "a sample")
+    reasoner.kit.feature_cards.save_labels(out / "labels.json")
+    circuits.explore(graph, cards=reasoner.kit.feature_cards).save_view(out / "view.json")
+    write_outputs(reasoner, write_scoring(reasoner, out), out)
+    write_other_features(trace, out)
 
 
 def named_relatively(name, *rest):

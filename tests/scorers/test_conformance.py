@@ -170,8 +170,7 @@ def test_it_drives_the_repair_loop(scorer, equipped, problems):
     driver = Alarmed(scorer) if scorer.name in FORMAL else scorer
     traces = list(equipped.solve_many(problems[:2], options, scorer=driver))
     retries = [a for t in traces for s in t.steps for a in (s, *s.rejected) if a.attempt]
-    assert retries
-    assert all(bool(retry.edits) == scorer.names_suspects for retry in retries)
+    assert retries and all(retry.edits for retry in retries)
 
 
 def test_reading_a_trace_gives_the_risks_that_it_got_when_it_was_written(

@@ -9,7 +9,6 @@ from circuits import (
     CircuitsError,
     Edit,
     Feature,
-    Reasoner,
     RepairOptions,
     SearchOptions,
     StepScorer,
@@ -18,7 +17,8 @@ from circuits.scorers.familiarity import Familiarity
 from circuits.searching.options import Strategy
 from circuits.searching.searcher import search
 from circuits.searching.tree import Tree
-from circuits.steering.scored import Scoring
+from circuits.steering.scoring import Scoring
+from circuits.steering.solving import loop_for
 
 SMALL = [SearchOptions(name, 2, True, 2, temperature=0.3) for name in get_args(Strategy)]
 
@@ -43,10 +43,11 @@ def test_a_budget_of_one_is_solve(reasoner, problems, steer):
 def test_searches_that_share_a_tree_in_one_slot_find_what_each_finds_alone(reasoner, problems):
     blank = reasoner._blank(problems[0])
     watcher, fitted = reasoner._watcher(blank.task), reasoner.kit.tasks[blank.task]
-    scoring = Scoring(reasoner.scorer("graph"), RepairOptions(), 0, True)
+    scoring = Scoring(reasoner.scorer("graph"))
+    parts = (watcher, fitted, scoring, loop_for(fitted, scoring, RepairOptions()))
 
     def program(row):
-        tree, results = (yield from Tree.plant(watcher, fitted, scoring, blank, (), 0, row)), []
+        tree, results = (yield from Tree.plant(*parts, blank, (), 0, row)), []
         for options in SMALL:
             results.append((yield from search(tree, options, row)))
         return results
@@ -120,11 +121,18 @@ def test_a_search_with_no_verdicts_says_why(reasoner):
     assert "not a number" in found.trace.note
 
 
-def test_on_unfamiliar_text_a_flagged_step_is_resampled(model, kit):
-    tasks = {k: replace(v, familiarity=Familiarity(1.0, 1)) for k, v in kit.tasks.items()}
-    reasoner, options = (
-        Reasoner(model, replace(kit, tasks=tasks)),
-        SearchOptions("best-of-n", 1, True),
-    )
-    (found,) = reasoner.search(["(3 - 8) * 6"], options, scorer=Constant(0.9))
-    assert len(found.trace.steps[0].rejected) == 2
+def test_another_scorer_repairs_text_that_is_unfamiliar_to_the_kit(reasoner_with):
+    reasoner = reasoner_with(familiarity=Familiarity(1.0, 1), repairs=False)
+    (found,) = reasoner.search(["(3 - 8) * 6"], SearchOptions(samples=1), scorer=Constant(0.9))
+    assert found.trace.steps[0].rejected[0].suppressed
+
+
+def test_the_default_search_leaves_steps_alone_where_the_kit_does(
+    reasoner, reasoner_with, problems
+):
+    def searched(by, *options, **more):
+        return [essence(f) for f in by.search(problems[:2], SearchOptions(*options, **more))]
+
+    cautious, repaired = reasoner_with(repairs=False), searched(reasoner, samples=2)
+    assert searched(cautious, samples=2) == searched(reasoner, "backtrack", 2) != repaired
+    assert searched(cautious, samples=2, steer=True) == repaired
