@@ -232,6 +232,20 @@ def test_a_trace_may_answer_with_the_option_or_its_letter(answer, right):
     assert graded(Trace("0", LISTED, "word", (1,), (), answer=answer), "B").correct is right
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_kept"),
+    [
+        ({"steps": ["5 + 6 = 11"]}, True),
+        ({"steps": ["5 + 6 = 11"], "correct": False}, False),
+        ({"steps": ["5 + 6 = 11", "Answer: 12"]}, False),
+        ({"response": "5 + 6 = 11, and then"}, False),
+    ],
+)
+def test_worked_steps_need_not_declare_their_answer(file, fields, is_kept):
+    (problem,) = read_problems(file({"question": ASKED, "answer": 11} | fields))
+    assert problem.solution == ("5 + 6 = 11",) * is_kept
+
+
 def test_gsm8k_keeps_its_worked_solution(file):
     (problem,) = read_problems(file({"question": ASKED, "answer": "5+6=<<5+6=11>>11\n#### 11"}))
     assert (problem.answer, problem.solution) == ("11", ("5+6=11", "Answer: 11"))
