@@ -53,7 +53,7 @@ def run(reasoner: "Reasoner", task: str, count: int, seed: int) -> None:
     for plain, trace in zip(before, traces, strict=True):
         # With no retry kept, two runs can differ only by rounding, which is no repair's doing.
         changed = any(step.attempt for step in trace.steps)
-        display.finish(trace, f". Without repair: {outcome(plain).lower()}." * changed)
+        display.finish(trace, f". Without repair: {outcome(plain)}." * changed)
         pairs.append((bool((plain if changed else trace).correct), bool(trace.correct)))
         statuses += [step.status for step in trace.steps]
     right_before, right_after = map(sum, zip(*pairs, strict=True))

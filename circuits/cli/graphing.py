@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,9 +43,11 @@ def write_graph(
     graph = reasoner.graph(trace, step, nodes=nodes)
     match out.suffix.lower():
         case ".html":
-            from circuits.viewing.page import save_graph_page
+            from circuits.viewing.contents import of_graphs
+            from circuits.viewing.page import save_page
 
-            save_graph_page(graph, out, reasoner.kit.feature_cards)
+            contents = of_graphs([graph], reasoner.kit.feature_cards)
+            save_page(replace(contents, attempts={"0": (trace, step, 0)}), out, ["0"])
         case ".safetensors":
             graph.save(out)
         case _:

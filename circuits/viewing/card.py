@@ -11,7 +11,7 @@ _ROWS = {
     "wrong": ("active in wrong steps, %", 100, ".0f"),
     "right": ("active in right steps, %", 100, ".0f"),
     "ablation": ("ablation, nats (first order)", 1, "+z.2f"),
-    "share": ("share of the repair gain, %", 100, "z.1f"),
+    "share": ("share of the error features' gain, %", 100, "z.1f"),
 }
 
 

@@ -170,6 +170,23 @@ def test_a_graph_is_written_in_each_format(run, tmp_path):
     assert list(page_data(tmp_path / "g.html")["scenes"]) == ["0"]
 
 
+def test_the_page_of_a_graph_rings_the_faulty_token(run, reasoner, problems, tmp_path):
+    plain = reasoner.solve_many(problems[:3], RepairOptions("off"))
+    trace = next(trace for trace in plain if trace.steps[0].verdict.flagged)
+    run("graph", trace.problem, "--step", 0, "--nodes", 4, "--out", tmp_path / "g.html")
+    position = len(trace.problem_tokens) - 1 + trace.steps[0].verdict.token
+    assert page_data(tmp_path / "g.html")["scenes"]["0"]["fault"] == f"logit@{position}"
+
+
+def test_a_file_laid_out_as_svamp_is_solved_with_its_bodies(run, tmp_path):
+    told = {"ID": "chal-1", "Body": "Al has 5 hats. If he loses 2", "Question": "How many remain?"}
+    known = {"Equation": "( 5.0 - 2.0 )", "Answer": 3.0, "Type": "Subtraction"}
+    (tmp_path / "SVAMP.json").write_text(json.dumps([told | known], indent=4))
+    record = json.loads(run("solve", "--problems", tmp_path / "SVAMP.json", "--json")[1])
+    assert record["problem"] == "Al has 5 hats. If he loses 2, how many remain?"
+    assert (record["id"], record["task"], record["correct"]) == ("chal-1", "word", False)
+
+
 def page_data(path):
     packed = re.search(r'id="data">([^<]*)<', path.read_text("utf-8"))[1]
     return json.loads(gzip.decompress(base64.b64decode(packed)))
