@@ -51,7 +51,7 @@ class Display:
         notes = [suspects_line(kept)]
         if kept.verdict.flagged and (count := sum(bool(o.attempt) for o in kept.rejected)):
             retries = "retry was" if count == 1 else "retries were"
-            notes.append(f"{count} {'other ' * bool(kept.attempt)}{retries} no better")
+            notes.append(f"{count} {'other ' * bool(kept.attempt)}{retries} rejected")
         if any(notes):
             self.line(_INDENT + "; ".join(filter(None, notes)), "dim")
 

@@ -52,7 +52,7 @@ def test_the_terminal_points_at_the_faulty_token_and_names_each_repair(capsys):
         '                    " <b>" -> "\\n": suppress L2/7, L1/3',
         "still flagged 0.60  = $5\\n",
         "                        ^^",
-        "                    suspects: L2/7; 2 other retries were no better",
+        "                    suspects: L2/7; 2 other retries were rejected",
         "                 -  = $5 <b>",
     ]
 
