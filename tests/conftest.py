@@ -3,6 +3,7 @@
 import os
 import string
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -19,8 +20,10 @@ from transformers import (
 import circuits
 from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
+from circuits.fitting import detectors, own
 from circuits.fitting.cards import Material, build_cards
 from circuits.fitting.error_features import reference_solutions
+from circuits.fitting.own_prompt import prompts_for
 from circuits.fitting.walks import Tried, Walk
 from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
 from circuits.kit.files import save_kit
@@ -166,7 +169,7 @@ def material(model, bank, write):
             steps.append([Tried("", list(written.tokens), wrong, rows, confidence_in(written))])
             tokens, codes = tokens + written.tokens, [*codes, written.code]
         activations, indices = (
-            torch.cat(own, 1).transpose(0, 1) for own in zip(*codes, strict=True)
+            torch.cat(part, 1).transpose(0, 1) for part in zip(*codes, strict=True)
         )
         source = "gsm8k" if number == 0 else problem.source
         walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, [], indices, activations))
@@ -287,6 +290,22 @@ def nli_folder(tmp_path_factory):
     torch.manual_seed(0)
     LlamaForSequenceClassification.from_pretrained(folder, id2label=labels).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture
+def brief_fitting(monkeypatch):
+    """For an own task: few updates, few rules to tune, and solutions of two short steps."""
+
+    def two_steps(*arguments):
+        prompts = prompts_for(*arguments).items()
+        return {name: replace(p, max_steps=2, longest_step=8) for name, p in prompts}
+
+    monkeypatch.setattr(own, "prompts_for", two_steps)
+    monkeypatch.setattr(own, "CrossLayerOptions", partial(own.CrossLayerOptions, updates=4))
+    monkeypatch.setattr(own, "_UPDATES", 10)
+    monkeypatch.setattr(own, "_LOCATOR", detectors.LocatorOptions(width=4, hidden=8, batch=4))
+    monkeypatch.setattr(own, "_TUNING", replace(own._TUNING, margins=(0.2,), budgets=(0.2,)))
+    monkeypatch.setattr(detectors, "_FEWEST_UPDATES", 1)
 
 
 @pytest.fixture(autouse=True)

@@ -99,12 +99,19 @@ def test_importing_the_package_and_the_command_loads_nothing_heavy():
     assert all(getattr(circuits, name).__name__ == name for name in circuits.__all__)
 
 
-def test_edits_that_change_nothing_leave_the_repairs_as_they_were(reasoner, problems, kit):
-    plain, features = list(reasoner.solve_many(problems)), kit.tasks["word"].strengths
+def test_edits_that_change_nothing_leave_the_repairs_as_they_were(reasoner, problems):
+    plain, features = reasoner.solve(problems[0]), [edit.feature for edit in AMPLIFY]
+    assert set(features) & {edit.feature for edit in plain.all_edits}
     for idle in ([Edit(f, 1.0) for f in features], [Edit(f, 0.0, 0, 0) for f in features]):
         with reasoner.editing(*idle):
-            edited = list(reasoner.solve_many(problems))
-        assert [trace.tokens for trace in edited] == [trace.tokens for trace in plain]
+            (found,) = reasoner.search(problems[:1], circuits.SearchOptions(samples=1))
+            assert reasoner.solve(problems[0]).tokens == found.trace.tokens == plain.tokens
+
+
+def test_a_scale_of_1_ends_an_earlier_edit(reasoner, long_problem):
+    with reasoner.editing(*AMPLIFY), reasoner.editing(*(replace(e, scale=1) for e in AMPLIFY)):
+        undone = reasoner.solve(long_problem, OFF)
+    assert undone.tokens == reasoner.solve(long_problem, OFF).tokens
 
 
 def test_a_graph_leaves_out_edits_that_were_made_after_its_step(reasoner, long_problem):

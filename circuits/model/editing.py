@@ -55,6 +55,13 @@ def places(features: Iterable[Feature]) -> tuple[Tensor, Tensor]:
     return layers, indices
 
 
+def without_idle(edits: Iterable[Edit], earlier: Sequence[Edit] = ()) -> tuple[Edit, ...]:
+    """Less those of scale 1 that undo no other, which would only keep a repair off the feature."""
+    edits = tuple(edits)
+    changed = {edit.feature for edit in (*earlier, *edits) if edit.scale != 1}
+    return tuple(edit for edit in edits if edit.feature in changed)
+
+
 class Schedule:
     """The scales that a list of edits gives at each position. For a feature, the last wins."""
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from circuits.kit.contents import TaskKit
 from circuits.model.branching import Branch, Sampler, branch_out
 from circuits.model.choosing import Choice
+from circuits.model.editing import without_idle
 from circuits.model.engine import Program, Read, Write
 from circuits.model.requests import timed
 from circuits.model.row import Row, Saved
@@ -90,7 +91,7 @@ class Tree:
         if scoring:
             text = watcher.writer.model.decode(blank.problem_tokens)
             note = yield from fitted.familiarity.objection(text, watcher.bank, row)
-        placed = row.add_edits(replace(edit, start=edit.start or 0) for edit in edits)
+        placed = row.add_edits(replace(edit, start=edit.start or 0) for edit in without_idle(edits))
         yield Read()
         problem = Step(watcher.writer.model.decode(blank.problem_tokens), (), 0.0, 0.0)
         features = row.feature_seconds - features_began

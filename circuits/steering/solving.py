@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from circuits.kit.contents import TaskKit
-from circuits.model.editing import check_edits
+from circuits.model.editing import check_edits, without_idle
 from circuits.model.engine import Program
 from circuits.model.row import Row
 from circuits.steering.attempts import Aside, Attempt, Attempts, Watcher
@@ -62,7 +62,7 @@ class Solving:
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
-        return self.go_on(replace(checked, edits=self._placed(self.edits, 0)), row)
+        return self.go_on(replace(checked, edits=self._placed(self.edits, checked, 0)), row)
 
     def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
         writer, aside = self.watcher.writer, self.memory.aside if self.memory else Aside()
@@ -71,9 +71,8 @@ class Solving:
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
                 new = self.on_step(trace) or ()
-                placed = self._placed(
-                    [new] if isinstance(new, Edit) else new, len(trace.tokens) - 1
-                )
+                new = [new] if isinstance(new, Edit) else new
+                placed = self._placed(new, trace, len(trace.tokens) - 1)
                 trace = replace(trace, edits=trace.edits + placed)
         note = ""
         if all(step.risk is None for step in trace.steps):
@@ -92,11 +91,11 @@ class Solving:
             memory.retries[place, policy] = Retries(policy(attempts, first))
         return (yield from self.loop.improve(attempts, first, memory.retries.get((place, policy))))
 
-    def _placed(self, edits: Iterable[Edit], position: int) -> tuple[Edit, ...]:
+    def _placed(self, edits: Iterable[Edit], trace: Trace, position: int) -> tuple[Edit, ...]:
         """Those with no `start` act from `position`."""
         return tuple(
             replace(edit, start=min(position, position if edit.stop is None else edit.stop))
             if edit.start is None
             else edit
-            for edit in check_edits(edits, self.watcher.bank)
+            for edit in without_idle(check_edits(edits, self.watcher.bank), trace.edits)
         )

@@ -170,12 +170,13 @@ def test_a_difference_shows_what_a_repair_changed(reasoner, repaired):
 
 def test_a_contrast_is_saved_whole(reasoner, trace, tmp_path):
     graph = reasoner.graph(trace, 0, at=8, rather_than="7").prune()
+    graph = replace(graph, suspects=(Feature(1, 4),))
     graph.save(tmp_path / "graph")
     loaded = Graph.load(tmp_path / "graph")
     for name in (field.name for field in fields(Graph)):
         old, new = getattr(graph, name), getattr(loaded, name)
         assert torch.equal(old, new) if torch.is_tensor(old) else old == new
-    assert loaded.suspects[0].layer >= 0
+    assert loaded.suspects[0].layer == 1
 
 
 def test_a_graph_of_version_1_loads_whole_and_is_drawn(whole, tmp_path):

@@ -1,18 +1,22 @@
+import json
 import zlib
+from dataclasses import asdict, replace
 
 import pytest
 
 import circuits
 from circuits import CircuitsError
-from circuits.fitting import corpus, walks
+from circuits.fitting import corpus, detectors, walks
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import draw_problems, fit
-from circuits.fitting.problems import Mix
+from circuits.fitting.problems import STAGES, Mix, draw
 from circuits.fitting.recipe import DEFAULT_RECIPE, Recipe, WholeGraphs, read_recipe
 from circuits.fitting.tuning import TuningOptions
 from circuits.fitting.workshop import Workshop
+from circuits.steering.options import CONTROLS
 from circuits.steering.strengths import StrengthLearner, StrengthOptions
 from circuits.storage import read_tensors
+from circuits.tasks.prompts import PROMPTS
 from circuits.tasks.simplification import split_of
 from transcoders import TrainingOptions
 
@@ -38,6 +42,11 @@ def arbitrary_labels():
     """A random model writes no right step, and a detector needs both kinds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(walks, "label_step", lambda p, s: zlib.crc32((p.text + s).encode()) % 2 == 0)
+        patch.setattr(detectors, "_FEWEST_UPDATES", 1)
+        for task, prompt in PROMPTS.items():
+            patch.setitem(
+                PROMPTS, task, replace(prompt, shared="<s>Problem:", max_steps=2, longest_step=8)
+            )
         yield
 
 
@@ -59,6 +68,28 @@ def test_a_fitted_kit_solves_judges_and_describes_itself(fitted, recipe):
     assert reasoner.kit.feature_cards[chief.feature].tasks["arithmetic"].share[:3] == chief.share
     with pytest.raises(CircuitsError, match="no boolean task"):
         reasoner.solve("True or False")
+
+
+def test_the_default_recipe_fits_every_task_when_it_is_made_small(recipe, tmp_path):
+    rows = [
+        {"question": f"Al has {n} pens. How many?", "answer": f"{n}\n#### {n}"} for n in range(8)
+    ]
+    (tmp_path / "gsm8k").mkdir()
+    (tmp_path / "gsm8k/train.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    usual = read_recipe(DEFAULT_RECIPE)
+    mixes = {s: Mix(*(min(n, 2) for n in asdict(getattr(usual, s)).values())) for s in STAGES}
+    sizes = ("model", "revision", "transcoders", "strengths", "corrections", "tuning")
+    small = replace(usual, **mixes, **{name: getattr(recipe, name) for name in sizes})
+    small = replace(small, voting_problems=0, tuning_problems=1, whole_graphs=WholeGraphs())
+    fit(small, tmp_path / "kit", tmp_path / "work", tmp_path)
+    reasoner = circuits.load(tmp_path / "kit")
+    assert "GSM8K" in reasoner.kit.card["data"][1]
+    assert reasoner.kit.tasks["arithmetic"].detector.stored["embedding"].shape[1] == 128
+    for task in ("arithmetic", "boolean", "word"):
+        (problem,) = circuits.generate_problems(task, 1, 0, "train")
+        assert reasoner.solve(problem).steps[0].verdict.token is not None
+        assert reasoner.kit.card["validation"][task]["loop"].keys() == {"repair", *CONTROLS}
+        assert not reasoner.kit.tasks[task].repairs
 
 
 def test_a_run_that_is_stopped_again_and_again_gives_the_same_kit(
@@ -109,13 +140,22 @@ def test_two_runs_cannot_share_a_folder(recipe, tmp_path):
 
 
 def test_fitting_never_draws_a_test_problem(recipe):
-    mix = Mix(arithmetic=40, everyday_arithmetic=40, boolean=40, short_boolean=5, templates=60)
+    mix = Mix(40, 40, 40, boolean=40, short_boolean=5, templates=60)
     drawn = draw_problems(Recipe(recipe.model, mix, mix, mix, mix), None)
     test_templates = {problem.source for problem in circuits.generate_problems("word", 100)}
     for stage, tasks in drawn.items():
         splits = {split_of(problem.text) for problem in tasks["arithmetic"] + tasks["boolean"]}
         assert splits == {"validation" if stage == "validation" else "train"}
         assert not test_templates & {problem.source for problem in tasks["word"]}
+
+
+def test_validation_shares_no_gsm8k_problem_with_the_detector_which_takes_all_the_rest():
+    gsm8k = [circuits.Problem(str(n), n) for n in range(40)]
+    taught, held = (
+        {problem.id for problem in draw(stage, Mix(gsm8k=count), 0, gsm8k)["word"]}
+        for stage, count in (("detector", 30), ("validation", 10))
+    )
+    assert len(taught | held) == 40
 
 
 def test_a_recipe_with_a_misspelt_field_or_no_data_is_refused(tmp_path):

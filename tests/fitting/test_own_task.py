@@ -17,9 +17,11 @@ from circuits.fitting.own_prompt import closed, prompts_for
 from circuits.model.prompt import Prompt
 from circuits.steering.steps import Writer
 
+pytestmark = pytest.mark.usefixtures("brief_fitting")
 PROBLEMS = [
     Problem(f"Top of {n}, 7?", answer=str(max(n, 7)), solution=(f"max({n}, 7)",)) for n in range(48)
 ]
+FLAG_ALL, REPAIR_ALL = (RepairOptions(s, 2, threshold=0) for s in ("auto", "repair"))
 LABELS = (
     "import zlib\ndef wrong(p, steps): return zlib.crc32((p.text + steps[-1]).encode()) % 2 == 0"
 )
@@ -28,13 +30,6 @@ LABELS = (
 def arbitrary(problem, steps):
     """A random model writes no right step, and a detector needs both kinds."""
     return zlib.crc32((problem.text + steps[-1]).encode()) % 2 == 0
-
-
-@pytest.fixture(autouse=True)
-def brief_training(monkeypatch):
-    crossing = own.CrossLayerOptions
-    monkeypatch.setattr(own, "_UPDATES", 10)
-    monkeypatch.setattr(own, "CrossLayerOptions", lambda seed: crossing(updates=4, seed=seed))
 
 
 def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
@@ -50,9 +45,11 @@ def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
         main()
     message = capsys.readouterr().err
     assert stop.value.code == 0, message
+    assert "only flags steps, unless you give --repair" in message
     assert message.index("GB of disk") < message.index("corpus") < message.index("AUROC")
     reasoner = circuits.load("kit")
-    trace = reasoner.solve("Top of 60, 7?", RepairOptions(threshold=0))
+    trace = reasoner.solve("Top of 60, 7?", REPAIR_ALL)
+    assert not any(step.rejected for step in reasoner.solve(trace.problem, FLAG_ALL).steps)
     assert trace.task == "own" and 0 <= trace.steps[0].risk <= 1
     assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
     assert reasoner.kit.card["data"] == [
@@ -72,7 +69,7 @@ def test_a_kit_may_have_neurons_or_a_cross_layer_transcoder(model, options, tmp_
     circuits.fit_kit(PROBLEMS, tmp_path / "kit", model.checkpoint.name, options, labels=arbitrary)
     shutil.rmtree(tmp_path / "kit.work")
     reasoner = circuits.load(tmp_path / "kit")
-    trace = reasoner.solve("Top of 60, 7?", RepairOptions(threshold=0))
+    trace = reasoner.solve("Top of 60, 7?", REPAIR_ALL)
     assert reasoner.kit.bank.cross_layer == options.cross_layer
     assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
     assert reasoner.graph(trace, 0, nodes=4).feature_influence()
@@ -100,10 +97,10 @@ def test_problems_and_answers_alone_are_enough(model, tmp_path, monkeypatch):
 def test_no_problem_is_in_two_splits():
     again = [Problem(f" {p.text}".replace(" ", "  "), answer=p.answer) for p in PROBLEMS]
     examples, stages = own._split(own._usable(PROBLEMS + again), FitOptions())
-    parts = [examples, *(stages[name] for name in ("error_features", "detector", "validation"))]
+    parts = [examples, stages["detector"], stages["validation"]]
     texts = [" ".join(problem.text.split()) for part in parts for problem in part]
     assert sorted(texts) == sorted(problem.text for problem in PROBLEMS)
-    assert not {p.text for p in stages["corpus"]} & {p.text for p in stages["validation"]}
+    assert all(p in stages["detector"] for p in stages["corpus"] + stages["error_features"])
 
 
 def test_an_estimate_fits_nothing_and_a_small_disk_is_refused(model, tmp_path, monkeypatch):

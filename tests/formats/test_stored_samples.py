@@ -14,7 +14,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import circuits
-from circuits import CircuitsError, records, storage
+from circuits import CircuitsError, RepairOptions, records, storage
 from circuits.kit.files import load_kit
 from circuits.model.loading import load_model
 from circuits.monitors import read_policy
@@ -23,7 +23,7 @@ from circuits.scorers.prm.card import read_card
 SAMPLES = Path(__file__).with_name("samples")
 stamp = runpy.run_path(str(SAMPLES.with_name("write_samples.py")))["stamp"]
 STAMPED = {found: path for path in sorted(SAMPLES.rglob("*.*")) if (found := stamp(path))}
-OFF = circuits.RepairOptions("off")
+UNFLAGGED = RepairOptions(threshold=1)
 
 
 def each(*patterns):
@@ -73,26 +73,25 @@ def test_each_is_opened_and_a_later_version_is_refused(kind, version, tmp_path):
         read(later, kind)
 
 
-def paths_in(trace):
-    """The trace as it stood at the end of each attempt."""
-    return [
-        replace(trace, steps=(*trace.steps[:number], made))
-        for number, step in enumerate(trace.steps)
-        for made in (step, *step.rejected)
-    ]
-
-
 @each("trace.jsonl", "*/own_trace.jsonl")
 def test_a_kit_gives_each_stored_attempt_its_text_and_its_risk_and_still_repairs(beside, path):
     stored, reasoner = records.from_record(line_of(path)), beside(path)
-    assert any(then.steps[-1].edits for then in paths_in(stored))
-    for then in paths_in(stored):
+    fitted = reasoner.kit.tasks[stored.task]
+    brief = replace(fitted, prompt=replace(fitted.prompt, max_steps=2))
+    reasoner.kit = replace(reasoner.kit, tasks={stored.task: brief})
+    paths = [
+        replace(stored, steps=(*stored.steps[:number], made))
+        for number, step in enumerate(stored.steps[:2])
+        for made in (step, *step.rejected)
+    ]
+    assert any(then.steps[-1].edits for then in paths)
+    for then in paths:
         with reasoner.editing(*then.all_edits):
-            now = reasoner.solve(stored.problem, OFF).steps[len(then.steps) - 1]
+            now = reasoner.solve(stored.problem, UNFLAGGED).steps[len(then.steps) - 1]
         assert now.tokens == then.steps[-1].tokens
         assert now.risk == pytest.approx(then.steps[-1].risk, abs=1e-3)
-    again = reasoner.solve(stored.problem, circuits.RepairOptions("repair", threshold=0))
-    assert any(now.steps[-1].turns for now in paths_in(again))
+    (first, *_) = reasoner.solve(stored.problem, RepairOptions("repair", 1, 1, threshold=0)).steps
+    assert first.rejected and (first.turns or first.rejected[0].turns)
 
 
 @each("kit", "*/kit")

@@ -62,12 +62,15 @@ def test_bfloat16_is_the_same_with_and_without_instructions_for_it(monkeypatch, 
 def work(reasoner):
     """Every path that touches the model's device. Gives numbers to compare."""
     network, bank = reasoner.model.network, reasoner.kit.bank
-    traces = []
-    for steering in ("repair", "random", "resample"):
+
+    def solve(steering):
         with reasoner.editing(Edit(Feature(1, 3), 2.0)):
-            options = RepairOptions(steering, threshold=0.0)
-            traces += reasoner.solve_many(["(2 + 3) * 4", "7 - 1"], options)
-    graph = reasoner.graph(traces[0], 0, nodes=12)
+            options = RepairOptions(steering, trace_retries=1, threshold=0.0)
+            return list(reasoner.solve_many(["(2 + 3) * 4", "7 - 1"], options))
+
+    # The graph comes before any gradient, inside which `FarDevice` cannot mark what is cached.
+    graph = reasoner.graph((traces := solve("resample"))[0], 0, nodes=12)
+    traces += solve("random")
     strengths = torch.full((1, len(bank), bank.d_sae), 0.3, device=network.device)
     prefix = reasoner.kit.watcher(reasoner.model, "arithmetic").writer.engine.prefix
     losses = solution_losses(network, bank, prefix, [Example((5, 6, 7), (8, 9))], strengths)

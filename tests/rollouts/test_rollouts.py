@@ -48,7 +48,7 @@ def test_each_completion_is_what_a_sampler_alone_writes_from_its_prefix(reasoner
         row.tokens = [*text.problem, *(token for step in steps for token in step.tokens)]
         sampler = Sampler(0.3, seed_for((seed_for(row.tokens, 0), number), 0))
         while not writer.is_over(steps, len(text.problem)):
-            request = Write(writer.ends_line, writer.limit(row, len(text.problem)))
+            request = Write(writer.ends_line, writer.limit(len(row.tokens), len(text.problem)))
             steps += yield from branch_out(request, Branch([sampler], None), finish, row)
         spent.extend(len(step.tokens) for step in steps[prefix:])
         return writer.answer(steps)

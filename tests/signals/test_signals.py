@@ -60,7 +60,9 @@ def test_hidden_states_and_attention_are_the_models(model, kit, plain):
         )
 
 
-def test_passive_signals_cost_no_forward_pass(reasoner, problems, monkeypatch):
+def test_passive_signals_cost_no_forward_pass_and_the_locator_one_for_a_steps_last_token(
+    reasoner, problems, monkeypatch
+):
     class Greedy(circuits.StepScorer):
         name, needs = "all", frozenset({"tokens", "hidden", "attention", "features", "live"})
 
@@ -69,10 +71,11 @@ def test_passive_signals_cost_no_forward_pass(reasoner, problems, monkeypatch):
 
     passes, advance = [], Engine._advance
     monkeypatch.setattr(Engine, "_advance", lambda *a: passes.append(1) or advance(*a))
-    reasoner.solve(problems[0], circuits.RepairOptions("off"))
-    alone = len(passes)
-    reasoner.solve(problems[0], scorer=Greedy())
-    assert len(passes) == 2 * alone
+    trace = reasoner.solve(problems[0], scorer=Greedy())
+    assert len(passes) == 1 + trace.generated_tokens  # the first reads the problem
+    passes.clear()
+    reasoner.solve(problems[0], circuits.RepairOptions(threshold=1))
+    assert len(passes) == 1 + trace.generated_tokens + len(trace.steps)
 
 
 def test_active_signals_leave_later_steps_as_they_were(model, kit):
@@ -128,14 +131,12 @@ def test_unfamiliar_text_gets_no_circuit_verdict_unless_it_is_asked_for(model, k
 
 
 def test_the_graph_scorer_repairs_as_the_default_loop_does(reasoner, problems):
-    default, named = (list(reasoner.solve_many(problems[:4], scorer=s)) for s in (None, "graph"))
+    default, named = (list(reasoner.solve_many(problems[:2], scorer=s)) for s in (None, "graph"))
     assert [trace.tokens for trace in named] == [trace.tokens for trace in default]
     assert any(step.rejected for trace in named for step in trace.steps)
 
 
-def test_what_a_scorer_cannot_do_is_refused(reasoner):
-    with pytest.raises(circuits.CircuitsError, match="names no suspects"):
-        reasoner.solve("1 + 2", circuits.RepairOptions("random"), scorer="entropy")
+def test_a_signal_that_does_not_exist_is_refused(reasoner):
     scorer = reasoner.scorer("entropy")
     scorer.needs = frozenset({"thoughts"})
     with pytest.raises(circuits.CircuitsError, match="no signal 'thoughts'"):

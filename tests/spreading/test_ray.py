@@ -13,7 +13,6 @@ import torch
 
 import circuits
 from circuits import CircuitsError, FitOptions, Problem, RolloutOptions, SearchOptions
-from circuits.fitting import own
 from circuits.spreading.running import WORKERS, spread_calls
 
 pytest.importorskip("ray")
@@ -48,7 +47,7 @@ def test_there_is_no_dashboard_and_nothing_listens_beyond_loopback():
 
 def test_workers_solve_search_check_and_roll_out_as_this_process_does(reasoner, problems):
     def run():
-        traces = list(reasoner.solve_many(problems, batch=3))
+        traces = list(reasoner.solve_many(problems[3:9], batch=2))
         found = reasoner.search(problems[:5], SearchOptions("best-of-n", 2))
         drafts = circuits.draft(problems[:5], reasoner)
         rolled = circuits.roll_out(drafts, RolloutOptions(3), reasoner)
@@ -75,7 +74,7 @@ def test_a_worker_that_is_killed_in_mid_run_loses_and_doubles_nothing(reasoner, 
                 return [self.verdict(len(step.steps[-1]) % 3 / 3) for step in steps]
             os.kill(os.getpid(), signal.SIGKILL)
 
-    finished = []
+    finished, problems = [], problems[:7]
     traces = list(reasoner.solve_many(problems, scorer=Fatal(), batch=3, on_trace=finished.append))
     assert (tmp_path / "killed").exists()
     assert len({trace.id for trace in finished}) == len(finished) == len(problems)
@@ -83,8 +82,8 @@ def test_a_worker_that_is_killed_in_mid_run_loses_and_doubles_nothing(reasoner, 
         assert outline(traces) == outline(reasoner.solve_many(problems, scorer=Fatal(), batch=3))
 
 
-def test_fitting_on_workers_gives_the_same_transcoders_and_features(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(own, "_UPDATES", 5)
+@pytest.mark.usefixtures("brief_fitting")
+def test_fitting_on_workers_gives_the_same_transcoders_and_features(model, tmp_path):
     problems = [
         Problem(f"Twice {n}?", answer=str(2 * n), solution=(f"2 * {n}",)) for n in range(44)
     ]

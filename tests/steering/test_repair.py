@@ -328,13 +328,15 @@ def test_a_task_that_repair_does_not_help_is_only_flagged_unless_the_user_asks(
     assert essence(asked) == essence(traces["repair"][:2]) != essence(traces["off"][:2])
 
 
-def test_where_a_scorer_names_no_token_the_closest_call_is_tried_first(brief, model):
+def test_where_a_scorer_names_no_token_the_closest_call_is_tried_first(brief, model, some):
     reasoner = brief(error_features=())
-    trace = reasoner.solve(PROBLEM, RepairOptions("token", 1), scorer=Scripted(0.9))
-    (read,), (turn,) = reread(reasoner, [trace]), trace.steps[0].rejected[0].turns
-    gaps = torch.tensor(read.logprobs) - torch.tensor(read.rival_logprobs)
-    assert len(gaps) > 2 and turn.token == gaps.argmin()
-    assert turn.new == model.decode([read.rivals[turn.token]])
+    traces = list(reasoner.solve_many(some, RepairOptions("token", 1), scorer=Scripted(0.9)))
+    assert max(len(trace.steps[0].tokens) for trace in traces) > 4
+    for trace, read in zip(traces, reread(reasoner, traces), strict=True):
+        (turn,) = trace.steps[0].rejected[0].turns
+        own, rival = torch.tensor([read.logprobs, read.rival_logprobs]).exp()
+        assert turn.token == (rival / (1 - own).sqrt()).argmax()
+        assert turn.new == model.decode([read.rivals[turn.token]])
 
 
 @pytest.mark.parametrize("common", [False, True])

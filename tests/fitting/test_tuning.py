@@ -1,0 +1,71 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from circuits import Problem, RepairOptions
+from circuits.fitting.tuning import Tuned, TuningOptions, tune, with_rules
+from circuits.fitting.workshop import Workshop
+from circuits.steering.options import RetryRule
+from circuits.steering.retries import policy_for
+
+RULES = [RetryRule(0.3, 0.5, 0.6), RetryRule(0.0, 1.0, 0.3)]
+
+
+@pytest.fixture(scope="module")
+def solving(reasoner):
+    return reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions("off"))
+
+
+def test_a_rule_is_measured_as_solve_would_run_it(reasoner_with, solving, problems, tmp_path):
+    rule, some = RULES[1], problems[:2]
+    tuned = tune(Workshop(tmp_path), "", solving, some, policy_for("repair", 0), [rule])
+    traces = list(reasoner_with(retry_rule=rule).solve_many(some))
+    plain = reasoner_with().solve_many(some, RepairOptions("off"))
+    ours, theirs = (sum(trace.generated_tokens for trace in side) for side in (traces, plain))
+    assert tuned.figures["token_ratio"] == ours / theirs > 1
+
+
+def outcomes(fixed, broken, tokens):
+    """Of 20 problems, whose first 10 are right with no repair."""
+    return [(broken <= n < 10 + fixed, tokens) for n in range(20)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "best"),
+    [
+        ((2, 0, 20), (3, 0, 30), 1),
+        ((2, 0, 20), (9, 0, 31), 0),
+        ((2, 0, 20), (4, 2, 20), 0),
+        ((2, 0, 20), (2, 0, 15), 1),
+        ((2, 0, 20), (2, 0, 20), 0),
+        ((9, 0, 50), (0, 0, 40), 1),
+    ],
+    ids=["gain", "too dear", "breaks", "cheaper", "tie", "both too dear"],
+)
+def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(solving, first, second, best):
+    rows = zip(outcomes(0, 0, 10), outcomes(*first), outcomes(*second), strict=True)
+    done = SimpleNamespace(gather=lambda *_: [({}, {"outcomes": row}) for row in rows])
+    tuned = tune(done, "", solving, [Problem("", n) for n in range(20)], None, RULES)
+    assert tuned.rule == RULES[best]
+    assert (tuned.figures["fixed"], tuned.figures["broken"]) == (first, second)[best][:2]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "broken", "repairs"), [(0, 0, False), (1, 0, False), (14, 12, False), (9, 2, True)]
+)
+def test_a_kit_repairs_only_after_a_clear_gain_and_controls_keep_their_rules(
+    kit, fixed, broken, repairs
+):
+    figures = {"fixed": fixed, "broken": broken}
+    tuned = {
+        "repair": Tuned(RULES[0], 0.0, figures),
+        "resample-0.7": Tuned(RULES[0], 0.1, {}),
+        "resample-1.3": Tuned(RULES[1], 0.2, {}),
+        "token": Tuned(RetryRule(0.1, 8.0, 0.2), 0.0, {}),
+    }
+    fitted, _ = with_rules(kit.tasks["word"], tuned, TuningOptions(temperatures=(0.7, 1.3)))
+    assert (fitted.repairs, fitted.temperature) == (repairs, 1.3)
+    assert replace(fitted.retry_rule, threshold=fitted.detector.threshold) == RULES[0]
+    rules = {"random": RULES[0], "resample": RULES[1], "token": tuned["token"].rule}
+    assert fitted.controls == rules

@@ -1,0 +1,59 @@
+import zlib
+
+import pytest
+import torch
+
+from circuits.fitting.walks import walk_problems
+from circuits.fitting.workshop import Workshop
+from circuits.model.engine import Follow
+
+
+def arbitrary(problem, steps, attempts):
+    yield from ()
+    return zlib.crc32(repr([step.tokens for step in steps]).encode()) % 2 == 0
+
+
+@pytest.fixture(scope="module")
+def watcher(reasoner):
+    return reasoner._watcher("arithmetic")
+
+
+@pytest.fixture(scope="module")
+def walks(watcher, problems, tmp_path_factory):
+    workshop = Workshop(tmp_path_factory.mktemp("walks"))
+    return list(walk_problems(workshop, "walks", watcher, problems[:2], 0, arbitrary))
+
+
+def test_a_walk_goes_on_from_its_first_right_attempt(walks):
+    assert any(any(walk.path) for walk in walks)
+    for walk in walks:
+        assert len(walk.steps) - len(walk.path) in (0, 1)
+        for made, kept in zip(walk.steps, walk.path, strict=False):
+            assert [tried.wrong for tried in made].index(False) == kept
+            assert len({tuple(tried.tokens) for tried in made}) == len(made) > 1
+
+
+def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, watcher):
+    def reading(tokens, count):
+        def program(row):
+            row.tokens = tokens
+            return (yield Follow(count, code=True))
+
+        return program
+
+    def dense(indices, activations):
+        return torch.zeros(*indices.shape[:2], 64).scatter(2, indices.long(), activations.float())
+
+    stored, programs = [], []
+    for walk in walks:
+        context = list(watcher.writer.encode(walk.problem.text))
+        for made, kept in zip(walk.steps, [*walk.path, 0], strict=False):
+            stored += [(walk, tried) for tried in made]
+            programs += [reading(context + tried.tokens, len(tried.tokens)) for tried in made]
+            context = context + made[kept].tokens
+    for number, read in watcher.writer.engine.run(programs):
+        walk, tried = stored[number]
+        ours = dense(walk.indices[tried.rows], walk.activations[tried.rows])
+        theirs = dense(read.code.indices, read.code.activations).transpose(0, 1)
+        torch.testing.assert_close(ours, theirs, atol=1e-2, rtol=1e-3)
+        assert tried.confidence[:, 0].tolist() == pytest.approx(read.logprobs, abs=1e-3)
