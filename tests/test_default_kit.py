@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 import pytest
 import torch
@@ -17,7 +19,8 @@ from circuits.signals.reading import Reader
 
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[1]
-OFF = RepairOptions("off")
+UNFLAGGED = RepairOptions(threshold=1)
+"""The model's own steps, with no search for suspects."""
 
 
 @pytest.fixture(scope="module")
@@ -26,29 +29,28 @@ def real():
 
 
 @pytest.fixture(scope="module")
-def solved(real):
-    problems = circuits.generate_problems("arithmetic", 16, seed=0)
-    return list(zip(problems, real.solve_many(problems), strict=True))
+def rounded(real):
+    model = Model(real.model.bridge, real.model.checkpoint.name, dtype=torch.bfloat16)
+    return circuits.Reasoner(model, real.kit)
 
 
-def test_a_wrong_step_is_flagged_and_rewritten_right_with_its_suspects_suppressed(solved):
-    changes = []
-    for problem, trace in solved:
-        texts = [step.text for step in trace.steps]
-        for number, step in enumerate(trace.steps):
-            if step.attempt:
-                first = step.rejected[0]
-                assert first.verdict.flagged
-                assert set(first.verdict.suspects) <= set(step.suppressed)
-                labels = (
-                    circuits.label_steps(problem, [*texts[:number], s.text]) for s in (first, step)
-                )
-                changes.append(tuple(wrong[-1] for wrong in labels))
-    assert (True, False) in changes  # how often is for the benchmark to say
+@pytest.mark.parametrize("which", ["real", "rounded"], ids=["float32", "bfloat16"])
+def test_repair_fixes_more_answers_than_it_breaks_and_with_few_features(which, request):
+    """By how much is for the benchmark to say."""
+    reasoner = request.getfixturevalue(which)
+    problems = circuits.generate_problems("short-arithmetic", 20, seed=0)
+    changed = {
+        problem: trace
+        for problem, trace in zip(problems, reasoner.solve_many(problems), strict=True)
+        if trace.all_edits
+    }
+    plain = reasoner.solve_many(changed, UNFLAGGED)
+    assert sum(t.correct for t in changed.values()) > sum(t.correct for t in plain)
+    assert median(len(s.edits) for t in changed.values() for s in t.steps if s.edits) <= 4
 
 
 def test_unsteered_steps_are_the_unmodified_models(real):
-    trace = real.solve("(3 - 8) * (2 + 4)", OFF)
+    trace = real.solve("(3 - 8) * (2 + 4)", UNFLAGGED)
     shared = real.model.encode(real.kit.tasks["arithmetic"].prompt.shared, markup=True)
     ids, written = torch.tensor([[*shared, *trace.tokens]]), trace.generated_tokens
     with torch.no_grad():
@@ -56,8 +58,18 @@ def test_unsteered_steps_are_the_unmodified_models(real):
     assert torch.equal(greedy[0, -written - 1 : -1], ids[0, -written:])
 
 
-def test_a_real_graphs_inputs_sum_to_its_values(real, solved):
-    graph = real.graph(solved[0][1], 0, nodes=32)
+@pytest.fixture(scope="module")
+def begun(real):
+    """Problems, each with a trace of the model's own first step."""
+    fitted = real.kit.tasks["arithmetic"]
+    tasks = {"arithmetic": replace(fitted, prompt=replace(fitted.prompt, max_steps=1))}
+    brief = circuits.Reasoner(real.model, replace(real.kit, tasks=tasks))
+    problems = circuits.generate_problems("arithmetic", 16, seed=0)
+    return list(zip(problems, brief.solve_many(problems, UNFLAGGED), strict=True))
+
+
+def test_a_real_graphs_inputs_sum_to_its_values(real, begun):
+    graph = real.graph(begun[0][1], 0, nodes=32)
     sums = graph.edges.sum(1) + graph.omitted + graph.biases
     torch.testing.assert_close(sums, graph.values, atol=0.02, rtol=1e-3)
 
@@ -76,7 +88,7 @@ def first_step(real, text):
         raise InterruptedError(trace)
 
     with pytest.raises(InterruptedError) as stopped:
-        real.solve(text, OFF, on_step=stop)
+        real.solve(text, UNFLAGGED, on_step=stop)
     return stopped.value.args[0].steps[0]
 
 
@@ -142,26 +154,22 @@ def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
     assert len(names["graph"]) > 256
 
 
-def test_in_bfloat16_the_kit_loads_and_gives_like_risks(real):
-    model = Model(real.model.bridge, real.model.checkpoint.name, dtype=torch.bfloat16)
-    exact, rounded = (
-        one.solve("2 * (3 + 4)", OFF) for one in (real, circuits.Reasoner(model, real.kit))
-    )
-    assert rounded.tokens == exact.tokens
+def test_in_bfloat16_the_kit_loads_and_gives_like_risks(real, rounded):
+    exact, rough = (one.solve("2 * (3 + 4)", UNFLAGGED) for one in (real, rounded))
+    assert rough.tokens == exact.tokens
     risks = [step.risk for step in exact.steps]
-    assert [step.risk for step in rounded.steps] == pytest.approx(risks, abs=0.15)
+    assert [step.risk for step in rough.steps] == pytest.approx(risks, abs=0.15)
 
 
-def test_the_kits_scorers_rank_the_models_wrong_steps_above_its_right_ones(real, solved):
+def test_the_kits_scorers_rank_the_models_wrong_steps_above_its_right_ones(real, begun):
     scorers = [real.scorer(name) for name in ("graph", "probe", "attention-probe", "linear-probe")]
-    firsts = [min((t.steps[0], *t.steps[0].rejected), key=lambda s: s.attempt) for _, t in solved]
-    pairs = [(problem, step) for (problem, _), step in zip(solved, firsts, strict=True)]
+    pairs = [(problem, trace.steps[0]) for problem, trace in begun]
     needs = frozenset().union(*(scorer.needs for scorer in scorers))
     solutions = [circuits.Solution(problem.text, [step.text]) for problem, step in pairs]
     steps = [r.evidence[0] for _, r in sorted(Reader(real.model, real.kit).read(solutions, needs))]
     wrong = [circuits.label_steps(problem, [step.text])[0] for problem, step in pairs]
     risks = [[verdict.risk for verdict in scorer.score(steps)] for scorer in scorers]
-    assert risks[0] == pytest.approx([step.risk for step in firsts], abs=0.02)
+    assert risks[0] == pytest.approx([step.risk for _, step in pairs], abs=0.02)
     assert all(roc_auc_score(wrong, own) > 0.6 for own in risks)
 
 

@@ -70,11 +70,15 @@ class Suppression(_Turning):
     """The repair: suppress the features that chose the token, and let the model write on."""
 
     def _take(self, alternative: Alternative) -> Program[Attempt | None]:
-        suspects, slopes = yield from find_suspects(self.attempts, alternative)
-        if not suspects:
-            return None
-        features = self._suppressed(suspects, slopes)
-        return (yield from self.attempts.turn(alternative.attempt, alternative.place, features))
+        attempt, place, token, _ = alternative
+        features: tuple[Feature, ...] = ()
+        # Where a search drew a less likely token, the way back to the likeliest needs no edit.
+        if token != attempt.choices[place].spread.tokens[0]:
+            suspects, slopes = yield from find_suspects(self.attempts, alternative)
+            if not suspects:
+                return None
+            features = self._suppressed(suspects, slopes)
+        return (yield from self.attempts.turn(attempt, place, features))
 
     def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
         return suspects

@@ -69,10 +69,10 @@ def test_a_kit_may_have_neurons_or_a_cross_layer_transcoder(model, options, tmp_
     circuits.fit_kit(PROBLEMS, tmp_path / "kit", model.checkpoint.name, options, labels=arbitrary)
     shutil.rmtree(tmp_path / "kit.work")
     reasoner = circuits.load(tmp_path / "kit")
-    trace = reasoner.solve("Top of 60, 7?", REPAIR_ALL)
+    traces = list(reasoner.solve_many(PROBLEMS[:4], REPAIR_ALL))
     assert reasoner.kit.bank.cross_layer == options.cross_layer
-    assert any(other.suppressed for step in trace.steps for other in (step, *step.rejected))
-    assert reasoner.graph(trace, 0, nodes=4).feature_influence()
+    assert any(a.suppressed for t in traces for step in t.steps for a in (step, *step.rejected))
+    assert reasoner.graph(traces[0], 0, nodes=4).feature_influence()
 
 
 def test_the_user_may_let_the_kit_quote_their_problems(model, tmp_path):

@@ -8,6 +8,7 @@ from circuits.model.editing import scale_table
 from circuits.model.engine import Engine, Follow, Write
 from circuits.model.neurons import neurons_of
 from circuits.model.requests import Gradient
+from transcoders import CrossLayerOptions, train_cross_layer
 
 PROMPT, LAST = [5, 17, 1, 40, 23], 4
 EDITS = [Edit(Feature(n % 3, n), 0.5, 2) for n in range(64)]
@@ -65,9 +66,12 @@ def test_scales_act_on_one_reading_and_leave_no_mark(engine, bank, write):
 
 
 @pytest.mark.parametrize("edits", [[], EDITS], ids=["plain", "edited"])
-@pytest.mark.parametrize("features", ["transcoders", "neurons:6"])
+@pytest.mark.parametrize("features", ["transcoders", "cross-layer", "neurons:6"])
 def test_a_gradient_is_the_slope_of_real_edits(model, bank, features, edits):
-    own = bank if features == "transcoders" else neurons_of(model.network, features)
+    own = neurons_of(model.network, features) if features == "neurons:6" else bank
+    if features == "cross-layer":
+        x = torch.randn(2, 3, 50, 32, generator=torch.Generator().manual_seed(0))
+        own = train_cross_layer(bank, *x, CrossLayerOptions(5, learning_rate=0.02))
     engine, edits = Engine(model.network, own, [0]), [e for e in edits if e.feature[1] < own.d_sae]
     slopes = engine.run_one(asking(PROMPT, Gradient(7, 30), edits))
     active = [Feature(layer, n) for layer, row in enumerate(slopes.indices.tolist()) for n in row]

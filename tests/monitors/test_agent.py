@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import circuits
 from circuits import CircuitsError, StepScorer
 from circuits.monitors import Agent, AgentOptions, Assignment, Monitor, Rule, audit
+from circuits.signals.gathering import READ_FEATURES
 
 PATIENCE = 20
 
@@ -294,7 +295,7 @@ def test_neither_the_batch_nor_a_monitor_that_passes_all_changes_the_samples(age
 
 def test_taking_signals_leaves_the_steps_as_they_were_and_counts_its_tokens(reasoner):
     agent, seen = Agent(reasoner, "Go."), []
-    needs = {"hidden", "attention", "features", "live", "whole", "samples:1", "p-true:plain"}
+    needs = {"hidden", "attention", "samples:1", "p-true:plain", *READ_FEATURES}
     scorer = Scorer(lambda step: seen.append(set(step.signals)) or 0.0, needs)
     (watched,), (plain,) = (agent.run(REQUESTS[:1], m, SHORT) for m in (Monitor([scorer]), None))
     assert watched.turns == plain.turns

@@ -1,6 +1,7 @@
 """Searches on the tiny model, for what depends on the engine."""
 
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import pytest
@@ -13,6 +14,7 @@ from circuits import (
     SearchOptions,
     StepScorer,
 )
+from circuits.model.engine import Write
 from circuits.scorers.familiarity import Familiarity
 from circuits.searching.options import Strategy
 from circuits.searching.searcher import search
@@ -87,6 +89,24 @@ def test_a_scorer_that_names_no_suspects_still_gets_circuit_repair(reasoner, pro
     scorer.threshold = 0
     (found,) = reasoner.search(problems[:1], SearchOptions("backtrack", 1, True), scorer=scorer)
     assert any(a.suppressed for step in found.trace.steps for a in (step, *step.rejected))
+
+
+def test_no_feature_is_blamed_for_a_token_that_was_only_drawn(reasoner, problems):
+    options, engine = SearchOptions("best-of-n", 1, True), reasoner._watcher("word").writer.engine
+    turns = []
+
+    def likeliest(tokens, edits, row):
+        row.rewind(tokens, edits)
+        return (yield Write(lambda _: True, 1)).tokens[0]
+
+    for found in reasoner.search(problems[:4], options, scorer=Constant(0.9)):
+        for retry in found.trace.steps[0].rejected:
+            turns.append(turn := retry.turns[-1])
+            before = found.trace.problem_tokens + retry.tokens[: turn.token]
+            earlier = tuple(edit for edit in retry.edits if edit.stop < len(before))
+            unaided = engine.run_one(partial(likeliest, before, earlier))
+            assert bool(turn.features) == (unaided != retry.tokens[turn.token])
+    assert {bool(turn.features) for turn in turns} == {False, True}
 
 
 def test_edits_by_hand_act_on_a_search_as_on_solve(reasoner, problems):

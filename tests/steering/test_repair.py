@@ -177,7 +177,8 @@ def test_resampling_and_the_token_control_edit_nothing_and_leave_the_greedy_way(
         assert {step.status for step in steps_of(traces[loop])} & {"rewritten", "repaired"} == {
             "rewritten"
         }
-        assert not all(map(is_greedy, reads := reread(reasoner, paths)))
+        reads = reread(reasoner, paths)
+        assert not all(map(is_greedy, reads))
     for path, read in zip(paths, reads, strict=True):
         forced = [
             n for n, choice in enumerate(read.choices) if choice.rival_logprob > choice.logprob
