@@ -49,6 +49,9 @@ class Verdict:
     """Where that token lies in the step's text, without the white space around the step."""
     token_risks: tuple[float, ...] = ()
     """For each token, the chance that it is wrong if those before it are right."""
+    suspects_token: int | None = None
+    """The number of the token that the suspects chose. It can come before the faulty one, which
+    it may have made inevitable."""
 
     @property
     def failed(self) -> bool:

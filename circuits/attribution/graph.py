@@ -70,6 +70,8 @@ class Graph:
     """A hash of the edits that it was made under."""
     unpruned_sources: tuple[float, ...] | None = None
     """The `source_shares` of the graph that this one was pruned from."""
+    suspects_at: int | None = None
+    """The position at which the suspects chose a token, if that is known."""
 
     def __len__(self) -> int:
         return len(self.kinds)

@@ -55,7 +55,9 @@ class Question:
         end = int(roots.positions.max()) + 1
         graph = explain(self.model, self.bank, recording.up_to(end), roots, tokens[end], nodes)
         named = None if rival is None else (rival, str(self.model.tokenizer.decode([rival])))
-        return replace(graph, suspects=self.step.verdict.suspects, rival=named)
+        verdict = self.step.verdict
+        at = None if verdict.suspects_token is None else first + verdict.suspects_token
+        return replace(graph, suspects=verdict.suspects, suspects_at=at, rival=named)
 
     def _offsets(self) -> list[int]:
         """Where each token starts in the step's text, and where the last one ends."""

@@ -83,6 +83,11 @@ class Recipe:
 
 
 def parse_recipe(content: object, source: object) -> Recipe:
+    if isinstance(content, dict) and "retries" in content:
+        raise CircuitsError(
+            f"{source} has a [retries] table, and retry rules are now chosen on validation "
+            "problems: delete it, or give the values to choose from in [tuning]"
+        )
     try:
         return TypeAdapter(Recipe).validate_python(content)
     except ValidationError as error:

@@ -1,7 +1,7 @@
 """Logistic regression over other scorers' risks. With one member it is a calibration."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Regression:
 
 
 class Fusion(StepScorer):
-    """Its suspects are those of its first member that names any."""
+    """Its suspects and its faulty token are those of its first member that names any."""
 
     def __init__(
         self, members: Sequence[StepScorer], regression: Regression, name: str = "fusion"
@@ -93,14 +93,13 @@ class Fusion(StepScorer):
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
         rows = list(zip(*(member.score(steps) for member in self.members), strict=True))
         risks = self.regression.risks([[verdict.risk for verdict in row] for row in rows])
-        return [
-            self.verdict(
-                risk,
-                _notes(row),
-                next((verdict.suspects for verdict in row if verdict.suspects), ()),
-            )
-            for risk, row in zip(risks, rows, strict=True)
-        ]
+        return [self._joined(risk, row) for risk, row in zip(risks, rows, strict=True)]
+
+    def _joined(self, risk: float | None, row: Sequence[Verdict]) -> Verdict:
+        suspects = next((verdict.suspects for verdict in row if verdict.suspects), ())
+        joined = self.verdict(risk, _notes(row), suspects)
+        own = next((verdict for verdict in row if verdict.token is not None), joined)
+        return replace(joined, token=own.token, span=own.span, token_risks=own.token_risks)
 
     @property
     def identity(self) -> str:

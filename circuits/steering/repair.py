@@ -56,8 +56,8 @@ class RepairLoop:
         if not made[0].verdict.flagged:
             return made[0]
         if self.policy is None:
-            suspects = yield from Suppression(attempts, first).suspects()
-            verdict = replace(made[0].verdict, suspects=suspects)
+            suspects, token = yield from Suppression(attempts, first).suspects()
+            verdict = replace(made[0].verdict, suspects=suspects, suspects_token=token)
             spent = {"gradients": attempts.gradients, "trials": attempts.trials}
             return replace(made[0], verdict=verdict, **spent)  # type: ignore[arg-type]
         retries, trace = retries or Retries(self.policy(attempts, first)), attempts.trace
@@ -92,8 +92,10 @@ def _with_suspects(step: Step, made: Iterable[Step]) -> Step:
     """They are what was suppressed in the first of `made` to turn away from this attempt."""
     depth = len(step.turns)
     turns = (o.turns[depth] for o in made if o.turns[depth:] and o.turns[:depth] == step.turns)
-    suspects = next((turn.features for turn in turns if turn.old != turn.new), ())
-    return replace(step, verdict=replace(step.verdict, suspects=suspects))
+    turned = ((turn.features, turn.token) for turn in turns if turn.old != turn.new)
+    suspects, token = next(turned, ((), None))
+    at = token if suspects else None
+    return replace(step, verdict=replace(step.verdict, suspects=suspects, suspects_token=at))
 
 
 def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: float = 0) -> bool:
@@ -104,5 +106,5 @@ def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: floa
 
 
 def is_new(text: str, old_lines: Iterable[str]) -> bool:
-    """The first attempt's words are no repair. Nor is a copy of an earlier line, though true."""
-    return all(text.strip("= \n") != line.strip("= \n") for line in old_lines)
+    """The first attempt's words are no repair. Nor is silence, or a copy of an earlier line."""
+    return all(text.strip("= \n") != line.strip("= \n") for line in ("", *old_lines))

@@ -83,14 +83,14 @@ class Suppression(_Turning):
     def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
         return suspects
 
-    def suspects(self) -> Program[tuple[Feature, ...]]:
-        """What the first retry would suppress. Nothing is written."""
+    def suspects(self) -> Program[tuple[tuple[Feature, ...], int | None]]:
+        """What the first retry would suppress, and at which token. Nothing is written."""
         for _ in range(_PATIENCE):
             if (alternative := (yield from self._alternatives.best())) is None:
                 break
             if found := (yield from find_suspects(self.attempts, alternative))[0]:
-                return found
-        return ()
+                return found, alternative.place
+        return (), None
 
 
 class RandomFeatures(Suppression):

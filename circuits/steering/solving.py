@@ -24,7 +24,8 @@ def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> Repai
     if steering == "auto":
         steering = "repair" if fitted.repairs or not scoring.by_the_kit else "off"
     if scoring.by_the_kit:
-        rule = fitted.retry_rule if steering == "repair" else fitted.controls.get(steering, rule)
+        untuned = rule if steering == "resample" else fitted.retry_rule
+        rule = fitted.controls.get(steering, untuned)
     return RepairLoop(policy_for(steering, fitted.temperature), rule, options)
 
 

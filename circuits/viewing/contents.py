@@ -61,8 +61,8 @@ class Contents:
     def scene(self, key: str) -> dict[str, Any]:
         """A graph for the browser, with the cards of its features."""
         graph = self.graph(key)
-        fault, suspects_at = _places(*self.attempts[key]) if key in self.attempts else (None, None)
-        scene, cards = make_scene(graph, suspects_at=suspects_at), {}
+        fault = _fault(*self.attempts[key]) if key in self.attempts else None
+        scene, cards = make_scene(graph), {}
         if self.cards and self.cards.bank == graph.bank:
             for name in {node.label for node in scene.nodes if node.kind == "feature"}:
                 card = self.cards[parse_feature(name)]
@@ -85,20 +85,13 @@ class Contents:
         }
 
 
-def _places(trace: Trace, step: int, attempt: int) -> tuple[int | None, int | None]:
-    """The positions that predict an attempt's faulty token, and the token that its suspects chose.
-
-    The two can differ: an earlier token may have made the faulty one inevitable.
-    """
+def _fault(trace: Trace, step: int, attempt: int) -> int | None:
+    """The position that predicts a flagged attempt's faulty token."""
     made = (trace.steps[step], *trace.steps[step].rejected)
-    own = next(other for other in made if other.attempt == attempt)
-    start = len(replace(trace, steps=trace.steps[:step]).tokens) - 1
-    depth, verdict = len(own.turns), own.verdict
-    turns = (turn for o in made if o.turns[:depth] == own.turns for turn in o.turns[depth:][:1])
-    chosen = (t.token for t in turns if t.features == verdict.suspects and t.old != t.new)
-    tokens = (verdict.token if verdict.flagged else None, next(chosen, None))
-    fault, suspects_at = (None if token is None else start + token for token in tokens)
-    return fault, suspects_at
+    verdict = next(other.verdict for other in made if other.attempt == attempt)
+    if not verdict.flagged or verdict.token is None:
+        return None
+    return len(replace(trace, steps=trace.steps[:step]).tokens) - 1 + verdict.token
 
 
 def _short(value: object) -> object:

@@ -57,14 +57,14 @@ class Scene:
         return [edge for edge in self.edges if 0 < edge[0] < end and edge[1] < end][:edges]
 
 
-def make_scene(graph: Graph, nodes: int = USUAL_NODES, suspects_at: int | None = None) -> Scene:
+def make_scene(graph: Graph, nodes: int = USUAL_NODES) -> Scene:
     """Laid out to be read with `nodes` nodes besides the prompt and the roots.
 
-    `suspects_at` is the position at which the graph's suspects chose a token. They are starred
-    there, and drawn first. If it is not known, they are starred wherever they are active.
+    Suspects are starred where they chose a token, and drawn first. If that position is not known,
+    they are starred wherever they are active.
     """
-    fixed, starred = graph.roots | (graph.kinds == PROMPT), _starred(graph, suspects_at)
-    ranks = graph.influence + starred * (suspects_at is not None)
+    fixed, starred = graph.roots | (graph.kinds == PROMPT), _starred(graph)
+    ranks = graph.influence + starred * (graph.suspects_at is not None)
     others = ranks.masked_fill(fixed, 0).sort(descending=True, stable=True)
     order = torch.cat([fixed.nonzero()[:, 0], others.indices[others.values > 0]])
     listed, n_fixed = _nodes(graph, order, starred.tolist()), int(fixed.sum())
@@ -105,8 +105,8 @@ def caption(graph: Graph) -> str:
     )
 
 
-def _starred(graph: Graph, at: int | None) -> Bool[Tensor, " node"]:
-    suspects = set(graph.suspects)
+def _starred(graph: Graph) -> Bool[Tensor, " node"]:
+    suspects, at = set(graph.suspects), graph.suspects_at
     named = [
         pair in suspects for pair in map(Feature, graph.layers.tolist(), graph.indices.tolist())
     ]

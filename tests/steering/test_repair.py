@@ -106,7 +106,7 @@ def test_only_flagged_steps_are_retried_and_only_lower_risks_are_kept(traces, lo
             assert [made.attempt for made in retries] == list(range(1, len(retries) + 1))
             assert not retries or first.risk > 0.4
             old = {made.text.strip("= \n") for made in (first, *trace.steps[:number][-2:])}
-            new = [made for made in retries if made.text.strip("= \n") not in old]
+            new = [made for made in retries if made.text.strip("= \n") not in {"", *old}]
             assert step.risk == min(made.risk for made in (first, *new))
 
 

@@ -55,7 +55,7 @@ def test_a_suspect_is_starred_only_where_it_acted_and_is_drawn_however_weak(draw
     indices = graph.indices.clone()
     indices[(features & (graph.positions != at)).nonzero()[0]] = indices[weakest].item()
     graph = replace(graph, indices=indices, suspects=(Feature(1, int(indices[weakest])),))
-    scene = make_scene(graph, 10, at)
+    scene = make_scene(replace(graph, suspects_at=at), 10)
     assert [node.name for node in scene.nodes if node.suspect] == [graph.names[weakest]]
     assert scene.nodes[scene.fixed].suspect
     assert sum(node.suspect for node in make_scene(graph).nodes) == 2
