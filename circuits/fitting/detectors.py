@@ -28,7 +28,9 @@ _ROUNDS = 10
 """The state is saved, and measured on validation steps, this many times."""
 _FEWEST_UPDATES = 20
 """In a round."""
-_MOST_FEATURES, _SAMPLED_ROWS = 2**15, 50_000
+MOST_FEATURES = 2**15
+"""That a locator embeds."""
+_SAMPLED_ROWS = 50_000
 _LOCATING, _LATENESS = 0.3, 0.5
 """The weight of the loss's third part, and its cost in nats for each token of delay."""
 
@@ -52,6 +54,12 @@ class LocatorOptions:
         if not (0 <= self.dropout < 1 and 0 <= self.feature_dropout < 1):
             raise ValueError("dropout runs from 0 to 1")
 
+    def updates(self, prefixes: int) -> int:
+        """In all the rounds."""
+        return _ROUNDS * max(
+            math.ceil(self.epochs * prefixes / self.batch / _ROUNDS), _FEWEST_UPDATES
+        )
+
 
 class FeatureReader(nn.Module):
     """A locator while it trains. Any module with this `forward` can be trained in its place."""
@@ -63,7 +71,7 @@ class FeatureReader(nn.Module):
         rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
         sizes = cases.activations[rows].float().abs()
         ids, counts = feature_ids(cases.indices[rows])[sizes > 0].unique(return_counts=True)
-        kept = ids[counts.topk(min(_MOST_FEATURES, len(ids))).indices].sort().values
+        kept = ids[counts.topk(min(MOST_FEATURES, len(ids))).indices].sort().values
         usual = sizes.sum((0, 2)) / sizes.count_nonzero((0, 2)).clamp(min=1)
         self.embedding = FeatureEmbedding(kept, usual.clamp(min=1e-6), options.width)
         self.judge = TokenJudge(options.width, options.hidden, options.dropout)
@@ -135,7 +143,7 @@ def train(
     optimizer = torch.optim.AdamW(
         reader.to(device).parameters(), options.learning_rate, weight_decay=options.weight_decay
     )
-    updates = max(math.ceil(options.epochs * count / options.batch / _ROUNDS), _FEWEST_UPDATES)
+    updates = options.updates(count) // _ROUNDS
     order = torch.Generator().manual_seed(seed)
     epochs = range(math.ceil(_ROUNDS * updates * options.batch / count))
     batches = torch.cat([torch.randperm(count, generator=order) for _ in epochs]).to(device)
