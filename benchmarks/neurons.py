@@ -3,25 +3,38 @@
 Each gets error features and a detector from the same word problems, and the same unseen ones.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, positive, table
 
-from circuits.attribution.live import LiveGraph
-from circuits.attribution.signature import live_signature
+from circuits import Problem
+from circuits.attribution.live import LiveGraph, live_graph
+from circuits.evaluation.runs import blank_trace
 from circuits.evaluation.statistics import auroc, mean, paired
-from circuits.fitting.detectors import describe_live, train_on
 from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.walks import Tried
-from circuits.fitting.workshop import Workshop
+from circuits.fitting.workshop import Piece, Workshop
+from circuits.model.engine import Follow, Program
+from circuits.model.row import Row
+from circuits.scorers.circuit import GraphScorer
+from circuits.steering.attempts import Attempts, Watcher
+from circuits.steering.repair import is_new
+from circuits.steering.retries import policy_for
+from circuits.steering.scoring import Scoring
 from circuits.steering.strengths import StrengthOptions
+from circuits.tasks.catalogue import label_step
 from circuits.tasks.problem import unit_of
 
-TASK = "word"
+TASK, TEMPERATURE = "word", 0.8
+RETRIES = {
+    "repair": "fixed by repair, %",
+    "random": "by random features, %",
+    "resample": f"by resampling at {TEMPERATURE}, %",
+}
 
 
 def carrying(graph: LiveGraph, d_sae: int) -> int:
@@ -37,54 +50,75 @@ def residue(graph: LiveGraph) -> float:
     return float(left / (left + explained))
 
 
-def fixed(step: Sequence[Tried], kind: str | float) -> bool:
-    return any(tried.kind == kind and tried.wrong is False for tried in step)
+def examine(watcher: Watcher, scoring: Scoring, problem: Problem, row: Row) -> Program[Piece]:
+    """The model's own steps up to its first wrong one, which is retried once in each way.
+
+    A step for which no suspects are found counts as not fixed.
+    """
+    writer, trace, steps = watcher.writer, blank_trace(problem, watcher), []
+    while not writer.is_over(trace.steps, len(trace.problem_tokens)):
+        attempts = Attempts(watcher, scoring, trace, row)
+        first = yield from attempts.write()
+        read = yield Follow(len(first.step.tokens), record=True)
+        graph = live_graph(writer.model.network, watcher.bank, read)
+        found = {
+            "wrong": label_step(problem, first.step.text),
+            "risk": first.step.risk,
+            "doubt": max(read.entropies),
+            "carrying": carrying(graph, watcher.bank.d_sae),
+            "residue": residue(graph),
+        }
+        steps.append(found)
+        if found["wrong"]:
+            earlier = [step.text for step in trace.steps]
+            for name in RETRIES:
+                retry = yield from policy_for(name, TEMPERATURE)(attempts, first).retry()
+                new = retry is not None and is_new(retry.step.text, earlier)
+                found[name] = new and label_step(problem, retry.step.text) is False
+            break
+        trace = replace(trace, steps=(*trace.steps, first.step))
+    return {}, {"steps": [step for step in steps if step["wrong"] is not None]}
 
 
 def arm(bench: Bench, name: str, source: str) -> dict[str, Any]:
-    options, model = bench.options, bench.model
-    counts = (1, options.features_from, options.detector_from, 1)
+    options, model, problems = bench.options, bench.model, bench.problems(TASK)
+    counts = (1, options.features_from, options.detector_from, options.validation)
     recipe = Recipe(
         model.checkpoint.name,
         *(Mix(templates=count) for count in counts),
         strengths=StrengthOptions(batch=3),
         features=source,
     )
-    problems = draw_problems(recipe, None) | {"validation": {TASK: bench.problems(TASK)}}
     workshop = Workshop(options.work / "neurons" / name)
-    fitting = Fitting(recipe, model, problems, workshop)
-    watcher, bank = fitting.watcher(TASK), fitting.bank
-    taught = fitting.walks("detector", TASK, watcher)
-    path = workshop.folder / "detector" / "classifier.safetensors"
-    classifier = train_on(taught, describe_live(bank.d_sae), path, 0)
-    cases = [
-        (step, unit_of(walk.problem))
-        for walk in fitting.walks("validation", TASK, watcher)
-        for step in walk.steps
-        if step[0].wrong is not None
+    fitting = Fitting(recipe, model, draw_problems(recipe, None), workshop)
+    watcher, bank, (locator, _) = fitting.refined(TASK), fitting.bank, fitting.locator(TASK)
+    tasks = {TASK: replace(bench.fitted(TASK), detector=locator, whole_graph_detector=None)}
+    scorer = GraphScorer(replace(bench.kit, bank=bank, tasks=tasks))
+    workshop.claim("unseen", {"detector": scorer.identity, "seed": options.seed})
+    program = partial(examine, watcher, Scoring(scorer))
+    pieces = workshop.gather("unseen", watcher.writer.engine, problems, program, 16)
+    steps = [
+        step | {"unit": unit_of(problem)}
+        for problem, (_, header) in zip(problems, pieces, strict=True)
+        for step in header["steps"]
     ]
-    firsts, units = [step[0] for step, _ in cases], [unit for _, unit in cases]
-    wrong = [bool(first.wrong) for first in firsts]
-    risks = [classifier.risk(live_signature(first.graph, bank.d_sae)) for first in firsts]
-    doubts = [float(first.graph.entropies.max()) for first in firsts]
-    slips, their_units = zip(*(case for case in cases if case[0][0].wrong), strict=True)
-    retries = {kind: [fixed(step, kind) for step in slips] for kind in ("repair", "random", 0.8)}
+    slips = [step for step in steps if step["wrong"]]
+
+    def columns(rows: list[dict[str, Any]], *keys: str) -> Iterator[list[Any]]:
+        return ([row[key] for row in rows] for key in (*keys, "unit"))
+
     figures = {
-        "features with 80% of the effect": mean(
-            [carrying(f.graph, bank.d_sae) for f in firsts], units
-        ),
-        "residue, %": mean([residue(first.graph) for first in firsts], units),
-        "step AUROC": auroc(risks, wrong, units),
-        "highest entropy's AUROC": auroc(doubts, wrong, units),
-        "fixed by repair, %": mean(retries["repair"], their_units),
-        "by random features, %": mean(retries["random"], their_units),
-        "by resampling at 0.8, %": mean(retries[0.8], their_units),
-        "repair less random, %": paired(retries["repair"], retries["random"], their_units).gain,
+        "features with 80% of the effect": mean(*columns(steps, "carrying")),
+        "residue, %": mean(*columns(steps, "residue")),
+        "step AUROC": auroc(*columns(steps, "risk", "wrong")),
+        "highest entropy's AUROC": auroc(*columns(steps, "doubt", "wrong")),
+        **{title: mean(*columns(slips, key)) for key, title in RETRIES.items()},
+        "repair less random, %": paired(*columns(slips, "repair", "random")).gain,
     }
     sizes = {
         "active in a layer": f"{bank.k} of {bank.d_sae:,}",
         "error features": len(watcher.strengths),
-        "steps (wrong)": f"{len(wrong)} ({sum(wrong)})",
+        "steps (wrong)": f"{len(steps)} ({len(slips)})",
     }
     return sizes | {key: asdict(estimate) for key, estimate in figures.items()}
 
@@ -110,5 +144,6 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--features-from", type=positive, default=54, help="training problems")
     options.add_argument("--detector-from", type=positive, default=40, help="training problems")
+    options.add_argument("--validation", type=positive, default=24, help="validation problems")
     options.set_defaults(problems=48)
     main("neurons", options, measure, report)
