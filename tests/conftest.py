@@ -294,7 +294,7 @@ def nli_folder(tmp_path_factory):
 
 @pytest.fixture
 def brief_fitting(monkeypatch):
-    """For an own task: few updates, few rules to tune, and solutions of two short steps."""
+    """For an own task: few updates, rules and resamples, and solutions of two short steps."""
 
     def two_steps(*arguments):
         prompts = prompts_for(*arguments).items()
@@ -306,6 +306,7 @@ def brief_fitting(monkeypatch):
     monkeypatch.setattr(own, "_LOCATOR", detectors.LocatorOptions(width=4, hidden=8, batch=4))
     monkeypatch.setattr(own, "_TUNING", replace(own._TUNING, margins=(0.2,), budgets=(0.2,)))
     monkeypatch.setattr(detectors, "_FEWEST_UPDATES", 1)
+    monkeypatch.setattr("circuits.evaluation.statistics._RESAMPLES", 50)
 
 
 @pytest.fixture(autouse=True)

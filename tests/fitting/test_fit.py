@@ -39,10 +39,11 @@ def recipe(model):
 
 @pytest.fixture(scope="module", autouse=True)
 def arbitrary_labels():
-    """A random model writes no right step, and a detector needs both kinds."""
+    """A random model writes no right step, and a detector needs both kinds. All is kept brief."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(walks, "label_step", lambda p, s: zlib.crc32((p.text + s).encode()) % 2 == 0)
         patch.setattr(detectors, "_FEWEST_UPDATES", 1)
+        patch.setattr("circuits.evaluation.statistics._RESAMPLES", 50)
         for task, prompt in PROMPTS.items():
             patch.setitem(
                 PROMPTS, task, replace(prompt, shared="<s>Problem:", max_steps=2, longest_step=8)

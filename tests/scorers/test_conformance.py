@@ -165,19 +165,31 @@ class Alarmed(circuits.StepScorer):
         return [self.verdict(1.0 if v.risk is None else v.risk) for v in self.inner.score(steps)]
 
 
-def test_it_drives_the_repair_loop(scorer, equipped, problems):
-    options = circuits.RepairOptions(threshold=0, retries=1, trace_retries=2)
+@pytest.fixture(scope="module")
+def brief(equipped):
+    """Its solutions have two steps."""
+    tasks = {
+        name: replace(fitted, prompt=replace(fitted.prompt, max_steps=2))
+        for name, fitted in equipped.kit.tasks.items()
+    }
+    return circuits.Reasoner(equipped.model, replace(equipped.kit, tasks=tasks))
+
+
+@pytest.fixture(scope="module")
+def plain(brief, problems):
+    return brief.solve(problems[0], circuits.RepairOptions("off"))
+
+
+def test_it_drives_the_repair_loop(scorer, brief, problems):
+    options = circuits.RepairOptions(threshold=0, trace_retries=1)
     driver = Alarmed(scorer) if scorer.name in FORMAL else scorer
-    traces = list(equipped.solve_many(problems[:2], options, scorer=driver))
+    traces = list(brief.solve_many(problems[:2], options, scorer=driver))
     retries = [a for t in traces for s in t.steps for a in (s, *s.rejected) if a.attempt]
     assert retries and all(retry.edits for retry in retries)
 
 
-def test_reading_a_trace_gives_the_risks_that_it_got_when_it_was_written(
-    scorer, equipped, problems
-):
-    trace = equipped.solve(problems[0], circuits.RepairOptions("off"), scorer=scorer)
+def test_reading_a_trace_gives_the_risks_that_it_got_when_it_was_written(scorer, brief, plain):
+    trace = brief.solve(plain.problem, circuits.RepairOptions(threshold=1), scorer=scorer)
     written = [step.risk for step in trace.steps]
-    assert risks(circuits.check([trace], scorer, equipped)) == pytest.approx(written, abs=2e-3)
-    plain = equipped.solve(problems[0], circuits.RepairOptions("off"))
-    assert trace.tokens == plain.tokens
+    assert risks(circuits.check([trace], scorer, brief)) == pytest.approx(written, abs=2e-3)
+    assert trace.tokens == plain.tokens and len(written) == 2

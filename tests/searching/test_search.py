@@ -25,6 +25,17 @@ from circuits.steering.solving import loop_for
 SMALL = [SearchOptions(name, 2, True, 2, temperature=0.3) for name in get_args(Strategy)]
 
 
+@pytest.fixture(scope="module")
+def reasoner_with(reasoner_with, kit):
+    """Solutions have three steps at most."""
+    return partial(reasoner_with, prompt=replace(kit.tasks["word"].prompt, max_steps=3))
+
+
+@pytest.fixture(scope="module")
+def reasoner(reasoner_with):
+    return reasoner_with()
+
+
 def essence(found):
     steps = [(step.tokens, step.suppressed, len(step.rejected)) for step in found.trace.steps]
     return steps, found.answers, found.generated_tokens
@@ -56,7 +67,9 @@ def test_searches_that_share_a_tree_in_one_slot_find_what_each_finds_alone(reaso
 
     for options, shared in zip(SMALL, watcher.writer.engine.run_one(program), strict=True):
         (alone,) = reasoner.search(problems[:1], options)
-        assert essence(alone) == essence(shared)
+        # Two samples may be repaired into one text. Rounding then decides whose edits are shown.
+        assert alone.trace.tokens == shared.trace.tokens
+        assert (alone.answers, alone.generated_tokens) == (shared.answers, shared.generated_tokens)
         assert alone.generated_tokens >= alone.trace.generated_tokens
 
 
@@ -91,7 +104,8 @@ def test_a_scorer_that_names_no_suspects_still_gets_circuit_repair(reasoner, pro
     assert any(a.suppressed for step in found.trace.steps for a in (step, *step.rejected))
 
 
-def test_no_feature_is_blamed_for_a_token_that_was_only_drawn(reasoner, problems):
+def test_no_feature_is_blamed_for_a_token_that_was_only_drawn(reasoner_with, kit, problems):
+    reasoner = reasoner_with(prompt=replace(kit.tasks["word"].prompt, max_steps=1))
     options, engine = SearchOptions("best-of-n", 1, True), reasoner._watcher("word").writer.engine
     turns = []
 

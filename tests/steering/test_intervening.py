@@ -8,7 +8,7 @@ from circuits import CircuitsError, Edit, Feature, RepairOptions
 from circuits.fitting.error_features import reference_solutions
 from circuits.steering.strengths import solution_losses
 
-OFF = RepairOptions("off")
+OFF = RepairOptions("off", threshold=1)
 
 
 @pytest.fixture(scope="module")
