@@ -44,7 +44,7 @@ class FrozenNorm(Norm):
 
 
 def frozen(network):
-    """With its attention patterns and norm scales frozen, so that autograd gives a graph's edges."""
+    """With attention patterns and norm scales frozen, so that autograd gives a graph's edges."""
     network = copy.copy(network)
 
     def constant(product):

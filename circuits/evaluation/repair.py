@@ -64,8 +64,8 @@ def first_wrong_steps(
 ) -> dict[str, Any] | None:
     """The causal test: how often each loop's first retry of the first wrong step is right.
 
-    It counts the steps that every loop retried. Whether the detector kept the retry plays no part.
-    A copy of the line before is true, but it is no repair.
+    It counts the steps that every loop flagged, and one that a loop found no retry for is a miss.
+    Whether the detector kept the retry plays no part. A copy of the line before is no repair.
     """
     right: dict[str, list[tuple[bool, str | int]]] = {name: [] for name in loops}
     for run, *others in zip(plain, *loops.values(), strict=True):
@@ -74,7 +74,8 @@ def first_wrong_steps(
             continue
         at = labels.index(True)
         before = texts[at - 1] if at else run.problem.text
-        retries = [text for other in others if (text := _first_retry(other.trace, at))]
+        found = (_first_retry(other.trace, at) for other in others)
+        retries = [text for text in found if text is not None]
         if len(retries) == len(others):
             for name, text in zip(loops, retries, strict=True):
                 is_right = is_new(text, [before]) and label_step(run.problem, text) is False
@@ -83,8 +84,8 @@ def first_wrong_steps(
 
 
 def _first_retry(trace: Trace, at: int) -> str | None:
-    """Its text, if the trace reached step `at` as the unsteered model does, and retried it."""
+    """Its text or "", if the trace reached step `at` as the unsteered model does and flagged it."""
     if len(trace.steps) <= at or any(step.attempt for step in trace.steps[:at]):
         return None
-    step = trace.steps[at]
-    return next((made.text for made in (step, *step.rejected) if made.attempt == 1), None)
+    made = {step.attempt: step for step in (trace.steps[at], *trace.steps[at].rejected)}
+    return made[1].text if 1 in made else "" if made[0].verdict.flagged else None

@@ -89,6 +89,9 @@ def test_the_causal_test_counts_first_retries_kept_or_not_and_no_copy_of_the_pro
     }
     shares = first_wrong_steps(loop([], [], []), loops)
     assert [(own["value"], own["n"]) for own in shares.values()] == [(0.5, 2), (0, 2)]
+    loops["control"][2] = run(2, False, Step("= 4\n", (1,), 0, 0, Verdict(0.9, flagged=True)))
+    shares = first_wrong_steps(loop([], [], []), loops)
+    assert [(own["value"], own["n"]) for own in shares.values()] == [(2 / 3, 3), (0, 3)]
 
 
 def test_steps_after_the_first_error_are_left_out_and_coverage_is_reported():
