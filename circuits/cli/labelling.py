@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from circuits.cli import solving
+from circuits.cli.options import chosen_fields
 from circuits.cli.scorer_commands import check_new
 from circuits.errors import CircuitsError
-from circuits.cli.options import chosen_fields
 from circuits.rollouts.labels import label_rollouts
 from circuits.rollouts.values import RolloutOptions
 from circuits.scorers.shelf import Shelf

@@ -64,8 +64,8 @@ def export(
     from circuits.checking.catalogue import ScorerOptions
     from circuits.cli.checking import open_catalogue
     from circuits.cli.labelling import check_new_or_unfinished, report_gaps
-    from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.solutions.files import read_solutions
+    from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.training.judging import Judging
     from circuits.viewing.text import as_typed
 

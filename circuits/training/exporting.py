@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from circuits.checking.catalogue import catalogue_for
 from circuits.checking.checker import prepared
 from circuits.errors import CircuitsError
-from circuits.scorers.judge.scorer import Judge
 from circuits.outputs import DATA_SET, check_output
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
 from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution

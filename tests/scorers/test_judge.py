@@ -14,9 +14,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from circuits import read_solutions, write_solutions
+from circuits import ScorerOptions, read_solutions, write_solutions
 from circuits.cli.main import main
-from circuits import ScorerOptions
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache
 from circuits.monitors import audit
