@@ -23,6 +23,9 @@ _ACTS_ON_WHAT_PRECEDES = {
 _SHAPES = {
     "number": "n", "letter": "v", "word": " ", "pause": " ", "stop": " ", "=": "=", "(": "(",
     ")": ")", "-": "-", "+": "+", "*": "+", "/": "+", "÷": "+",
+} | {
+    backslash + name: "f"
+    for name in ("√", "gcd", "lcm", "log", "ln", "sin", "cos", "tan") for backslash in ("", "\\")
 }  # fmt: skip
 
 
@@ -73,6 +76,7 @@ def has_unread_sum(sentence: Sequence[Token], found: Sequence[Link]) -> bool:
     written = len(
         re.findall(r"(?:^|(?<=[ =]))[(-]*n(?:\)*[-+][(-]*n)+\)*(?==-?n[^-+=v]*(?: |$))", shape)
     )
+    written += len(re.findall(r"f[-+() f]*n[-+() fn]{0,60}(?<! )=-?n(?= )", shape))
     return written > sum(link.left is not None and link.relation == "=" for link in found)
 
 

@@ -17,6 +17,7 @@ _DISPLAY = re.compile(r"(?<!\\)\\\[(.*?)\\\]|\$\$(.+?)\$\$", re.DOTALL)
 _INLINE = re.compile(r"\\\((.*?)\\\)|(?<!\\)\$(?![\s$])((?:[^$\n\\]|\\.)+?)(?<![\s(])\$(?!\.?\d)")
 _TAG = re.compile(r"</?(?:think|thinking|reasoning|answer|solution|output)>", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_FULL_WIDTH = str.maketrans("０１２３４５６７８９＋－＊／＝（）", "0123456789+-*/=()")
 _FRACTIONS = {"½": "1/2", "⅓": "1/3", "⅔": "2/3", "¼": "1/4", "¾": "3/4", "⅕": "1/5", "⅛": "1/8"}
 _COMMANDS = {
     "times": "*", "cdot": "*", "ast": "∗", "div": "÷", "approx": "≈", "ne": "≠", "neq": "≠",
@@ -63,7 +64,7 @@ _STRUCTURES = [
 
 
 def plain_text(text: str) -> str:
-    text = text.replace(OPEN, " ").replace(CLOSE, " ").replace("\r", "")
+    text = text.replace(OPEN, " ").replace(CLOSE, " ").replace("\r", "").translate(_FULL_WIDTH)
     text = _TAG.sub("\n", without_repeating_decimals(text))
     text = _DISPLAY.sub(lambda m: f"\n{OPEN}{(m[1] or m[2] or '').strip()}{CLOSE}\n", text)
     text = _INLINE.sub(lambda m: f" {OPEN}{m[1] or m[2] or ''}{CLOSE} ", text)

@@ -8,6 +8,7 @@ from typing import Literal
 from circuits.formal.claims import Refusal
 from circuits.formal.latex import CLOSE, OPEN, plain_text
 from circuits.formal.units import is_unit
+from circuits.tasks.amounts import NUMBER_WORDS
 
 LONGEST_TEXT = 8000
 
@@ -33,7 +34,18 @@ _ASIDE = re.compile(
     r"[\x02\x03 ]*[a-z]{2}[\w ,'’$.%\x02\x03-]*\)",
     re.IGNORECASE,
 )
-_PLAIN = r"[\x02 ]*-?\$?\d[\d,.]*(?:/\d+)?[\x03 ]*?"
+_PLAIN = r"[\x02 ]*-?\$?\d(?:[\d,.]*\d)?(?:/\d+)?[\x03 ]*?"
+_COMES_TO = (
+    r",? (?:is|=|gives|leaves|to get|(?:we|you) get)(?: us)?"
+    r"(?= [\x02 ]*-?\$?\d[\d,.]*+(?! ?[-+*/÷^=x(\d]))"
+)
+_SPELT = rf"(?:{'|'.join(NUMBER_WORDS)})\b"
+_SPOKEN = rf"(?:{_SPELT}(?:-{_SPELT})?|\d+)"
+_SPOKEN_SUM = re.compile(
+    rf"(?<![-\w]){_SPOKEN}(?: (?:plus|minus|times|divided by) {_SPOKEN}){{1,9}} "
+    rf"(?:is|equals|makes) {_SPOKEN}",
+    re.IGNORECASE,
+)
 _PHRASES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -51,6 +63,19 @@ _PHRASES = [
             rf"(?<!of )(?<!\w and )\b[Tt]he product of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
             r": \1 * \2",
         ),
+        # After `by` a sum is never refuted, since other words may belong to it.
+        (
+            rf"\b(?:[Aa]dd(?:ing)?|sum of) ({_PLAIN}) (?:to|and) ({_PLAIN}){_COMES_TO}",
+            r"by \1 + \2 is",
+        ),
+        (rf"\b[Ss]ubtract(?:ing)? ({_PLAIN}) from ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
+        (
+            rf"\b(?:[Mm]ultiply(?:ing)?|product of) ({_PLAIN}) (?:by|and) ({_PLAIN}){_COMES_TO}",
+            r"by \1 * \2 is",
+        ),
+        (rf"\b[Dd]ivid(?:e|ing) ({_PLAIN}) by ({_PLAIN}){_COMES_TO}", r"by (\1) / (\2) is"),
+        (rf"\b[Hh]alf of ({_PLAIN}){_COMES_TO}", r"by (\1) / 2 is"),
+        (rf"\b(?:[Tt]wice|[Dd]oubling) ({_PLAIN}){_COMES_TO}", r"by 2 * \1 is"),
         (r"\b(?:factors|factori[sz]es|(?:can be|is) factor(?:i[sz])?ed) (?:as|into|to)\b:?", "="),
         (r"\bfactori[sz]ation of ([\x02 ]*[\d,]+[\x03 ]*) is\b:?", r"factors: \1 ="),
         (r"(= ?\d+)(?:st|nd|rd|th)\b", r"\1"),
@@ -93,6 +118,7 @@ def sentences(text: str) -> list[list[Token]]:
     if len(text) > LONGEST_TEXT:
         raise Refusal(f"it is longer than {LONGEST_TEXT:,} characters")
     plain = _ASIDE.sub(" ", plain_text(_NOTE.sub("", text))) + "\n"
+    plain = _SPOKEN_SUM.sub(_in_digits, plain)
     for pattern, replacement in _PHRASES:
         plain = pattern.sub(replacement, plain)
     found: list[list[Token]] = [[]]
@@ -106,6 +132,14 @@ def sentences(text: str) -> list[list[Token]]:
 def notes(text: str) -> list[list[Token]]:
     """GSM8K's calculator notes, such as `<<3*4=12>>`."""
     return [sentence for note in _NOTE.findall(text) for sentence in sentences(note)]
+
+
+def _in_digits(spoken: re.Match[str]) -> str:
+    def value(words: re.Match[str]) -> str:
+        return str(sum(NUMBER_WORDS[word] for word in words[0].split("-")))
+
+    text = re.sub(rf"\b{_SPELT}(?:-{_SPELT})?", value, spoken[0].lower())
+    return spoken[0] if text == spoken[0].lower() else f"by {text}"
 
 
 def _with_comparisons(sentence: list[Token]) -> list[Token]:

@@ -5,13 +5,18 @@ Text that breaks off, or that loops, has no answer: it is never just the last nu
 """
 
 import re
-from collections import deque
 from collections.abc import Sequence
 
 from circuits.solutions.options import with_option
 from circuits.solutions.splitting import MATHS, split_steps
 from circuits.tasks.amounts import read_value
-from circuits.tasks.answers import answer_value, is_hedged, normalise_answer, read_answer
+from circuits.tasks.answers import (
+    answer_value,
+    is_hedged,
+    latest_declarations,
+    normalise_answer,
+    read_answer,
+)
 from circuits.tasks.markup import BOX, LONGEST, NUMERAL, last_boxes, undressed
 from circuits.tasks.measures import read_measure
 from circuits.tasks.sameness import CHOICE, items, spelling
@@ -81,7 +86,7 @@ def solution_answer(steps: Sequence[str], problem: str = "") -> str | None:
 def _last_declared(text: str, problem: str) -> str | None:
     """Empty if the last declaration is hedged, since no earlier one stands in for that."""
     in_words = None
-    for declaration in reversed(deque(_DECLARATION.finditer(text), maxlen=8)):
+    for declaration in latest_declarations(_DECLARATION, text):
         answer = _declared(declaration, problem)
         # "The answer is simple" takes back no value.
         if answer and not declaration["mark"] and re.fullmatch(r"[a-z ,]{4,}", answer):

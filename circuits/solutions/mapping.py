@@ -39,6 +39,8 @@ _AGREEMENT = 0.9
 _MANNER = re.compile(
     r"\A\W*you(?: are|'re)\b|step.by.step|\\boxed|<answer>|\b(?:helpful|brief|concise|solve)", re.I
 )
+_SYMBOLIC = re.compile(r"\\begin|(?<![a-zA-Z\\])(?!(?<=\d )x \d)[a-zA-Z](?![a-zA-Z])")
+_WORD = re.compile(r"(?<![\\{a-zA-Z])(?!sqrt|sin|cos|tan|log|and\b)[a-zA-Z]{3}|\b(?:[Ss]o|is)\b")
 
 Names = tuple[str, ...]
 Chosen = Mapping[str, str]
@@ -253,7 +255,7 @@ class _Survey:
         candidates = sure + tuple(
             n for n in self._unclaimed(names.ANSWERS) if not self._is_given(n, sure)
         )
-        if options and not candidates:
+        if options and not any(map(self._values, candidates)):
             for name in self._unclaimed(names.CHOSEN):
                 if self._mostly(name, self._names_an_option(name)):
                     return (name,)
@@ -476,8 +478,10 @@ def _is_prose(value: object) -> bool:
 
 
 def is_worked_answer(value: object) -> bool:
-    """GSM8K's is a worked solution."""
+    """GSM8K's is a worked solution. An equation in unknowns, or a matrix, is not, however long."""
     lines = value.replace("####", "\n####").strip() if isinstance(value, str) else ""
+    if _SYMBOLIC.search(lines) and not _WORD.search(lines) and not declares(lines):
+        return False
     return "\n" in lines or (is_working(lines) and _is_prose(lines) and len(lines.split()) > 5)
 
 

@@ -74,7 +74,7 @@ def options_of(value: object) -> dict[str, str]:
     """By the file's own label for each, or else by its position, with `#` before it."""
     items = unpacked(value)
     if isinstance(items, str):
-        items = re.split(r"\s*(?:\n|[,;|]\s*(?=\(?[B-Jb-j] ?\))|\s(?=\([B-J]\)))", items.strip())
+        items = _marked(items.strip()) or re.split(r"\s*\n\s*", items.strip())
         items = re.split(r"\s*[|;]\s*|,\s+", items[0]) if len(items) == 1 else items
     labels: object = None
     if isinstance(items, dict):
@@ -91,6 +91,23 @@ def options_of(value: object) -> dict[str, str]:
         labels = [f"#{number}" for number in range(len(items))]
     texts = unmarked([first_text({"option": item}, ("option",)) or "" for item in items])
     return {str(label).casefold(): text for label, text in zip(labels, texts, strict=True)}
+
+
+def _marked(text: str) -> list[str]:
+    """Options in one text, such as `A) 5 B) 6`: each letter is marked as the first is."""
+    if (first := re.match(r"(\(?)([Aa])( ?[).:])", text)) is None:
+        return []
+    options, (opens, letter, closes) = list[str](), first.groups()
+    while True:
+        mark = re.escape(opens + chr(ord(letter) + len(options) + 1) + closes)
+        cut = re.search(rf"\n *(?={mark})", text) or re.search(
+            rf"[,;|]? ?(?<=[ ,;|])(?={mark})", text
+        )
+        if cut is None:
+            break
+        options.append(text[: cut.start()])
+        text = text[cut.end() :]
+    return [*options, text] if options else []
 
 
 def item_text(item: object) -> object:

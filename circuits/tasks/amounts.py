@@ -102,6 +102,7 @@ def _with_tail(amount: Amount, tail: str) -> Amount | None:
     """`None` unless what follows leaves the value alone, as `apples a day` and `km` do."""
     if not tail:
         return amount
+    tail = re.sub(r"\A \(([a-z]{2}[a-z ]*)\)\Z", r" \1", tail)
     # The `m` of `7m` is a variable, and that of `7 m` a unit.
     measure = None if re.match(r"[a-zA-Z](?![a-zA-Z/])", tail) else read_measure(tail)
     rest = tail.lstrip()[len(measure.spelling) :] if measure else tail

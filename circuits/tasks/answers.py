@@ -18,14 +18,19 @@ from circuits.tasks.measures import conversions, read_measure
 from circuits.tasks.sameness import NAMED, are_the_same, items, last_value
 
 __all__ = [
-    "NUMERAL", "answer_value", "is_hedged", "names_a_time", "normalise_answer", "read_answer",
-    "same_answer", "strip_markup",
+    "NUMERAL", "answer_value", "is_hedged", "latest_declarations", "names_a_time",
+    "normalise_answer", "read_answer", "same_answer", "strip_markup",
 ]  # fmt: skip
 
 _PLAIN = re.compile(r"0|-?[1-9][0-9]{0,99}|True|False")
 _DECLARATION = re.compile(
     r"\banswer(?: to (?:the|this) (?:question|problem))?[*_ \t]{0,6}"
     r"(?:(?P<label>[:=])|(?:is|would be|will be)\b[*_ ]{0,3}:?)|(?P<hashes>####)",
+    re.IGNORECASE,
+)
+_CHECKED = re.compile(
+    r"(?:check|verif|confirm|test|validat|substitut|plug)\w*(?: in)? (?:the|our|my|this|that)"
+    r"(?: final)? \Z",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"(?<!\b[ap])(?<!\bsq)[.!?](?!\d)|\n")
@@ -38,6 +43,7 @@ _BETWEEN_BOXES = re.compile(
     r"|[-\s,;*&\\]*(?:(?:and|or)\s+)?(?:\w+ ?&?=)? ?)",
     re.IGNORECASE | re.DOTALL,
 )
+_BOX_NAME = re.compile(r"(?<![\w\\])([a-zA-Z]) ?&?= ?\Z")
 _ALTERNATIVE = re.compile(
     r"(?P<words>[ %°a-z/]{0,30}?)[\s,;.?(\[-]*"
     r"(?:\b(?:or|maybe|perhaps|possibly|alternatively|(?:but |though )?(?:it )?(?:could|might|may)"
@@ -47,7 +53,7 @@ _ALTERNATIVE = re.compile(
     re.IGNORECASE,
 )
 _UNSURE = re.compile(
-    rf"[ a-z]{{0,30}}?(?:[, (]*or (?:more|less|fewer|above|below|{'|'.join(NUMBER_WORDS)})\b"
+    rf"[ a-z]{{0,30}}?(?:[, (]*\bor (?:more|less|fewer|above|below|{'|'.join(NUMBER_WORDS)})\b"
     r"|[,(][ a-z]{0,12}[-\d./]+ (?:(?:is|are) (?:also )?possible|also works|works too))"
 )
 _BRACKETED = re.compile(r"(?P<words> *)\((?P<other>-?[\d./]+)\??\)")
@@ -62,13 +68,24 @@ def read_answer(step: str) -> str | None:
     if "\\" in step and last_boxes(step):
         answer, after = _boxed(step)
         return answer if answer and not is_hedged(answer, after) else None
-    for declaration in reversed(deque(_DECLARATION.finditer(step), maxlen=8)):
+    for declaration in latest_declarations(_DECLARATION, step):
         rest = step[declaration.end() : declaration.end() + LONGEST]
         if _PLAIN.fullmatch(plain := rest.strip()):
             return plain
         if (found := _declared(declaration, rest)) is not None:
             return None if is_hedged(*found) else found[0]
     return None
+
+
+def latest_declarations(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
+    """The last few, from the end. What follows "check the answer:" is working, and no answer."""
+    return [
+        found
+        for found in reversed(deque(pattern.finditer(text), maxlen=8))
+        if not (
+            ":" in found[0] and _CHECKED.search(text, max(found.start() - 40, 0), found.start())
+        )
+    ]
 
 
 def same_answer(answer: str, reference: str) -> bool:
@@ -140,12 +157,18 @@ def _boxed(text: str) -> tuple[str, str]:
     """What the last box holds, with those in one list with it, and the text that follows."""
     boxes = last_boxes(text)
     after = text[boxes[-1].end : boxes[-1].end + LONGEST]
-    answers = [_with_unit(normalise_answer(boxes[-1].content), after)]
+    listed = [(boxes[-1], _with_unit(normalise_answer(boxes[-1].content), after))]
     for later, box in pairwise(reversed(boxes)):
         between = text[box.end : later.start]
         if len(between) > LONGEST or not _BETWEEN_BOXES.fullmatch(undressed(between).strip()):
             break
-        answer = _with_unit(normalise_answer(box.content), between)
+        listed.append((box, _with_unit(normalise_answer(box.content), between)))
+    names = [_BOX_NAME.search(text, max(box.start - 20, 0), box.start) for box, _ in listed]
+    if len({name[1] for name in names if name}) == len(listed) > 1:
+        pairs = zip(names, listed, strict=True)
+        return ", ".join([f"{name[1]} = {own}" for name, (_, own) in pairs if name][::-1]), after
+    answers = [listed[0][1]]
+    for _, answer in listed[1:]:
         if answer and not any(are_the_same(answer, other) for other in answers):
             answers.insert(0, answer)
     return ", ".join(answers), after

@@ -44,6 +44,8 @@ _KINDS_IN_ANSWERS = {
     "force": {"newton N": "1", "kn": "1e3"}, "pressure": {"pascal pa": "1", "kpa": "1e3"},
     "energy": {"joule J": "1", "kilojoule kj": "1e3", "kwh": "3.6e6"},
     "power": {"watt W": "1", "kilowatt kw": "1e3"}, "voltage": {"volt V": "1", "kv": "1e3"},
+    "current": {"ampere amp": "1"}, "resistance": {"ohm": "1"}, "substance": {"mole mol": "1"},
+    "heat": {"calorie cal": "1", "kilocalorie kcal": "1e3"},
     "frequency": {"hertz hz": "1", "khz": "1e3", "mhz": "1e6", "ghz": "1e9"},
     "data": {
         "byte": "1", "kilobyte kb": "1e3", "megabyte mb": "1e6", "gigabyte gb": "1e9",

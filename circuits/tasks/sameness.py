@@ -51,7 +51,9 @@ def are_the_same(answer: str, reference: str) -> bool:
     if len(ours) == len(theirs) == 1:
         return _same_item(ours[0], theirs[0])
     if _covers(ours, theirs) and _covers(theirs, ours):
-        return True
+        # A member may be repeated, as a double root is, unless the reference counts them.
+        counts = [sum(spelling(x) == spelling(one) for x in theirs) for one in theirs]
+        return max(counts) == 1 or counts == [sum(_same_item(x, t) for x in ours) for t in theirs]
     # A list may also be written as a set, a tuple, an interval, or with a plus-minus sign.
     is_packed = re.search(r"\\pm|±|\+/-|[(\[{].*,", answer + reference)
     return bool(is_packed) and same_formula(", ".join(ours), ", ".join(theirs))

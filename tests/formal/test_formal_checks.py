@@ -184,7 +184,7 @@ def test_a_right_step_is_proved_and_its_wrong_twin_refuted(scorer, problem, step
         (STORY, ["So 1/4 = 20 pupils."], "share"),
         (STORY, ["The last digit of 2^10 is 4."], "`is`"),
         (STORY, ["Half of 6 + 4 = 5"], "words before"),
-        (STORY, [r"$\sin 30 + 1 = 1.5$"], "no equation"),
+        (STORY, [r"$\sin 30 + 1 = 1.5$"], "cannot be read"),
         (STORY, ["9:30 - 8:45 = 45 minutes"], "no equation"),
         ("Add 5 and 4 in base 7.", ["5 + 4 = 12"], "another base"),
         (STORY, ["1 / 0 = 0"], "divides by zero"),
@@ -280,6 +280,24 @@ def test_a_step_with_a_false_sum_never_holds(before, after, numbers):
     a, b, slip = numbers
     step = f"3 * 4 = 12. {before}{a} + {b} = {a + b + slip}{after}"
     assert judge(Z3Scorer(), step).risk != 0
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("adding 7 to 12 gives @", "the sum of 12 and 7 is @", "twelve plus seven is @"),
+        *("subtracting 2 from 21, we get @", "divide 57 by 3 to get @", "half of 38 is @"),
+        *("multiplying 9.5 by 2 gives @", "twice 9.5 is @", "12＋7＝@", "sqrt(361) = @"),
+    ],
+)
+def test_a_false_sum_in_other_words_never_holds(words):
+    steps = (f"3 * 4 = 12 and {words.replace('@', result)}." for result in ("19", "20"))
+    assert [judge(Z3Scorer(), step).risk == 0 for step in steps] == [True, False]
+
+
+@pytest.mark.parametrize("unread", ["sqrt(2) * 2 = 18", "gcd(4, 6) = 3", r"$\log 100 = 3$"])
+def test_a_function_of_numbers_that_is_not_read_leaves_no_verdict(unread):
+    assert judge(Z3Scorer(), f"3 * 4 = 12 and {unread}.").risk is None
 
 
 def test_a_long_solution_is_read_once(monkeypatch):

@@ -211,6 +211,8 @@ def test_a_system_turn_of_its_own_is_part_of_a_problem(file):
         {"options": "a ) 10 , b ) 11 , c ) 12", "correct": "b"},
         {"choices": {"text": OPTIONS, "label": ["1", "2", "3"]}, "answerKey": "2"},
         {"options": dict(zip("ABC", OPTIONS, strict=True)), "answer": "11"},
+        {"options": "A) 10 B) 11 C) 12", "answer": None, "label": "B"},
+        {"options": "A. 10\nB. 11\nC. 12", "answer": "B"},
         {"A": 10, "B": 11, "C": 12, "answer": "B"},
         {"option_1": 10, "option_2": 11, "option_3": 12, "label": 1},
     ],
@@ -220,6 +222,15 @@ def test_options_are_listed_and_either_form_of_the_answer_is_right(file, record)
     path = file(*({"question": ASKED, "response": text} | record for text in replies))
     assert {(p.text, p.answer) for p in read_problems(path)} == {(LISTED, "B")}
     assert [s.correct for s in read_solutions(path)] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "formula", ["2x + 3y - 6 = 0", "\\begin{pmatrix}\n1 & 2 \\\\\n3 & 4\n\\end{pmatrix}"]
+)
+def test_a_long_formula_is_a_reference_answer_and_no_working(file, formula):
+    replies = (f"\\boxed{{{formula}}}", "Answer: 0")
+    path = file(*({"problem": "Find it.", "answer": formula, "response": x} for x in replies))
+    assert [solution.correct for solution in read_solutions(path)] == [True, False]
 
 
 def test_options_may_be_counted_from_one(file):
