@@ -8,6 +8,7 @@ from circuits.formal.claims import Apply, Number, Refusal, Term, is_boolean, wal
 from circuits.formal.grammar import read_term
 from circuits.formal.tokens import EDGE, Token
 from circuits.formal.units import is_unit
+from circuits.tasks.amounts import NUMBER_WORDS
 
 _MOST_TOKENS = 1500
 _OPERAND_KINDS = ("number", "letter", "truth")
@@ -21,12 +22,21 @@ _ACTS_ON_WHAT_PRECEDES = {
     "fifths", "hundred",
 }  # fmt: skip
 _SHAPES = {
-    "number": "n", "letter": "v", "word": " ", "pause": " ", "stop": " ", "=": "=", "(": "(",
-    ")": ")", "-": "-", "+": "+", "*": "+", "/": "+", "÷": "+",
+    "number": "n", "letter": "v", "word": "w", "pause": ",", "stop": ".", "relation": "<",
+    "=": "=", "⇒": ":", ":": ":", "(": "(", ")": ")", "-": "+", "+": "+", "*": "+", "/": "+",
+    "÷": "+", "^": "+", "%": "%", "$": "$",
 } | {
     backslash + name: "f"
-    for name in ("√", "gcd", "lcm", "log", "ln", "sin", "cos", "tan") for backslash in ("", "\\")
+    for name in ("√", "gcd", "lcm", "log", "ln", "sin", "cos", "tan", "max", "min")
+    for backslash in ("", "\\")
 }  # fmt: skip
+"""One character for a token, by its text or else its kind. Any other is `?`."""
+_RESULT = re.compile(
+    r"(?:^|(?<=[w,:=]))[(+$?]{0,9}"
+    r"(?:n[n)?%]{0,9}[+%:]{1,2}[(+$w?f]{0,3}n|n?f[(+f]{0,9}n)[n()+$?%f,]{0,60}?(?<!,)"
+    r"(?P<sign>=|(?<=n):)w{0,3}[+$]{0,2}(?=n(?![n()+$?%f]{0,60}[v=]))"
+)
+"""A calculation with no letter in it, a sign of its result, and a numeral that ends the chain."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,8 @@ class Link:
     """The words between the previous link, or the sentence's start, and this one."""
     continued: bool
     """Whether another link starts from `right`."""
+    span: range = range(0)
+    """The positions in the sentence of its two sides and its relation, if both sides were read."""
 
 
 def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
@@ -66,18 +78,23 @@ def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
         if right is not None:
             left, at = closing_side(before, bound)
             lead = tuple(token.text.lower() for token in before[:at])
-            found.append(Link(left, relation, right, lead, length == len(after)))
+            span = range(cut - len(before) + at, end - len(after) + length) if left else range(0)
+            found.append(Link(left, relation, right, lead, length == len(after), span))
     return found
 
 
 def has_unread_sum(sentence: Sequence[Token], found: Sequence[Link]) -> bool:
-    """Whether more equals signs stand between a sum of numerals and a numeral than were read."""
-    shape = "".join(_SHAPES.get(t.text) or _SHAPES.get(t.kind, "?") for t in sentence)
-    written = len(
-        re.findall(r"(?:^|(?<=[ =]))[(-]*n(?:\)*[-+][(-]*n)+\)*(?==-?n[^-+=v]*(?: |$))", shape)
-    )
-    written += len(re.findall(r"f[-+() f]*n[-+() fn]{0,60}(?<! )=-?n(?= )", shape))
-    return written > sum(link.left is not None and link.relation == "=" for link in found)
+    """Whether it gives the result of a calculation on numerals in a way that no link covers."""
+    read = {position for link in found for position in link.span}
+    results = _RESULT.finditer("".join(map(_shape, sentence)))
+    return any(result.start("sign") not in read for result in results)
+
+
+def _shape(token: Token) -> str:
+    has_digit = token.kind == "unknown" and token.text[0].isdigit() and ":" not in token.text
+    if has_digit or token.text.lower().partition("-")[0] in NUMBER_WORDS:
+        return "n"
+    return _SHAPES.get(token.text) or _SHAPES.get(token.kind, "?")
 
 
 def opening_side(tokens: Sequence[Token], bound: Mapping[str, Term]) -> tuple[Side | None, int]:

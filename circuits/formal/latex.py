@@ -43,6 +43,7 @@ _SPELLINGS = [
         (r"(?<= )\*\*(?=\S)([^\n]{1,200}?)(?<=\S)\*\*", r"\1"),
         (r"\*\*", "^"),
         (r"(\.\d+) ?(?:…|\\[lc]?dots\b|\(?(?:repeating|recurring)\b\)?)", r"\1..."),
+        (r"(\d ?/ ?\d+ ?= ?-?\d+\.\d*)\((\d+)\)", r"\1\2..."),
         (r"[−–]", "-"),
         (r"[×·⋅✕]", "*"),
         (r"(?m)^[ \t]*(?:[-*•+] +|#+ +|\d{1,2}[.)] +(?=[^-+*/=\s]|-\d))", ""),
@@ -52,7 +53,7 @@ _STRUCTURES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\\(?:text|textbf|textit|textrm|mathrm|mbox)" + _GROUP, f" {CLOSE}\\1{OPEN} "),
-        (r"\\(?:boxed|fbox)" + _GROUP, r" \1 "),
+        (r"\\(?:boxed|fbox|mathbf|boldsymbol|underline|(?:text)?color\{\w+\})" + _GROUP, r" \1 "),
         (r"(?<![\w.^])(\d+)\s*\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1 \2/\3"),
         (r"\\[dt]?frac" + _ARGUMENT * 2, r"((\1\2)/(\3\4))"),
         (r"\\[dt]?binom" + _ARGUMENT * 2, r" choose(\1\2, \3\4)"),

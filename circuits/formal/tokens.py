@@ -54,7 +54,11 @@ _PHRASES = [
         (r",? (?:which )?(?:is equal to|equals(?: to)?)\b|==", " ="),
         (r"(?<=[\d)]),? (?:with )?(?:a )?(?:remainder(?: of)?|[Rr]) ?(?=\d)", " remainder "),
         (r"\b(?:evaluates|simplifies|reduces) to\b|\bresults in\b|→|->", " is "),
-        (r"(?<=\d) (?:makes|gives|totals|yields|comes to|adds up to)(?: us)?(?= \$?-?\d)", " is"),
+        (
+            r"(?<=\d),? (?:which )?(?:makes|gives|totals|yields|comes to|adds up to"
+            r"|(?:would|will) be|(?<=which )is)(?: us)?(?: a total of)?(?= \$?-?\d)",
+            " is",
+        ),
         (
             rf"(?<!of )(?<!\w and )\b[Tt]he sum of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
             r": \1 + \2",
@@ -74,6 +78,9 @@ _PHRASES = [
             r"by \1 * \2 is",
         ),
         (rf"\b[Dd]ivid(?:e|ing) ({_PLAIN}) by ({_PLAIN}){_COMES_TO}", r"by (\1) / (\2) is"),
+        (rf"\b({_PLAIN}) more than ({_PLAIN}){_COMES_TO}", r"by \1 + \2 is"),
+        (rf"\b({_PLAIN}) (?:less|fewer) than ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
+        (rf"\b({_PLAIN}) and ({_PLAIN}) (?:makes?|more is)(?= \d)", r"by \1 + \2 is"),
         (rf"\b[Hh]alf of ({_PLAIN}){_COMES_TO}", r"by (\1) / 2 is"),
         (rf"\b(?:[Tt]wice|[Dd]oubling) ({_PLAIN}){_COMES_TO}", r"by 2 * \1 is"),
         (r"\b(?:factors|factori[sz]es|(?:can be|is) factor(?:i[sz])?ed) (?:as|into|to)\b:?", "="),
@@ -93,7 +100,8 @@ _PHRASES = [
         (r"∧|&&", " and "),
         (r"∨", " or "),
         (r"¬", " not "),
-        (r"[€£¥₹]", "$"),
+        (r"[€£¥₹]|\b(?:Rs\.?|USD) ?(?=\d)", "$"),
+        (r"(?<=\d [-+*/÷=]) *\n *(?=\$?\d)", " "),
     )
 ]
 _TOKEN = re.compile(

@@ -288,6 +288,8 @@ def test_a_step_with_a_false_sum_never_holds(before, after, numbers):
         *("adding 7 to 12 gives @", "the sum of 12 and 7 is @", "twelve plus seven is @"),
         *("subtracting 2 from 21, we get @", "divide 57 by 3 to get @", "half of 38 is @"),
         *("multiplying 9.5 by 2 gives @", "twice 9.5 is @", "12＋7＝@", "sqrt(361) = @"),
+        *("12 + 7 would be @", "12 + 7, which is @", "7 more than 12 is @", "12 and 7 make @"),
+        *(r"$12 + 7 = \mathbf{@}$", "12 + 7 =\n@", "12 +\n7 = @", "Rs. 12 + Rs. 7 = Rs. @"),
     ],
 )
 def test_a_false_sum_in_other_words_never_holds(words):
@@ -295,8 +297,15 @@ def test_a_false_sum_in_other_words_never_holds(words):
     assert [judge(Z3Scorer(), step).risk == 0 for step in steps] == [True, False]
 
 
-@pytest.mark.parametrize("unread", ["sqrt(2) * 2 = 18", "gcd(4, 6) = 3", r"$\log 100 = 3$"])
-def test_a_function_of_numbers_that_is_not_read_leaves_no_verdict(unread):
+@pytest.mark.parametrize(
+    "unread",
+    [
+        *("sqrt(2) * 2 = 18", "gcd(4, 6) = 3", r"$\log 100 = 3$", "12 // 5 = 9", "12 + 5 => 99"),
+        *("12 + five = 99", "12 + 5 = exactly 99", "1 + 2 + ... + 10 = 99", "12¢ + 5¢ = 99¢"),
+        *(r"$2\pi + 3\pi = 9\pi$", "1/6 = 0.2(6)"),
+    ],
+)
+def test_a_calculation_that_is_not_read_leaves_no_verdict(unread):
     assert judge(Z3Scorer(), f"3 * 4 = 12 and {unread}.").risk is None
 
 
