@@ -64,13 +64,27 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
     return answer is not None and same_answer(answer, reference)
 
 
-def by_rollouts(problem: Problem, steps: Sequence[Step], attempts: Attempts) -> Program[bool]:
-    """A step is wrong if none of a few completions gets from it to the right answer."""
-    writer, row, length = attempts.watcher.writer, attempts.row, attempts.problem_length
-    start = (tuple(row.tokens), row.edits)
-    for temperature in TEMPERATURES:
-        row.rewind(*start)
-        whole = yield from writer.complete(row, length, temperature, steps)
-        if ends_right(writer, problem, whole):
-            return False
-    return True
+def by_rollouts(
+    problem: Problem, steps: Sequence[Step], attempts: Attempts
+) -> Program[bool | None]:
+    """A step is wrong if a few completions reach the right answer from before it, and none after.
+
+    If none does from before it either, the problem may be too hard, and the step has no label.
+    """
+    writer, row = attempts.watcher.writer, attempts.row
+    tokens, edits = tuple(row.tokens), row.edits
+    length = len(tokens) - sum(len(step.tokens) for step in steps)
+
+    def finishes(begun: Sequence[Step]) -> Program[bool]:
+        end = length + sum(len(step.tokens) for step in begun)
+        earlier = tuple(edit for edit in edits if (edit.start or 0) < end - 1)
+        for temperature in TEMPERATURES:
+            row.rewind(tokens[:end], earlier)
+            whole = yield from writer.complete(row, length, temperature, begun)
+            if ends_right(writer, problem, whole):
+                return True
+        return False
+
+    if (yield from finishes(steps)):
+        return False
+    return True if (yield from finishes(steps[:-1])) else None
