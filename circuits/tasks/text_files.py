@@ -1,6 +1,7 @@
 """Read a text file however it was saved, and say where it is damaged. Write one whole."""
 
 import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -14,14 +15,6 @@ _SUBSTITUTE = "\x1a"
 """Stands for bytes that are not in the file's encoding. DOS ends a file with it."""
 codecs.register_error("circuits", lambda error: (_SUBSTITUTE, error.end))
 
-# UTF-32's little-endian mark starts with UTF-16's, so it has to be tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
 # Text in Windows-1252 does not hold these, so one bad byte never garbles a file in UTF-8.
 _SURELY_UTF_8 = re.compile(
     rb"[\xc2\xc3][\x80-\xbf]|[\xe2\xf0][\x80-\xbf]{2}|(?:[\xc4-\xef][\x80-\xbf]{1,2}){3}"
@@ -101,12 +94,12 @@ def _refuse_binary(head: bytes, path: Path) -> None:
 
 
 def _decode(data: bytes, whole_of: Path | None = None) -> str:
-    encoding = _marked_encoding(data)
+    encoding = json.detect_encoding(data)
     try:
-        return data.decode(encoding or "utf-8").rstrip(_SUBSTITUTE)
+        return data.decode(encoding).rstrip(_SUBSTITUTE)
     except UnicodeDecodeError:
-        if encoding or _SURELY_UTF_8.search(data):
-            return data.decode(encoding or "utf-8", "circuits")
+        if encoding != "utf-8" or _SURELY_UTF_8.search(data):
+            return data.decode(encoding, "circuits")
     text = data.rstrip(_SUBSTITUTE.encode()).decode("cp1252", "circuits")
     if whole_of and (odd := _ANOTHER_CODE_PAGE.search(text)):
         line = text.count("\n", 0, odd.start()) + 1
@@ -115,15 +108,3 @@ def _decode(data: bytes, whole_of: Path | None = None) -> str:
             "save the file as UTF-8"
         )
     return text
-
-
-def _marked_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Latin text in UTF-16 has a zero in nearly every other byte, and few in the rest.
-    head = data[:_HEAD]
-    lead = head[1::2].count(0) - head[::2].count(0)
-    if abs(lead) > 0.3 * len(head):
-        return "utf-16-le" if lead > 0 else "utf-16-be"
-    return None
