@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from circuits.cli import solving
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
+from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
+from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -49,7 +52,11 @@ def check(
         return identity(catalogue.reasoner() if scorer.needs else None, scorer), anyway
 
     results, kept = [], Kept(work, Checked, solutions, settings)
-    with scorer, tqdm(total=len(solutions), unit="solution", delay=2, disable=None) as bar:
+    with (
+        scorer,
+        _keeping_replies(scorer, work) as unanswered,
+        tqdm(total=len(solutions), unit="solution", delay=2, disable=None) as bar,
+    ):
         found = kept.merged(check_all(kept.missing, scorer, catalogue.reasoner, anyway=anyway))
         # -1 would say that the record was checked, and has no error.
         for checked in marking_gaps(found, as_json, first_error=None):
@@ -59,6 +66,23 @@ def check(
             results.append(checked)
             bar.update()
     print("\n".join(_summary(results, scorer.name)), file=sys.stderr)
+    report_gaps(unanswered)
+
+
+def _keeping_replies(scorer: StepScorer, work: Path | None) -> AbstractContextManager[list[str]]:
+    """A judge is paid by the step, so a failure must not cost the rest of its batch."""
+    if work and isinstance(scorer, Judge):
+        return scorer.keeping(Shelf(work / "replies"))
+    return nullcontext([])
+
+
+def report_gaps(unanswered: Sequence[str], out: Path | None = None) -> None:
+    if unanswered:
+        completes = f", and completes {out}" if out else ""
+        raise CircuitsError(
+            f"the judge gave no reply on {len(unanswered):,} of the steps, and the rest is done. "
+            f"The same command asks only for those{completes}. The first: {unanswered[0]}"
+        )
 
 
 def _summary(results: Sequence[Checked], name: str) -> list[str]:

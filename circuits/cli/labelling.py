@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from tqdm import tqdm
 
 from circuits.cli import solving
+from circuits.cli.checking import report_gaps
 from circuits.cli.options import chosen_fields
 from circuits.cli.scorer_commands import check_new
-from circuits.errors import CircuitsError
 from circuits.rollouts.labels import label_rollouts
 from circuits.rollouts.values import RolloutOptions
 from circuits.scorers.shelf import Shelf
@@ -88,11 +88,3 @@ def _summary(labelled: Sequence[Solution], out: Path) -> str:
 def check_new_or_unfinished(out: Path) -> None:
     if out.is_dir() or not Shelf(out).output_has_gaps():
         check_new(out)
-
-
-def report_gaps(unanswered: Sequence[str], out: Path) -> None:
-    if unanswered:
-        raise CircuitsError(
-            f"the judge gave no reply on {len(unanswered):,} of the steps, and the rest is done. "
-            f"The same command asks only for those, and completes {out}. The first: {unanswered[0]}"
-        )

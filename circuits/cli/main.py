@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
 from circuits.cli import (
     fit_command,
@@ -44,7 +45,20 @@ from circuits.outputs import PAGE
 from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.trace import Trace
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Typer prints a usage error itself, with the argument at fault, which may hold a key."""
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = without_secret_urls(message, sys.argv)
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Find a language model's faulty reasoning step from its attribution graph, and repair it.",
     add_completion=False,
     no_args_is_help=True,
@@ -218,7 +232,7 @@ def main() -> None:
         with going_on():
             app(prog_name="circuits")
     except Exception as error:
-        print(f"circuits: {without_secret_urls(_message(error))}", file=sys.stderr)
+        print(f"circuits: {without_secret_urls(_message(error), sys.argv)}", file=sys.stderr)
         sys.exit(2)
 
 

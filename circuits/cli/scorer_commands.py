@@ -99,7 +99,7 @@ def check(
     chosen = catalogue.scorer(scorer)
     if threshold is not None:
         chosen.threshold = threshold
-    with keeping(work, ray, len(solutions)) as work:
+    with keeping(work, ray, sum(len(solution.steps) for solution in solutions)) as work:
         checking.check(solutions, chosen, catalogue, anyway=anyway, as_json=json, work=work)
 
 

@@ -62,8 +62,8 @@ def export(
 ) -> None:
     """Write verified and repaired traces as a data set for TRL. The same command resumes."""
     from circuits.checking.catalogue import ScorerOptions
-    from circuits.cli.checking import open_catalogue
-    from circuits.cli.labelling import check_new_or_unfinished, report_gaps
+    from circuits.cli.checking import open_catalogue, report_gaps
+    from circuits.cli.labelling import check_new_or_unfinished
     from circuits.solutions.files import read_solutions
     from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.training.judging import Judging

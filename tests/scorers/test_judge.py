@@ -328,14 +328,20 @@ def test_a_judge_that_passes_everything_passes_no_agent(judge, server):
 COUNT = 20
 
 
+COMMANDS = {
+    "label": "--out out --judge big",
+    "export": "--out out --scorer judge:big --format stepwise",
+    "check": "--scorer judge:big",
+}
+
+
 @pytest.fixture(params=["label", "export"])
 def command(request, server, tmp_path, monkeypatch, capsys):
     """Gives the status, the messages, and the problems of the file that got a reply."""
     monkeypatch.chdir(tmp_path)
     sums = [Solution(f"Task {n}", (f"{n} + 100 = {n + 100 + n % 2}",)) for n in range(COUNT)]
     write_solutions(sums, "in")
-    own = {"label": "--judge big", "export": "--scorer judge:big --format stepwise"}[request.param]
-    line = f"circuits {request.param} in --out out --endpoint {server.url} {own}"
+    line = f"circuits {request.param} in --endpoint {server.url} {COMMANDS[request.param]}"
 
     def run(answer):
         def noting(body):
@@ -388,6 +394,32 @@ def test_a_step_that_always_fails_costs_only_itself_and_is_asked_again(command):
     status, _, replied = command(calculating)
     assert (status, replied, written()) == (0, [0], ALL)
     assert "exists already" in command(calculating)[1]
+
+
+@pytest.mark.parametrize("command", ["check"], indirect=True)
+def test_check_asks_a_judge_only_for_what_it_lacks(command, server, unfinished_work):
+    status, _, first = command(lambda b: (401, "") if len(server.seen) > 5 else calculating(b))
+    assert status == 2 and 0 < len(first) < 8
+    status, message, second = command(
+        lambda body: (500, "") if "Task 12" in asked(body) else calculating(body)
+    )
+    assert status == 2 and "no reply on 1 of" in message
+    status, message, third = command(calculating)
+    assert (status, third, sorted(first + second + third)) == (0, [12], list(range(COUNT)))
+    assert "verdict on 20 of 20 steps, and flagged a step in 10" in message
+    assert not list(unfinished_work.iterdir())
+
+
+@pytest.mark.parametrize("url", ["https://x.test/v1?key=made-up", "https://x.test/made-up"])
+@pytest.mark.parametrize(
+    "line", ["@", "check in @", "check in --split @", "check in --endpont=@", "check @"]
+)
+def test_a_key_in_a_misplaced_url_is_never_shown(line, url, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["circuits", *line.replace("@", url).split()])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    said = capsys.readouterr()
+    assert stop.value.code == 2 and said.err and "made-up" not in said.out + said.err
 
 
 def test_an_output_with_gaps_is_not_replaced_once_it_has_been_edited(command, tmp_path):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from urllib.parse import quote, quote_plus, unquote, unquote_plus, urlsplit
 
 HIDDEN = "[key]"
@@ -9,13 +10,14 @@ _PLAIN_PART = re.compile(
     r"|v\d{1,2}(?:alpha|beta)?\d?|api|openai|chat|completions|deployments|engines|models|inference"
 )
 _SHORTEST_KEY = 4
-_URL = re.compile(r"\bhttps?://[^\s'\"]*[^\s'\".,:;)]", re.IGNORECASE)
+_URL = re.compile(r"\bhttps?://?[^\s'\"]*[^\s'\".,:;)]", re.IGNORECASE)
+"""One that was taken for a path has lost a slash."""
 
 
 def shown(url: str) -> str:
     """Its host, and the parts of its path that many endpoints share."""
-    scheme, _, rest = url.partition("://")
-    host, *path = re.split("[?#]", rest)[0].split("/")
+    scheme, _, rest = url.partition(":/")
+    host, *path = re.split("[?#]", rest.lstrip("/"))[0].split("/")
     parts = (part if _PLAIN_PART.fullmatch(part) else "..." for part in path)
     return "/".join([f"{scheme}://{host.rpartition('@')[2]}", *parts])
 
@@ -34,13 +36,15 @@ def without_keys(text: str, url: str) -> str:
     return re.sub("|".join(map(re.escape, long)), HIDDEN, text, flags=re.I) if long else text
 
 
-def without_secret_urls(message: str) -> str:
-    """For a message that may repeat a URL that was typed in the wrong place."""
-    return _URL.sub(lambda url: shown(url[0]) if _may_hold_key(url[0]) else url[0], message)
+def without_secret_urls(message: str, typed: Sequence[str] = ()) -> str:
+    """For a message that may repeat a URL that was `typed` in the wrong place."""
 
+    def hidden(url: re.Match[str]) -> str:
+        address = url[0].partition(":")[2].lstrip("/")
+        may_hold_key = re.search(r"[?#@]|/v\d|/chat/completions", address)
+        return shown(url[0]) if may_hold_key or any(address in word for word in typed) else url[0]
 
-def _may_hold_key(url: str) -> bool:
-    return bool(re.search(r"[?#@]|/v\d|/chat/completions", url))
+    return _URL.sub(hidden, message)
 
 
 def _hide_in_log(record: logging.LogRecord) -> bool:
