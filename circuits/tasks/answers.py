@@ -33,6 +33,10 @@ _CHECKED = re.compile(
     r"(?: final)? \Z",
     re.IGNORECASE,
 )
+_SUPPOSED = re.compile(
+    r"\b(?:if|whether|unless|suppos\w+|assum\w+)(?: that)? (?:the|our|my)(?: final| correct)? \Z",
+    re.IGNORECASE,
+)
 _SENTENCE_END = re.compile(r"(?<!\b[ap])(?<!\bsq)[.!?](?!\d)|\n")
 _CLAUSE_END = re.compile(
     _SENTENCE_END.pattern + r"|[,;] | (?:because|since|which|or|maybe)\b|(?<=[\w%°]) \((?!base)"
@@ -47,7 +51,9 @@ _BOX_NAME = re.compile(r"(?<![\w\\])([a-zA-Z]) ?&?= ?\Z")
 _ALTERNATIVE = re.compile(
     r"(?P<words>[ %°a-z/]{0,30}?)[\s,;.?(\[-]*"
     r"(?:\b(?:or|maybe|perhaps|possibly|alternatively|(?:but |though )?(?:it )?(?:could|might|may)"
-    r"(?: also)? be)\b[, ]*)+(?:(?:else|even|it is|it's|about|approximately|roughly) |≈ ?)*"
+    r"(?: also)? be|unless [a-z ,']{1,40}|(?:actually|wait|sorry|no)[, ]+(?:no[, ]+)?"
+    r"(?:it is|it's|it should be|make that))\b[, ]*)+"
+    r"(?:(?:else|even|it is|it's|about|approximately|roughly) |≈ ?)*"
     r"(?:[a-z] ?= ?)?(?P<other>(?:-?\.?\d|\(?(?-i:[A-J])\b(?![ '’]+[a-z])|true\b|false\b|\\[a-z])"
     r"(?:[^\n,;)?.]|[.,](?=\d))*)",
     re.IGNORECASE,
@@ -78,12 +84,12 @@ def read_answer(step: str) -> str | None:
 
 
 def latest_declarations(pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:
-    """The last few, from the end. What follows "check the answer:" is working, and no answer."""
+    """The last few, from the end. "Check the answer:" and "if the answer is" declare nothing."""
     return [
         found
         for found in reversed(deque(pattern.finditer(text), maxlen=8))
-        if not (
-            ":" in found[0] and _CHECKED.search(text, max(found.start() - 40, 0), found.start())
+        if not (_CHECKED if ":" in found[0] else _SUPPOSED).search(
+            text, max(found.start() - 40, 0), found.start()
         )
     ]
 
@@ -149,7 +155,7 @@ def normalise_answer(answer: str) -> str:
 def _stated(answer: str) -> str:
     """As normalised, and with the currency of `$5`, which is not `5 cents`."""
     plain = normalise_answer(answer)
-    sign = re.fullmatch(r"\s*-?\\?([$€£¥₹]) ?-?[\d.,]+\s*", answer)
+    sign = re.fullmatch(r"\s*-?\\?([$€£¥₹]) ?-?[\d.,\\!{}]+\s*", answer)
     return f"{plain} {sign[1]}" if sign else plain
 
 

@@ -30,6 +30,8 @@ _BASE = re.compile(
     r"\(?(?P<digits>-?\d[\dA-Za-z.]*?|[A-F][\dA-F]+)\)?"
     r"(?: ?_ ?[{( ]*| \(?(?:in )?base[ -])(?P<base>\d+|[a-z]{3,})[)} ]*"
 )
+_UNION = re.compile(r"\\cup\b|∪")
+_ARTICLE = re.compile(r"\A(?:an?|the) (?=[a-z]{3})", re.IGNORECASE)
 _APPROXIMATELY = re.compile(r" ?(?:≈|\\approx) ?")
 _NOTHING = re.compile(r"no (?:real )?solutions?|none|\\emptyset|\\varnothing|∅|\\?\{ ?\\?\}", re.I)
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
@@ -48,6 +50,8 @@ def are_the_same(answer: str, reference: str) -> bool:
     if not answer or not reference or max(len(answer), len(reference)) > LONGEST:
         return False
     ours, theirs = items(answer), items(reference)
+    if " or " in answer + reference:  # `x < 2 or x > 3` is a union.
+        ours, theirs = ([p.strip() for x in y for p in _UNION.split(x)] for y in (ours, theirs))
     if len(ours) == len(theirs) == 1:
         return _same_item(ours[0], theirs[0])
     if _covers(ours, theirs) and _covers(theirs, ours):
@@ -90,6 +94,7 @@ def _covers(some: Sequence[str], others: Sequence[str]) -> bool:
 
 
 def _same_item(answer: str, reference: str) -> bool:
+    answer, reference = (_ARTICLE.sub("", text) for text in (answer, reference))
     if spelling(answer) == spelling(reference):
         return True
     if len(sides := _APPROXIMATELY.split(answer)) > 1:

@@ -107,7 +107,10 @@ def _latex(text: str) -> str:
 
 
 def _as_tuple(text: str) -> str:
-    """A vector may be written either way."""
+    """A vector may be written either way, and a matrix as a list of its rows."""
+    if rows := re.fullmatch(r"\[ ?\[(.*)\] ?\]", text):
+        cells = re.sub(r"\] ?, ?\[", r"\\\\", rows[1]).replace(",", "&")
+        return rf"\begin{{pmatrix}}{cells}\end{{pmatrix}}"
     column = re.fullmatch(r"\\begin\{pmatrix\}([^&]*)\\end\{pmatrix\}", text)
     return "(" + ", ".join(filter(str.strip, column[1].split("\\\\"))) + ")" if column else text
 
