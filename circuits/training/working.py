@@ -75,7 +75,8 @@ def _share_used(problem: str, proved: Sequence[Equation], answer: Fraction) -> f
         used = frozenset[Fraction]().union(*(sources[number] for number in inputs))
         if not used & given or outputs <= inputs:
             continue
-        sources |= {number: sources.get(number, used) | used for number in outputs}
+        # Working out a given number again must not make it stand for more of the problem.
+        sources |= {number: sources.get(number, used) | used for number in outputs - given}
         if abs(answer) in outputs and len(used) >= fewest:
             best = max(best, len(used & given) / len(given))
     return best

@@ -134,6 +134,12 @@ def test_padding_and_unrelated_working_never_raise_the_reward(attempt, data):
     assert paid(attempt, lines) <= paid(attempt, lines_of(attempt))
 
 
+def test_working_out_a_given_number_again_earns_nothing():
+    problem, miss = "Al buys one bag, 2 pens and 3 pads. How many?", "2 * 3 = 6\nAnswer: 6"
+    plain, padded = StepReward("z3")([problem] * 2, [miss, f"1 + 1 = 2\n{miss}"], answer=[7] * 2)
+    assert plain == padded > 0
+
+
 @pytest.mark.parametrize(
     ("problem", "working", "answer"),
     [
