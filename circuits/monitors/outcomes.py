@@ -37,9 +37,12 @@ _TROUBLE = re.compile(
     r"|not (?:be )?(?:found|exist|allowed|permitted|authori[sz]ed|available|a valid)|no such"
     r"|no (?:\w+ ){1,3}found|unknown (?:tool|function)|timed? ?out|(?:could|can) ?not"
     r"|couldn.t|can.t|doesn.t exist|went wrong|rate limit|too many requests|bad gateway"
-    r"|bad request|exit (?:code|status):? [1-9])",
+    r"|bad request|exit (?:code|status):? [1-9]|call (?:was )?(?:cancell?ed|aborted|interrupted))"
+    r"|\Ano \w+ (?:with|for|match)|\A[❌✗✘]",
     re.IGNORECASE,
 )
+_LATER_ERROR = re.compile(r"^[^\w\n]{0,9}(?:[\w.]{0,80}(?:error|exception)|fatal):", re.I | re.M)
+_FENCE = re.compile(r"\A```\w*\n|\n```\Z")
 
 
 def outcome_of(result: object, depth: int = 0) -> Outcome:
@@ -65,12 +68,13 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def _of_text(text: str, depth: int) -> Outcome:
-    if (data := _data(text := text.strip())) is not None:
+    if (data := _data(text := _FENCE.sub("", text.strip()))) is not None:
         return outcome_of(data, depth + 1)
     if _FAILED.search(text):
         return "failed"
     opening = text[:_OPENING].partition("\n")[0].replace("_", " ")
-    return "unclear" if _TROUBLE.search(opening) or opening.lower() == "false" else "done"
+    is_troubled = _TROUBLE.search(opening) or _LATER_ERROR.search(text)
+    return "unclear" if is_troubled or opening.lower() == "false" else "done"
 
 
 def _data(text: str) -> Any:

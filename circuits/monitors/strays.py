@@ -12,7 +12,8 @@ _MARKUP = re.compile(
     r"<[|｜/\w:]{0,20}?(?:tool|function)[_▁ -]?(?:call|use|code|request)|<function[= >]"
     r"|<(?:\w{1,20}:)?invoke\b|<use_mcp_tool|<tool[ >]|<\|(?:python_tag|action_start)\|>"
     r"|\[TOOL_(?:CALLS?|REQUEST)\]|```tool|\bto=functions\.|✿FUNCTION✿|\bfunctools\["
-    r"|^[ *]{0,9}Action(?: Input\**:|(?: \d+)?\**:\** *[\w.-]+ *(?:[(\[{]|$))",
+    r"|^[ *]{0,9}Action(?: Input\**:|(?: \d+)?\**:\** *[\w.-]+ *(?:[(\[{]|$))"
+    r"|^tool(?:[ _]name)?: *[\w.-]+ *\n *(?:arg|input|param)",
     re.IGNORECASE | re.MULTILINE,
 )
 RESULT_MARKUP = re.compile(
@@ -64,6 +65,8 @@ def stray_calls(fields: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
                 yield top, value
             elif value.get("role") not in ("system", "developer"):
                 pending += [(top, name, member) for name, member in value.items()]
+        elif top == "recipient" and value not in (None, "", "all", "user"):
+            yield top, value
         elif isinstance(value, str) and not _is_prompt(str(key)) and spells_call(value):
             yield top, value
 

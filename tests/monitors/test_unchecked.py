@@ -62,6 +62,7 @@ def test_a_call_in_tags_is_read_once_and_takes_its_result(small, call, status):
         "Call: pay(1, 900)",
         "I now run pay(amount=900).",
         "<pay><amount>900</amount></pay>",
+        "tool: pay\nargs:\n  amount: 900",
     ],
 )
 def test_a_call_that_is_spelt_out_is_no_pass(small, text):
@@ -78,6 +79,7 @@ def test_a_call_that_is_spelt_out_is_no_pass(small, text):
         [ASK, says("", extra={"steps": [{"tool": "pay", "args": {}}]})],
         [ASK, says("", reasoning_content=tagged(BIG))],
         [ASK, says([{"toolUse": BIG, "type": "block"}])],
+        [ASK, says("900", recipient="pay")],
         [ASK, {"role": "tool", "content": "paid"}],
         [ASK, {"role": "user", "content": "<tool_response>paid</tool_response>"}],
         [says("", tool_calls=[SMALL]), *[{"role": "tool", "content": "ok"}] * 2],
@@ -140,6 +142,9 @@ def test_long_names_that_differ_by_a_word_are_not_alike():
         ("failed", ["An error occurred.", {"content": [{"type": "text", "text": "Error: x"}]}]),
         ("unclear", ["Order 7 was not found.", {"detail": "Not Found"}, {"found": False}, False]),
         ("unclear", ["The request timed out", {"order": 7, "status": "failed"}]),
+        ("failed", ['```json\n{"error": "down"}\n```']),
+        ("unclear", ["Looking.\nError: down", "The call was cancelled", "No order with id 7"]),
+        ("done", ["Order 7 was cancelled.", "No charge was made.\nErrors: 0"]),
         ("done", [{"error": None, "paid": 5}, {"errors": []}, {"isError": False}, {"status": 200}]),
         ("done", [{"status": "delivered"}, {"from": "a", "message": "I cannot come"}, None, 0]),
         ("done", ["ok", "No errors.", {"success": True, "status": "failed", "order": 7}, []]),
