@@ -323,6 +323,8 @@ class _Survey:
         own = tuple(workings or [name for name in long if name in names.ANSWERS])
         own = own or tuple(name for name in trusted if name not in names.REFERENCES)
         prose = [name for name in own if name == own[0] or self._mostly(name, is_working)]
+        # Beside a reference answer, a worked `answer` may be the model's.
+        prose += [name for name in long if name not in (*answer, *own)]
         self._refuse_rivals("solution", [*prose, *self._doubts(own, others)], _same_text)
         return own, tuple(name for name in trusted if name not in own)
 

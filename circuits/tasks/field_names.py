@@ -10,7 +10,10 @@ QUESTIONS = (
 CONVERSATIONS = ("messages", "conversations", "conversation")
 PROBLEMS = (*QUESTIONS, "instruction", *CONVERSATIONS)
 """A record has one of these."""
-SETTINGS = ("instruction", "context", "passage", "paragraph", "story", "table", "body")
+SETTINGS = (
+    *("instruction", "context", "passage", "paragraph", "story", "premise", "premises", "table"),
+    "body",
+)
 """They stand above the question, in this order."""
 SYSTEMS = ("system", "system_prompt", "system_message")
 OPTIONS = ("choices", "options", "answer_choices", "question.choices", "doc.choices")
@@ -27,7 +30,7 @@ REFERENCES = (
     *("target", "reference", "ground_truth", "gt", "gold", "gold_answer", "gt_answer"),
     *("ground_truth_answer", "reference_answer", "expected_answer", "correct_answer"),
     *("true_answer", "answer_key", "correct_value", "question.ground_truth_answer"),
-    "reward_model.ground_truth",
+    *("reward_model.ground_truth", "golden_answer", "standard_answer", "target_answer"),
 )
 ANSWERS = ("answer", "final_answer", "doc.answer")
 """A model's, beside one of `REFERENCES`."""

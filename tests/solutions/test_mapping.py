@@ -99,6 +99,7 @@ def test_a_solution_is_not_its_own_reference(file, record):
         ({"solution": WORKED, "tiny": WRONG}, "solution may be `solution` or `tiny`"),
         ({"solution": WORKED, "text": "I would say twelve."}, "may be `solution` or `text`"),
         ({"solution": WORKED, "pred": "12"}, "solution may be `solution` or `pred`"),
+        ({"solution": WORKED, "answer": WRONG, "gold": 11}, "may be `solution` or `answer`"),
         ({"response_a": RIGHT, "response_b": WRONG}, "may be `response_a` or `response_b`"),
         ({"output": RIGHT, "prediction": WRONG}, "may be `output` or `prediction`"),
         ({"steps": RIGHT.split("\n"), "response": WRONG}, "may be `steps` or `response`"),
