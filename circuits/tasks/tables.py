@@ -22,6 +22,7 @@ _LONGEST_HEADER = 100_000
 _COMPANIONS = ("id", "answer", "target", "steps", "solution", "response")
 _ANSWERS = (*ANSWERS, *REFERENCES)
 _QUOTE_IT = "put quotes around text that contains the delimiter"
+_ACCOUNTING = re.compile(r"\(\d+(?:\.\d+)?\)|\d[\d,.]*-")
 _TWO_WAYS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _BARE_HEADER = re.compile(r"[^\W\d]\w*+([,;|])\w++(?:\1\w++)*+")
 _RULE = re.compile(r"\s*:?-{3,}:?\s*")
@@ -48,7 +49,7 @@ def table_records(text: str, path: Path, headings: Collection[str]) -> Iterable[
         table = next((other for other in tables if set(other.names()) & {*_COMPANIONS}), table)
     # A long solution outgrows the default limit on a cell, and the text is in memory already.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    return _doubting_thousands(within_limit(table.records(path, headings), path))
+    return _doubting_numbers(within_limit(table.records(path, headings), path))
 
 
 def has_columns(lines: list[str]) -> bool:
@@ -67,14 +68,19 @@ def has_columns(lines: list[str]) -> bool:
     return sum(map(bool, rows)) > len(rows) / 2
 
 
-def _doubting_thousands(records: list[Record]) -> Iterator[Record]:
-    """In a sheet with decimal commas, `1,200` and `1.200` can each be read in two ways."""
+def _doubting_numbers(records: list[Record]) -> Iterator[Record]:
+    """`(3)` can be read in two ways, and so can `1,200` in a sheet with decimal commas."""
     has_commas = any(DECIMAL_COMMA.fullmatch(x) for _, row in records for x in _answers(row))
     for line, row in records:
         if has_commas and (doubt := next(filter(_TWO_WAYS.fullmatch, _answers(row)), None)):
             row = Broken(
                 f"other answers have decimal commas, so {doubt} may be a decimal or a whole "
                 f"number: write {re.sub('[.,]', ',', doubt)}0 or {re.sub('[.,]', '', doubt)}"
+            )
+        elif doubt := next(filter(_ACCOUNTING.fullmatch, _answers(row)), None):
+            number = doubt.strip("()-")
+            row = Broken(
+                f"the answer {doubt} may be a negative amount: write -{number} or {number}"
             )
         yield line, row
 

@@ -142,6 +142,8 @@ def test_target_is_the_reference_when_both_are_given(tmp_path: Path) -> None:
         ("{'problem': 'a'}", "line 1: broken JSON"),
         ("{problem: a}", "line 1: broken JSON"),
         pytest.param('{"problem": ' + "[" * 100_000, "line 1: broken JSON", id="deep"),
+        ("problem,answer\na,(3)", "line 2: .*write -3 or 3"),
+        ("problem,answer\na,2.5-", "line 2: .*write -2.5 or 2.5"),
         ("id,problem\nx,a\nx,b", "line 3: the id 'x' is already used on line 2"),
         ("problem,answer\nAdd 1, 2,3", "line 2: more cells"),
         ('problem,answer\n"a,1\nb,2', "line 2: broken table"),
