@@ -65,10 +65,10 @@ def stray_calls(fields: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
                 yield top, value
             elif value.get("role") not in ("system", "developer"):
                 pending += [(top, name, member) for name, member in value.items()]
-        elif top == "recipient" and value not in (None, "", "all", "user"):
-            yield top, value
-        elif isinstance(value, str) and not _is_prompt(str(key)) and spells_call(value):
-            yield top, value
+        elif isinstance(value, str) and not _is_prompt(str(key)):
+            is_sent = top == "recipient" and value not in ("", "all", "user")
+            if is_sent or spells_call(value):
+                yield top, value
 
 
 def _is_prompt(key: str) -> bool:
