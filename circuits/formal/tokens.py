@@ -35,6 +35,7 @@ _ASIDE = re.compile(
     re.IGNORECASE,
 )
 _PLAIN = r"[\x02 ]*-?\$?\d(?:[\d,.]*\d)?(?:/\d+)?[\x03 ]*?"
+_ALONE = r"(?<![\w,.])"
 _COMES_TO = (
     r",? (?:is|=|gives|leaves|to get|(?:we|you) get)(?: us)?"
     r"(?= [\x02 ]*-?\$?\d[\d,.]*+(?! ?[-+*/÷^=x(\d]))"
@@ -78,9 +79,9 @@ _PHRASES = [
             r"by \1 * \2 is",
         ),
         (rf"\b[Dd]ivid(?:e|ing) ({_PLAIN}) by ({_PLAIN}){_COMES_TO}", r"by (\1) / (\2) is"),
-        (rf"\b({_PLAIN}) more than ({_PLAIN}){_COMES_TO}", r"by \1 + \2 is"),
-        (rf"\b({_PLAIN}) (?:less|fewer) than ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
-        (rf"\b({_PLAIN}) and ({_PLAIN}) (?:makes?|more is)(?= \d)", r"by \1 + \2 is"),
+        (rf"{_ALONE}({_PLAIN}) more than ({_PLAIN}){_COMES_TO}", r"by \1 + \2 is"),
+        (rf"{_ALONE}({_PLAIN}) (?:less|fewer) than ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
+        (rf"{_ALONE}({_PLAIN}) and ({_PLAIN}) (?:makes?|more is)(?= \d)", r"by \1 + \2 is"),
         (rf"\b[Hh]alf of ({_PLAIN}){_COMES_TO}", r"by (\1) / 2 is"),
         (rf"\b(?:[Tt]wice|[Dd]oubling) ({_PLAIN}){_COMES_TO}", r"by 2 * \1 is"),
         (r"\b(?:factors|factori[sz]es|(?:can be|is) factor(?:i[sz])?ed) (?:as|into|to)\b:?", "="),
