@@ -118,7 +118,7 @@ def test_a_stored_probe_refuses_other_weights_and_damage(reasoner, other_model, 
     path = tmp_path / "probe.safetensors"
     circuits.train_scorer("linear-probe", labelled[:40], reasoner, out=path)
     other = circuits.Reasoner.__new__(circuits.Reasoner)
-    other.kit = replace(reasoner.kit, checkpoint=other_model.checkpoint)
+    other.model, other.kit = other_model, replace(reasoner.kit, checkpoint=other_model.checkpoint)
     names = [m.checkpoint.fingerprint[:12] for m in (reasoner.model, other_model)]
     with pytest.raises(circuits.CircuitsError, match=".*".join(names)):
         circuits.load_scorer(path, other)
