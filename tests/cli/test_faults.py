@@ -30,7 +30,7 @@ COMMANDS = {
     "faithfulness": KIT + "--problems {problems} --rollouts 1 --json --work work",
     "check": KIT + "{traces} --scorer graph --json --work work",
     "train-prm": "{labelled} --backbone {model} --epochs 2 --out out",
-    "fit": "--problems {worked} --model {model} --labels {labels}:wrong --features 32 --out out",
+    "fit": "--problems {labelled} --model {model} --labels {labels}:wrong --features 32 --out out",
 }
 
 
@@ -45,7 +45,6 @@ def files(model, kit_folder, labelled, tmp_path_factory):
         for n in range(40)
     ]
     (folder / "labelled").write_text("\n".join(map(json.dumps, rows)))
-    (folder / "worked").write_text("\n".join(json.dumps(row | {"label": -1}) for row in rows))
     (folder / "labels").write_text("def wrong(p, _): return int(p.answer) < 40")
     named = {path.name: path for path in folder.iterdir()}
     return named | {"kit": kit_folder, "model": model.checkpoint.name}

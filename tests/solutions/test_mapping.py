@@ -234,6 +234,20 @@ def test_a_long_formula_is_a_reference_answer_and_no_working(file, formula):
     assert [solution.correct for solution in read_solutions(path)] == [True, False]
 
 
+@pytest.mark.parametrize(
+    ("record", "kept"),
+    [
+        ({"steps": ["5 + 6 = 11"]}, True),
+        ({"steps": ["5 + 6 = 12", "Answer: 12"]}, False),
+        ({"steps": ["5 + 6 = 11"], "correct": False}, False),
+        ({"response": "5 + 6 = 11 and"}, False),
+    ],
+)
+def test_worked_steps_need_no_answer_line(file, record, kept):
+    (problem,) = read_problems(file({"problem": ASKED, "answer": 11} | record))
+    assert problem.solution[:1] == ("5 + 6 = 11",) * kept
+
+
 def test_options_may_be_counted_from_one(file):
     path = file(*({"question": ASKED, "choices": OPTIONS, "answer": n} for n in (1, 3)))
     assert [problem.answer for problem in read_problems(path)] == ["A", "C"]
