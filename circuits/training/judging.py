@@ -24,6 +24,8 @@ class Judging:
         self.scorer = catalogue.scorer(scorer) if isinstance(scorer, str) else scorer
 
     def check(self, solutions: Sequence[Solution]) -> list[Checked]:
+        if isinstance(self.scorer, Judge):
+            self.scorer.examine()
         return list(check_all(solutions, self.scorer, self._reasoner, anyway=self._anyway))
 
     def verdicts(
@@ -32,7 +34,6 @@ class Judging:
         """Each is saved as it is known. With them, why a judge left some steps unanswered."""
         if isinstance(self.scorer, Judge):
             with self.scorer.keeping(shelf) as unanswered:
-                self.scorer.examine()
                 return [checked.verdicts for checked in self.check(solutions)], unanswered
         if not self.scorer.spec and type(self.scorer).identity is StepScorer.identity:
             # Only its name is known of it, so nothing would tell that it has since been mended.

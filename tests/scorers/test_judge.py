@@ -29,6 +29,7 @@ from circuits.scorers.judge.replies import read_choice, read_word
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
+from circuits.training import StepReward
 
 KEY = "sk-made-up-for-tests"
 SOLUTION = Solution("2 + 3 * 4?", ("3 * 4 = 12\n", "2 + 12 = 15\n", "So 15\n"), reference="14")
@@ -323,6 +324,12 @@ def test_a_judge_that_passes_everything_passes_no_agent(judge, server):
     server.answer = lambda _: completion("Yes")
     with pytest.raises(CircuitsError, match="big cannot be trusted"):
         audit([{"role": "assistant", "reasoning_content": "2 + 2 = 500"}], [judge])
+
+
+def test_a_judge_that_passes_everything_gives_no_reward(judge, server):
+    server.answer = lambda _: completion("Yes")
+    with pytest.raises(CircuitsError, match="cannot be trusted"):
+        StepReward(judge)(["2 + 2"], ["2 + 2 = 500\nAnswer: 4"], answer=[4])
 
 
 COUNT = 20
