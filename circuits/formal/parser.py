@@ -8,6 +8,7 @@
 5. Where the words leave room for another meaning, the claim carries a doubt.
 """
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from circuits.formal import leeway, wording
-from circuits.formal.algebra import degree, difference, evaluate, polynomial
+from circuits.formal.algebra import Polynomial, degree, difference, evaluate, polynomial
 from circuits.formal.chains import Link, Side, closing_side, has_unread_sum, links, opening_side
 from circuits.formal.claims import (
     Apply,
@@ -369,7 +370,7 @@ class _StepReader:
         is_factoring = _is_factored(fact.right) and wording.FACTORING.search(self.sentence)
         if is_factoring or self.context.rewrites:
             return True
-        is_offered = wording.EXPANSION.search(self.step) or _has_two_factors(fact.right)
+        is_offered = wording.EXPANSION.search(self.step) or _offers_factors(fact, sides[0])
         return bool(is_offered) and degree(gap) < degree(sides[0])
 
     def consequence(self, claim: Claim, fact: Fact) -> Claim | None:
@@ -507,11 +508,15 @@ def _is_factored(term: Term) -> bool:
     return is_product and any(isinstance(p, Apply) and p.operator in "+-" for p in walk(term))
 
 
-def _has_two_factors(term: Term) -> bool:
-    """As `(x - 2)(x - 3)` has, unlike the `(x + 2)^2` of an equation that is to be solved."""
+def _offers_factors(fact: Fact, left: Polynomial) -> bool:
+    """As `x^2 - 5x + 6 = (x - 2)(x - 3)` does. `x^2 + 20 = (x + 6)(x - 2)` is to be solved."""
+    term = fact.right
     is_product = isinstance(term, Apply) and term.operator == "*"
     sums = [p for p in walk(term) if isinstance(p, Apply) and p.operator in "+-" and variables(p)]
-    return is_product and len(sums) > 1
+    constant = left.get((), Fraction(0))
+    takes_square = constant < 0 and math.isqrt(int(-constant)) ** 2 == -constant
+    is_expanded = not any(map(_is_factored, walk(fact.left))) and (len(left) > 2 or takes_square)
+    return is_product and len(sums) > 1 and is_expanded
 
 
 def _as_premise(fact: Fact) -> Fact:
