@@ -1,45 +1,53 @@
-"""Measure `correct` against ProcessBench's own grades of its MATH solutions.
+"""Measure `correct` against the grades that two public files give their solutions to MATH.
 
-python benchmarks/grading.py --data DATA --math MATH_TEST.jsonl
+python benchmarks/grading.py --data DATA --math MATH_TEST.jsonl --samples math_cot_100.jsonl
 
-ProcessBench has no references, so they come from the worked solutions of MATH's test set. Each
-disagreement is printed, since either side may be the one that is wrong.
+ProcessBench has no references, so they come from the worked solutions of MATH's test set. The
+samples are those in Qwen2.5-Math's `evaluation/data/eval_rm_maj_example`. Each disagreement is
+printed, since either side may be the one that is wrong.
 """
 
 import argparse
 import json
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from circuits import Solution, read_solutions
 from circuits.evaluation.statistics import proportion
-from circuits.solutions.conclusions import solution_answer
 from circuits.tasks.answers import same_answer
 from circuits.tasks.markup import last_boxes
 
 
-def references(path: Path) -> dict[str, str]:
-    records = map(json.loads, path.read_text(encoding="utf-8").splitlines())
-    boxed = ((record["problem"], last_boxes(record["solution"])) for record in records)
-    return {"".join(problem.split()): boxes[-1].content for problem, boxes in boxed if boxes}
+def processbench(data: Path, math: Path) -> Iterator[Solution]:
+    records = map(json.loads, math.read_text(encoding="utf-8").splitlines())
+    boxed = {"".join(r["problem"].split()): last_boxes(r["solution"]) for r in records}
+    for solution in read_solutions(data / "processbench/math.json"):
+        if boxes := boxed.get("".join(solution.problem.split())):
+            yield replace(solution, reference=boxes[-1].content)
+
+
+def report(name: str, solutions: list[Solution]) -> None:
+    """Each has the file's own grade."""
+    agreed = []
+    for one in solutions:
+        correct = one.answer is not None and same_answer(one.answer, str(one.reference))
+        agreed.append(correct == one.correct)
+        if not agreed[-1]:
+            print(f"  {one.id}: {one.answer} is graded {correct} against {one.reference}")
+    if not agreed:
+        raise SystemExit(f"{name}: no solution has a reference")
+    print(f"{name}: {proportion(agreed):.2%} agree, n={len(agreed)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
     parser.add_argument("--math", type=Path, required=True, help="`problem` and `solution` a line")
+    parser.add_argument("--samples", type=Path, required=True, help="with a `score` for each")
     options = parser.parse_args()
-    known = references(options.math)
-    records = json.loads((options.data / "processbench/math.json").read_text(encoding="utf-8"))
-    for half, rows in (("even", records[::2]), ("odd", records[1::2])):
-        agreed = []
-        for record in rows:
-            if (reference := known.get("".join(record["problem"].split()))) is None:
-                continue
-            answer = solution_answer(record["steps"], record["problem"])
-            correct = answer is not None and same_answer(answer, reference)
-            agreed.append(correct == record["final_answer_correct"])
-            if not agreed[-1]:
-                print(f"  {record['id']}: {answer} is graded {correct} against {reference}")
-        print(f"{half} records: {proportion(agreed):.2%} agree, n={len(agreed)}")
+    report("ProcessBench", list(processbench(options.data, options.math)))
+    report("Qwen2.5-Math", read_solutions(options.samples, fields={"correct": "score"}))
 
 
 if __name__ == "__main__":
