@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Literal
 
 from circuits.formal.claims import Refusal
@@ -11,6 +11,8 @@ from circuits.formal.units import is_unit
 from circuits.tasks.amounts import NUMBER_WORDS
 
 LONGEST_TEXT = 8000
+_BRACKET = 30
+"""How many tokens of a bracket are searched for a letter."""
 
 Kind = Literal["number", "truth", "letter", "word", "sign", "relation", "pause", "stop", "unknown"]
 
@@ -194,9 +196,10 @@ def _symbols(token: Token, before: Token) -> list[Token]:
 def _in_context(tokens: list[Token]) -> list[Token]:
     """Settle what depends on the neighbours: `x` may be times, and `a` or `m` a word."""
     settled = [EDGE]
-    for token, after in zip(tokens, [*tokens[1:], EDGE], strict=False):
+    for n, (token, after) in enumerate(zip(tokens, [*tokens[1:], EDGE], strict=False)):
         before = settled[-1]
-        if token.text in _SPOKEN_SIGNS and _is_between_operands(before, token, after):
+        may_be_sign = token.text in _SPOKEN_SIGNS and not _is_factor(tokens[n : n + _BRACKET])
+        if may_be_sign and _is_between_operands(before, token, after):
             token = replace(token, kind="sign", text=_SPOKEN_SIGNS[token.text])
         elif token.text in _SPOKEN_RELATIONS and before.kind == "number":
             token = replace(token, kind="relation", text=_SPOKEN_RELATIONS[token.text])
@@ -204,6 +207,13 @@ def _in_context(tokens: list[Token]) -> list[Token]:
             token = replace(token, kind="word")
         settled.append(token)
     return settled[1:]
+
+
+def _is_factor(tokens: list[Token]) -> bool:
+    """Whether the first is a variable, as in `2x(x + 4)`, unlike the `x` of `2x(3 + 4)`."""
+    inside = takewhile(lambda token: token.text != ")" and token.kind != "stop", tokens[2:])
+    opens = len(tokens) > 1 and tokens[1].text == "(" and not tokens[1].spaced
+    return tokens[0].kind == "letter" and opens and any(t.kind == "letter" for t in inside)
 
 
 def _is_between_operands(before: Token, token: Token, after: Token) -> bool:

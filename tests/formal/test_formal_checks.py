@@ -312,6 +312,19 @@ def test_a_calculation_that_is_not_read_leaves_no_verdict(unread):
     assert judge(Z3Scorer(), f"3 * 4 = 12 and {unread}.").risk is None
 
 
+@pytest.mark.parametrize(
+    ("steps", "risk"),
+    [
+        (["Let x = 3.", "2x(4 + x) = 42"], 0),
+        (["2x(3 + 4) = 14"], 0),
+        (["Factoring, 2x^2 + 4x = 2x(x + 2)"], 0),
+        (["Factoring, 2x^2 + 4x = 2x(x + 4)"], 1),
+    ],
+)
+def test_an_x_before_a_bracket_is_times_only_among_numbers(steps, risk):
+    assert judge(Z3Scorer(), *steps).risk == risk
+
+
 def test_a_long_solution_is_read_once(monkeypatch):
     steps = tuple(f"Item {n} is done." for n in range(5000))
     advance, calls = parser._advance, []
