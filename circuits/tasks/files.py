@@ -73,11 +73,11 @@ def _worked(entry: Entry, answer: str | None) -> tuple[str, ...]:
         text = as_meant("\n".join(texts_in(get(entry, key))))
         if text.strip("# \n") not in ("", answer):
             return worked_lines(text, answer)
-    # Steps may leave their result to the answer's field. A model's reply that does is cut off.
-    needs_no_answer = entry.map.solution == ("steps",) and not entry.map.correct
+    # Plain `steps` may stop short of the answer. A model's reply that does was cut off.
+    are_plain = entry.map.solution == ("steps",) and not entry.map.correct
     with suppress(CircuitsError):
         for solution in record_solutions(entry, 0, "line") if entry.map.solution else ():
-            is_wrong = solution.correct is False and not (needs_no_answer and not solution.answer)
+            is_wrong = solution.correct is False and not (are_plain and solution.answer is None)
             is_sound = not is_wrong and True not in solution.labels
             is_unchecked = is_our_output(entry) and not solution.correct
             text = "\n".join(solution.steps)
