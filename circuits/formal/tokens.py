@@ -2,14 +2,17 @@
 
 import re
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Literal
 
 from circuits.formal.claims import Refusal
 from circuits.formal.latex import CLOSE, OPEN, plain_text
 from circuits.formal.units import is_unit
+from circuits.tasks.amounts import NUMBER_WORDS
 
 LONGEST_TEXT = 8000
+_BRACKET = 30
+"""How many tokens of a bracket are searched for a letter."""
 
 Kind = Literal["number", "truth", "letter", "word", "sign", "relation", "pause", "stop", "unknown"]
 
@@ -33,7 +36,19 @@ _ASIDE = re.compile(
     r"[\x02\x03 ]*[a-z]{2}[\w ,'’$.%\x02\x03-]*\)",
     re.IGNORECASE,
 )
-_PLAIN = r"[\x02 ]*-?\$?\d[\d,.]*(?:/\d+)?[\x03 ]*?"
+_PLAIN = r"[\x02 ]*-?\$?\d(?:[\d,.]*\d)?(?:/\d+)?[\x03 ]*?"
+_ALONE = r"(?<![\w,.])"
+_COMES_TO = (
+    r",? (?:is|=|gives|leaves|to get|(?:we|you) get)(?: us)?"
+    r"(?= [\x02 ]*-?\$?\d[\d,.]*+(?! ?[-+*/÷^=x(\d]))"
+)
+_SPELT = rf"(?:{'|'.join(NUMBER_WORDS)})\b"
+_SPOKEN = rf"(?:{_SPELT}(?:-{_SPELT})?|\d+)"
+_SPOKEN_SUM = re.compile(
+    rf"(?<![-\w]){_SPOKEN}(?: (?:plus|minus|times|divided by) {_SPOKEN}){{1,9}} "
+    rf"(?:is|equals|makes) {_SPOKEN}",
+    re.IGNORECASE,
+)
 _PHRASES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -42,7 +57,11 @@ _PHRASES = [
         (r",? (?:which )?(?:is equal to|equals(?: to)?)\b|==", " ="),
         (r"(?<=[\d)]),? (?:with )?(?:a )?(?:remainder(?: of)?|[Rr]) ?(?=\d)", " remainder "),
         (r"\b(?:evaluates|simplifies|reduces) to\b|\bresults in\b|→|->", " is "),
-        (r"(?<=\d) (?:makes|gives|totals|yields|comes to|adds up to)(?: us)?(?= \$?-?\d)", " is"),
+        (
+            r"(?<=\d),? (?:which )?(?:makes|gives|totals|yields|comes to|adds up to"
+            r"|(?:would|will) be|(?<=which )is)(?: us)?(?: a total of)?(?= \$?-?\d)",
+            " is",
+        ),
         (
             rf"(?<!of )(?<!\w and )\b[Tt]he sum of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
             r": \1 + \2",
@@ -51,6 +70,22 @@ _PHRASES = [
             rf"(?<!of )(?<!\w and )\b[Tt]he product of ({_PLAIN}) and ({_PLAIN})(?= is| ?=)",
             r": \1 * \2",
         ),
+        # After `by` a sum is never refuted, since other words may belong to it.
+        (
+            rf"\b(?:[Aa]dd(?:ing)?|sum of) ({_PLAIN}) (?:to|and) ({_PLAIN}){_COMES_TO}",
+            r"by \1 + \2 is",
+        ),
+        (rf"\b[Ss]ubtract(?:ing)? ({_PLAIN}) from ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
+        (
+            rf"\b(?:[Mm]ultiply(?:ing)?|product of) ({_PLAIN}) (?:by|and) ({_PLAIN}){_COMES_TO}",
+            r"by \1 * \2 is",
+        ),
+        (rf"\b[Dd]ivid(?:e|ing) ({_PLAIN}) by ({_PLAIN}){_COMES_TO}", r"by (\1) / (\2) is"),
+        (rf"{_ALONE}({_PLAIN}) more than ({_PLAIN}){_COMES_TO}", r"by \1 + \2 is"),
+        (rf"{_ALONE}({_PLAIN}) (?:less|fewer) than ({_PLAIN}){_COMES_TO}", r"by (\2) - (\1) is"),
+        (rf"{_ALONE}({_PLAIN}) and ({_PLAIN}) (?:makes?|more is)(?= \d)", r"by \1 + \2 is"),
+        (rf"\b[Hh]alf of ({_PLAIN}){_COMES_TO}", r"by (\1) / 2 is"),
+        (rf"\b(?:[Tt]wice|[Dd]oubling) ({_PLAIN}){_COMES_TO}", r"by 2 * \1 is"),
         (r"\b(?:factors|factori[sz]es|(?:can be|is) factor(?:i[sz])?ed) (?:as|into|to)\b:?", "="),
         (r"\bfactori[sz]ation of ([\x02 ]*[\d,]+[\x03 ]*) is\b:?", r"factors: \1 ="),
         (r"(= ?\d+)(?:st|nd|rd|th)\b", r"\1"),
@@ -68,7 +103,8 @@ _PHRASES = [
         (r"∧|&&", " and "),
         (r"∨", " or "),
         (r"¬", " not "),
-        (r"[€£¥₹]", "$"),
+        (r"[€£¥₹]|\b(?:Rs\.?|USD) ?(?=\d)", "$"),
+        (r"(?<=\d [-+*/÷=]) *\n *(?=\$?\d)", " "),
     )
 ]
 _TOKEN = re.compile(
@@ -93,6 +129,7 @@ def sentences(text: str) -> list[list[Token]]:
     if len(text) > LONGEST_TEXT:
         raise Refusal(f"it is longer than {LONGEST_TEXT:,} characters")
     plain = _ASIDE.sub(" ", plain_text(_NOTE.sub("", text))) + "\n"
+    plain = _SPOKEN_SUM.sub(_in_digits, plain)
     for pattern, replacement in _PHRASES:
         plain = pattern.sub(replacement, plain)
     found: list[list[Token]] = [[]]
@@ -106,6 +143,14 @@ def sentences(text: str) -> list[list[Token]]:
 def notes(text: str) -> list[list[Token]]:
     """GSM8K's calculator notes, such as `<<3*4=12>>`."""
     return [sentence for note in _NOTE.findall(text) for sentence in sentences(note)]
+
+
+def _in_digits(spoken: re.Match[str]) -> str:
+    def value(words: re.Match[str]) -> str:
+        return str(sum(NUMBER_WORDS[word] for word in words[0].split("-")))
+
+    text = re.sub(rf"\b{_SPELT}(?:-{_SPELT})?", value, spoken[0].lower())
+    return spoken[0] if text == spoken[0].lower() else f"by {text}"
 
 
 def _with_comparisons(sentence: list[Token]) -> list[Token]:
@@ -151,9 +196,10 @@ def _symbols(token: Token, before: Token) -> list[Token]:
 def _in_context(tokens: list[Token]) -> list[Token]:
     """Settle what depends on the neighbours: `x` may be times, and `a` or `m` a word."""
     settled = [EDGE]
-    for token, after in zip(tokens, [*tokens[1:], EDGE], strict=False):
+    for n, (token, after) in enumerate(zip(tokens, [*tokens[1:], EDGE], strict=False)):
         before = settled[-1]
-        if token.text in _SPOKEN_SIGNS and _is_between_operands(before, token, after):
+        may_be_sign = token.text in _SPOKEN_SIGNS and not _is_factor(tokens[n : n + _BRACKET])
+        if may_be_sign and _is_between_operands(before, token, after):
             token = replace(token, kind="sign", text=_SPOKEN_SIGNS[token.text])
         elif token.text in _SPOKEN_RELATIONS and before.kind == "number":
             token = replace(token, kind="relation", text=_SPOKEN_RELATIONS[token.text])
@@ -161,6 +207,13 @@ def _in_context(tokens: list[Token]) -> list[Token]:
             token = replace(token, kind="word")
         settled.append(token)
     return settled[1:]
+
+
+def _is_factor(tokens: list[Token]) -> bool:
+    """Whether the first is a variable, as in `2x(x + 4)`, unlike the `x` of `2x(3 + 4)`."""
+    inside = takewhile(lambda token: token.text != ")" and token.kind != "stop", tokens[2:])
+    opens = len(tokens) > 1 and tokens[1].text == "(" and not tokens[1].spaced
+    return tokens[0].kind == "letter" and opens and any(t.kind == "letter" for t in inside)
 
 
 def _is_between_operands(before: Token, token: Token, after: Token) -> bool:

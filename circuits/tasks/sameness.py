@@ -30,6 +30,8 @@ _BASE = re.compile(
     r"\(?(?P<digits>-?\d[\dA-Za-z.]*?|[A-F][\dA-F]+)\)?"
     r"(?: ?_ ?[{( ]*| \(?(?:in )?base[ -])(?P<base>\d+|[a-z]{3,})[)} ]*"
 )
+_UNION = re.compile(r"\\cup\b|∪")
+_ARTICLE = re.compile(r"\A(?:an?|the) (?=[a-z]{3})", re.IGNORECASE)
 _APPROXIMATELY = re.compile(r" ?(?:≈|\\approx) ?")
 _NOTHING = re.compile(r"no (?:real )?solutions?|none|\\emptyset|\\varnothing|∅|\\?\{ ?\\?\}", re.I)
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
@@ -48,10 +50,14 @@ def are_the_same(answer: str, reference: str) -> bool:
     if not answer or not reference or max(len(answer), len(reference)) > LONGEST:
         return False
     ours, theirs = items(answer), items(reference)
+    if " or " in answer + reference:  # `x < 2 or x > 3` is a union.
+        ours, theirs = ([p.strip() for x in y for p in _UNION.split(x)] for y in (ours, theirs))
     if len(ours) == len(theirs) == 1:
         return _same_item(ours[0], theirs[0])
     if _covers(ours, theirs) and _covers(theirs, ours):
-        return True
+        # A member may be repeated, as a double root is, unless the reference counts them.
+        counts = [sum(spelling(x) == spelling(one) for x in theirs) for one in theirs]
+        return max(counts) == 1 or counts == [sum(_same_item(x, t) for x in ours) for t in theirs]
     # A list may also be written as a set, a tuple, an interval, or with a plus-minus sign.
     is_packed = re.search(r"\\pm|±|\+/-|[(\[{].*,", answer + reference)
     return bool(is_packed) and same_formula(", ".join(ours), ", ".join(theirs))
@@ -88,6 +94,7 @@ def _covers(some: Sequence[str], others: Sequence[str]) -> bool:
 
 
 def _same_item(answer: str, reference: str) -> bool:
+    answer, reference = (_ARTICLE.sub("", text) for text in (answer, reference))
     if spelling(answer) == spelling(reference):
         return True
     if len(sides := _APPROXIMATELY.split(answer)) > 1:
