@@ -86,8 +86,10 @@ def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
 def has_unread_sum(sentence: Sequence[Token], found: Sequence[Link]) -> bool:
     """Whether it gives the result of a calculation on numerals in a way that no link covers."""
     read = {position for link in found for position in link.span}
-    results = _RESULT.finditer("".join(map(_shape, sentence)))
-    return any(result.start("sign") not in read for result in results)
+    shapes = "".join(map(_shape, sentence))
+    signs = (result.start("sign") for result in _RESULT.finditer(shapes))
+    # A link may have read only the divisor of `12 : 4 = 3`.
+    return any(sign not in read or shapes[:sign].endswith("n:n") for sign in signs)
 
 
 def _shape(token: Token) -> str:

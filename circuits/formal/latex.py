@@ -52,6 +52,7 @@ _SPELLINGS = [
 _STRUCTURES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        (r"\\(?:under|over)brace" + _GROUP + r"[_^](?:\{(?:[^{}]|\{[^{}]*\})*\}|\w)", r"(\1)"),
         (r"\\(?:text|textbf|textit|textrm|mathrm|mbox)" + _GROUP, f" {CLOSE}\\1{OPEN} "),
         (r"\\(?:boxed|fbox|mathbf|boldsymbol|underline|(?:text)?color\{\w+\})" + _GROUP, r" \1 "),
         (r"(?<![\w.^])(\d+)\s*\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1 \2/\3"),

@@ -305,11 +305,17 @@ def test_a_false_sum_in_other_words_never_holds(words):
     [
         *("sqrt(2) * 2 = 18", "gcd(4, 6) = 3", r"$\log 100 = 3$", "12 // 5 = 9", "12 + 5 => 99"),
         *("12 + five = 99", "12 + 5 = exactly 99", "1 + 2 + ... + 10 = 99", "12¢ + 5¢ = 99¢"),
-        *(r"$2\pi + 3\pi = 9\pi$", "1/6 = 0.2(6)"),
+        *(r"$2\pi + 3\pi = 9\pi$", "1/6 = 0.2(6)", "12 : 4 = 99"),
     ],
 )
 def test_a_calculation_that_is_not_read_leaves_no_verdict(unread):
     assert judge(Z3Scorer(), f"3 * 4 = 12 and {unread}.").risk is None
+
+
+@pytest.mark.parametrize("note", ["_a", r"_{\text{7 pens}}"])
+def test_a_brace_with_a_note_is_read_as_what_it_spans(note):
+    steps = (rf"$\underbrace{{3 + 4}}{note} \cdot 2 = {result}$" for result in (14, 11))
+    assert [judge(Z3Scorer(), step).risk for step in steps] == [0, 1]
 
 
 @pytest.mark.parametrize(
