@@ -18,7 +18,10 @@ def digest(*parts: object) -> str:
 def source_digest(*patterns: str) -> str:
     """Of the package's files that match, so that a saved result does not outlive its code."""
     package = Path(__file__).parents[1]
-    return digest([path.read_bytes() for p in patterns for path in sorted(package.glob(p))])[:8]
+    matches = {pattern: sorted(package.glob(pattern)) for pattern in patterns}
+    if unmatched := [pattern for pattern, paths in matches.items() if not paths]:
+        raise FileNotFoundError(f"no file of {package} matches {', '.join(unmatched)}")
+    return digest([path.read_bytes() for paths in matches.values() for path in paths])[:8]
 
 
 def _pieces(part: object) -> Iterator[bytes]:
