@@ -1,0 +1,59 @@
+"""The names and flags of the last release, and those that the manual shows, are all there."""
+
+import pkgutil
+import re
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+from typer.main import get_command
+
+from circuits.cli.main import app
+from circuits.fitting.recipe import Recipe
+from circuits.signals.gathering import check_needs
+
+ROOT = Path(__file__).parents[1]
+RELEASED = tomllib.loads((ROOT / "tests" / "released.toml").read_text("utf-8"))
+MANUAL = "\n".join(p.read_text("utf-8") for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+
+
+def flags_of(command):
+    options = get_command(app).commands[command].params
+    return {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
+
+
+@pytest.mark.parametrize("module", RELEASED["names"])
+def test_a_released_module_exports_what_it_did(module):
+    found, names = pkgutil.resolve_name(module), RELEASED["names"][module].split()
+    assert [name for name in names if name not in found.__all__ or not hasattr(found, name)] == []
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_a_released_command_takes_the_flags_that_it_did(command):
+    assert set(RELEASED["flags"][command].split()) - flags_of(command) == set()
+
+
+def test_the_released_signals_and_recipe_keys_are_known():
+    check_needs(RELEASED["signals"].split())
+    assert set(RELEASED["recipe"].split()) - {field.name for field in fields(Recipe)} == set()
+
+
+def test_every_dotted_name_in_the_manual_exists():
+    names = set(re.findall(r"(?<![\w/.-])(?:circuits|transcoders)(?:\.[A-Za-z_]\w*)+", MANUAL))
+    assert "circuits.load" in names
+    for name in names - {"circuits.fields", "transcoders.md"}:  # a logger and a page
+        pkgutil.resolve_name(name)
+
+
+def test_every_command_in_the_manual_takes_the_flags_that_it_is_shown_with():
+    shown = re.findall(
+        r"(?:^|`)circuits ([a-z][a-z-]+)([^`\n#|]*)", MANUAL.replace("\\\n", ""), re.M
+    )
+    assert len(shown) > 20
+    unknown = [
+        (command, flag)
+        for command, rest in shown
+        for flag in set(re.findall(r"(?<!\S)--[a-z][a-z-]*", rest)) - flags_of(command) - {"--help"}
+    ]
+    assert unknown == []
