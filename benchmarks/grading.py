@@ -1,6 +1,6 @@
-"""Measure `correct` against the grades that two public files give their solutions to MATH.
+"""Measure `correct` against the grades that public files give their solutions to GSM8K and MATH.
 
-python benchmarks/grading.py --data DATA --math MATH_TEST.jsonl --samples math_cot_100.jsonl
+python benchmarks/grading.py --data DATA [--math MATH_TEST.jsonl] [--samples math_cot_100.jsonl]
 
 ProcessBench has no references, so they come from the worked solutions of MATH's test set. The
 samples are those in Qwen2.5-Math's `evaluation/data/eval_rm_maj_example`. Each disagreement is
@@ -17,6 +17,16 @@ from circuits import Solution, read_solutions
 from circuits.evaluation.statistics import proportion
 from circuits.tasks.answers import same_answer
 from circuits.tasks.markup import last_boxes
+
+
+def gsm8k(data: Path) -> dict[str, list[Solution]]:
+    examples = read_solutions(data / "gsm8k/example_model_solutions.jsonl")
+    references = {"".join(one.problem.split()): one.reference for one in examples}
+    processed = [
+        replace(one, reference=references["".join(one.problem.split())])
+        for one in read_solutions(data / "processbench/gsm8k.json")
+    ]
+    return {"GSM8K's model solutions": examples, "ProcessBench, GSM8K": processed}
 
 
 def processbench(data: Path, math: Path) -> Iterator[Solution]:
@@ -43,11 +53,15 @@ def report(name: str, solutions: list[Solution]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data")
-    parser.add_argument("--math", type=Path, required=True, help="`problem` and `solution` a line")
-    parser.add_argument("--samples", type=Path, required=True, help="with a `score` for each")
+    parser.add_argument("--math", type=Path, help="`problem` and `solution` a line")
+    parser.add_argument("--samples", type=Path, help="with a `score` for each")
     options = parser.parse_args()
-    report("ProcessBench", list(processbench(options.data, options.math)))
-    report("Qwen2.5-Math", read_solutions(options.samples, fields={"correct": "score"}))
+    for name, solutions in gsm8k(options.data).items():
+        report(name, solutions)
+    if options.math:
+        report("ProcessBench, MATH", list(processbench(options.data, options.math)))
+    if options.samples:
+        report("Qwen2.5-Math", read_solutions(options.samples, fields={"correct": "score"}))
 
 
 if __name__ == "__main__":

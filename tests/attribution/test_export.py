@@ -1,9 +1,6 @@
 import json
-import os
 from dataclasses import replace
-from pathlib import Path
 
-import jsonschema
 import networkx as nx
 import pytest
 
@@ -54,9 +51,17 @@ def test_neuronpedias_links_are_the_graphs_edges(graph, document):
     assert links == set(graph.to_networkx().edges(data="weight"))
 
 
-@pytest.mark.skipif("NEURONPEDIA_SCHEMA" not in os.environ, reason="names its graph-schema.json")
-def test_the_json_meets_neuronpedias_schema(document):
-    jsonschema.validate(document, json.loads(Path(os.environ["NEURONPEDIA_SCHEMA"]).read_text()))
+def test_the_json_has_the_fields_that_neuronpedia_requires(document):
+    def kinds(record, names):
+        return [type(record[name]) for name in names.split()]
+
+    assert isinstance(document["qParams"], dict)
+    assert kinds(document["metadata"], "slug scan prompt prompt_tokens") == [str, str, str, list]
+    for node in document["nodes"]:
+        assert kinds(node, "node_id jsNodeId feature_type clerp layer ctx_idx") == [str] * 5 + [int]
+        assert isinstance(node["feature"], int | None)
+    for link in document["links"]:
+        assert kinds(link, "source target weight") == [str, str, float]
 
 
 def test_graphml_holds_odd_tokens_and_the_residues_share(graph, tmp_path):

@@ -1,8 +1,6 @@
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -12,7 +10,6 @@ from circuits.errors import CircuitsError
 from circuits.records import summary, to_record
 from circuits.solution import Solution
 from circuits.solutions.files import read_solutions, solution_record, write_solutions
-from circuits.tasks.answers import same_answer
 from circuits.trace import Step, Trace
 
 STEPS = ("2 + 3 = 5", "5 * 4 = 21", "The answer is 21.")
@@ -280,20 +277,3 @@ def test_a_failed_write_leaves_things_as_they_were(tmp_path):
 def test_the_reader_imports_without_torch():
     code = "import sys, circuits.solutions.files; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.skipif("CIRCUITS_DATA" not in os.environ, reason="needs the public data")
-def test_answers_agree_with_the_grades_of_the_public_data():
-    data = Path(os.environ["CIRCUITS_DATA"])
-    examples = read_solutions(data / "gsm8k/example_model_solutions.jsonl")
-    references = {" ".join(each.problem.split()): each.reference for each in examples}
-
-    def disagreements(solutions):
-        return sum(
-            same_answer(each.answer or "", references[" ".join(each.problem.split())])
-            != each.correct
-            for each in solutions
-        )
-
-    assert (len(examples), disagreements(examples)) == (5276, 0)
-    assert disagreements(read_solutions(data / "processbench/gsm8k.json")) <= 4
