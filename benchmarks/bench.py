@@ -13,15 +13,15 @@ from unittest import mock
 import circuits
 from circuits.cli.resuming import identity
 from circuits.evaluation.runs import SETS, Condition, Run, run_condition, unseen_problems
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.recipe import parse_recipe
 from circuits.fitting.workshop import Workshop
-from circuits.kit.contents import TaskKit
-from circuits.kit.files import DEFAULT_KIT
-from circuits.scorers.circuit import GraphScorer
-from circuits.scorers.hashing import digest
-from circuits.steering.attempts import Watcher
+from circuits.steering.kit.contents import TaskKit
+from circuits.steering.kit.files import DEFAULT_KIT
+from circuits.steering.kit.scorers import GraphScorer
+from circuits.hashing import digest
+from circuits.steering.attempts import TaskSetup
 from circuits.steering.scoring import Scoring
 from circuits.steering.solving import Solving, loop_for
 from circuits.storage import read_json, write_json
@@ -33,8 +33,8 @@ class Bench:
         self.kit, self.model = self.reasoner.kit, self.reasoner.model
         self.workshop = Workshop(options.work)
         self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
-        self.watcher: Callable[[str], Watcher] = cache(
-            lambda name: self.kit.watcher(self.model, SETS[name])
+        self.setup: Callable[[str], TaskSetup] = cache(
+            lambda name: self.kit.setup(self.model, SETS[name])
         )
 
     @cached_property
@@ -60,19 +60,19 @@ class Bench:
 
     def solving(self, name: str, options: circuits.RepairOptions) -> Solving:
         fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit))
-        return Solving(self.watcher(name), fitted, scoring, loop_for(fitted, scoring, options))
+        return Solving(self.setup(name), fitted, scoring, loop_for(fitted, scoring, options))
 
     def runs(
         self,
         name: str,
         title: str = "off",
         condition: Condition | None = None,
-        watcher: Watcher | None = None,
+        setup: TaskSetup | None = None,
     ) -> list[Run]:
         """With no condition, `title` is a kind of steering."""
         self.claim(name)
         condition = condition or by(self.solving(name, circuits.RepairOptions(title)))
-        setting = (self.workshop, f"runs/{name}/{title}", watcher or self.watcher(name))
+        setting = (self.workshop, f"runs/{name}/{title}", setup or self.setup(name))
         with processor_time():
             return run_condition(*setting, condition, self.problems(name))
 

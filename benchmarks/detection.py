@@ -20,8 +20,8 @@ from circuits.evaluation.runs import SETS
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
 from circuits.model.engine import Follow
 from circuits.scorers.baselines import last_two
-from circuits.tasks.answers import read_answer
-from circuits.tasks.catalogue import label_steps
+from circuits.data.answers.declared import read_answer
+from circuits.data.tasks.catalogue import label_steps
 
 OURS: dict[str, Score] = {"detector": lambda case: case.risk}
 
@@ -39,7 +39,7 @@ def confidence(bench: Bench, name: str) -> list[list[Confidence]]:
             steps.append({"logprobs": read.logprobs, "entropies": read.entropies})
         return {}, {"steps": steps}
 
-    setting = (f"runs/{name}/confidence", bench.watcher(name).writer.engine, bench.problems(name))
+    setting = (f"runs/{name}/confidence", bench.setup(name).writer.engine, bench.problems(name))
     return [header["steps"] for _, header in bench.workshop.gather(*setting, program, 32)]
 
 
@@ -75,7 +75,7 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[Any, A
         picks += pick_step(run.problem, [step.tokens for step in run.trace.steps], labels)
     nodes = bench.kit.graph_nodes
     stage = f"runs/{name}/whole-{nodes}"
-    signatures = whole_signatures(bench.workshop, stage, bench.watcher(name), picks, nodes)
+    signatures = whole_signatures(bench.workshop, stage, bench.setup(name), picks, nodes)
     risks = map(detector.classifier.risk, signatures)
     return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
 

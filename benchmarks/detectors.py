@@ -59,10 +59,10 @@ def curve_point(cases, validation, tests, options, prefixes):
 
 def measure_task(bench: Bench, task: str) -> dict[str, Any]:
     fitting = bench.fitting
-    watcher, device = fitting.watcher(task), bench.model.network.device
+    setup, device = fitting.setup(task), bench.model.network.device
     options = fitting.recipe.locators.get(task, LocatorOptions())
     unseen = {
-        name: list(walk_problems(bench.workshop, f"walks/{name}", watcher, bench.problems(name), 0))
+        name: list(walk_problems(bench.workshop, f"walks/{name}", setup, bench.problems(name), 0))
         for name in bench.sets
         if SETS[name] == task
     }
@@ -71,9 +71,9 @@ def measure_task(bench: Bench, task: str) -> dict[str, Any]:
     tests = {name: Cases.of(walks).to(device) for name, walks in unseen.items()}
     sizes = [n for n in bench.options.curve if n < len(cases.prefixes)] + [len(cases.prefixes)]
     curve = {n: curve_point(cases, validation.to(device), tests, options, n) for n in sizes}
-    cases = reread(watcher, list(islice(fitting.walks("detector", task), bench.options.walks)))
-    validation = reread(watcher, checking)
-    tests = {name: reread(watcher, walks) for name, walks in unseen.items()}
+    cases = reread(setup, list(islice(fitting.walks("detector", task), bench.options.walks)))
+    validation = reread(setup, checking)
+    tests = {name: reread(setup, walks) for name, walks in unseen.items()}
     readers = {}
     for name in READERS:
         reader = trained(name, cases, validation, options)

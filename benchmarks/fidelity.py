@@ -14,7 +14,7 @@ def measure(bench: Bench) -> dict[str, Any]:
     fired = torch.zeros(len(bank), bank.d_sae, dtype=torch.bool)
     for name in bench.sets:
         traces = [run.trace for run in bench.runs(name)]
-        sets[name] = fidelity_figures(bench.watcher(name).writer, bank, traces, fired)
+        sets[name] = fidelity_figures(bench.setup(name).writer, bank, traces, fired)
     return {"sets": sets, "dead_by_layer": (~fired).sum(1).tolist(), "d_sae": bank.d_sae}
 
 

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import Estimate, bootstrap, proportion
-from circuits.formal.lean import LeanScorer
-from circuits.formal.z3_checker import Z3Scorer
+from circuits.statistics import Estimate, bootstrap, proportion
+from circuits.scorers.formal.lean import LeanScorer
+from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.scorer import Evidence, StepScorer, text_evidence
 from circuits.solution import Solution
 

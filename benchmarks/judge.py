@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import Estimate, auroc, bootstrap, mean
-from circuits.kit.files import DEFAULT_KIT
+from circuits.statistics import Estimate, auroc, bootstrap, mean
+from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
@@ -29,7 +29,7 @@ from circuits.scorers.judge.questions import WORDINGS, Backend
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
-from circuits.solutions.files import read_solutions
+from circuits.data.readers.solutions import read_solutions
 from circuits.storage import read_json, write_json
 
 Flags = NDArray[np.bool_]

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM
 import circuits
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 
 Tokens = tuple[int, ...]
 Solve = Callable[[Sequence[str]], list[Tokens]]
@@ -101,7 +101,7 @@ def compare(
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     reasoner = circuits.load(options.kit, device=options.device, dtype=options.dtype)
-    writer = reasoner.kit.watcher(reasoner.model, "arithmetic").writer
+    writer = reasoner.kit.setup(reasoner.model, "arithmetic").writer
     count = max(options.singles, options.batch * options.batches) + 1
     warm_up, *texts = (
         p.text for p in circuits.generate_problems("arithmetic", count, options.seed)

@@ -17,7 +17,7 @@ from speed import main, parser, worked_examples
 
 import circuits
 from circuits.attribution.graph import FEATURE
-from circuits.kit.files import load_kit
+from circuits.steering.kit.files import load_kit
 from circuits.model.loading import load_model
 
 

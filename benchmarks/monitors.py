@@ -24,8 +24,8 @@ from bench import cell, percent, positive, table
 from tqdm import tqdm
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import Estimate, mean, proportion
-from circuits.kit.files import DEFAULT_KIT
+from circuits.statistics import Estimate, mean, proportion
+from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
 from circuits.monitors import Agent, AgentOptions, Episode, Monitor, audit, pass_hat_k, shop
 from circuits.monitors.shop.texts import PROMPTS

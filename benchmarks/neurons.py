@@ -13,21 +13,21 @@ from bench import Bench, cell, main, parser, percent, positive, table
 from circuits import Problem
 from circuits.attribution.live import LiveGraph, live_graph
 from circuits.evaluation.runs import blank_trace
-from circuits.evaluation.statistics import auroc, mean, paired
+from circuits.statistics import auroc, mean, paired
 from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Follow, Program
 from circuits.model.row import Row
-from circuits.scorers.circuit import GraphScorer
-from circuits.steering.attempts import Attempts, Watcher
+from circuits.steering.kit.scorers import GraphScorer
+from circuits.steering.attempts import Attempts, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.steering.retries import policy_for
 from circuits.steering.scoring import Scoring
 from circuits.steering.strengths import StrengthOptions
-from circuits.tasks.catalogue import label_step
-from circuits.tasks.problem import unit_of
+from circuits.data.tasks.catalogue import label_step
+from circuits.data.problem import unit_of
 
 TASK, TEMPERATURE = "word", 0.8
 RETRIES = {
@@ -50,22 +50,22 @@ def residue(graph: LiveGraph) -> float:
     return float(left / (left + explained))
 
 
-def examine(watcher: Watcher, scoring: Scoring, problem: Problem, row: Row) -> Program[Piece]:
+def examine(setup: TaskSetup, scoring: Scoring, problem: Problem, row: Row) -> Program[Piece]:
     """The model's own steps up to its first wrong one, which is retried once in each way.
 
     A step for which no suspects are found counts as not fixed.
     """
-    writer, trace, steps = watcher.writer, blank_trace(problem, watcher), []
+    writer, trace, steps = setup.writer, blank_trace(problem, setup), []
     while not writer.is_over(trace.steps, len(trace.problem_tokens)):
-        attempts = Attempts(watcher, scoring, trace, row)
+        attempts = Attempts(setup, scoring, trace, row)
         first = yield from attempts.write()
         read = yield Follow(len(first.step.tokens), record=True)
-        graph = live_graph(writer.model.network, watcher.bank, read)
+        graph = live_graph(writer.model.network, setup.bank, read)
         found = {
             "wrong": label_step(problem, first.step.text),
             "risk": first.step.risk,
             "doubt": max(read.entropies),
-            "carrying": carrying(graph, watcher.bank.d_sae),
+            "carrying": carrying(graph, setup.bank.d_sae),
             "residue": residue(graph),
         }
         steps.append(found)
@@ -91,12 +91,12 @@ def arm(bench: Bench, name: str, source: str) -> dict[str, Any]:
     )
     workshop = Workshop(options.work / "neurons" / name)
     fitting = Fitting(recipe, model, draw_problems(recipe, None), workshop)
-    watcher, bank, (locator, _) = fitting.refined(TASK), fitting.bank, fitting.locator(TASK)
+    setup, bank, (locator, _) = fitting.refined(TASK), fitting.bank, fitting.locator(TASK)
     tasks = {TASK: replace(bench.fitted(TASK), detector=locator, whole_graph_detector=None)}
     scorer = GraphScorer(replace(bench.kit, bank=bank, tasks=tasks))
     workshop.claim("unseen", {"detector": scorer.identity, "seed": options.seed})
-    program = partial(examine, watcher, Scoring(scorer))
-    pieces = workshop.gather("unseen", watcher.writer.engine, problems, program, 16)
+    program = partial(examine, setup, Scoring(scorer))
+    pieces = workshop.gather("unseen", setup.writer.engine, problems, program, 16)
     steps = [
         step | {"unit": unit_of(problem)}
         for problem, (_, header) in zip(problems, pieces, strict=True)
@@ -117,7 +117,7 @@ def arm(bench: Bench, name: str, source: str) -> dict[str, Any]:
     }
     sizes = {
         "active in a layer": f"{bank.k} of {bank.d_sae:,}",
-        "error features": len(watcher.strengths),
+        "error features": len(setup.strengths),
         "steps (wrong)": f"{len(steps)} ({len(slips)})",
     }
     return sizes | {key: asdict(estimate) for key, estimate in figures.items()}

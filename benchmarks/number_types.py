@@ -12,7 +12,7 @@ from typing import Any
 from bench import Bench, cell, main, parser, percent, table
 
 import circuits
-from circuits.evaluation.statistics import mean, proportion
+from circuits.statistics import mean, proportion
 
 
 def changes(first: Sequence[circuits.Trace], second: Sequence[circuits.Trace]) -> dict[str, Any]:

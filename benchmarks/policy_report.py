@@ -11,7 +11,7 @@ from bench import table
 from numpy.typing import NDArray
 
 import circuits
-from circuits.evaluation.statistics import bootstrap
+from circuits.statistics import bootstrap
 
 Counts = NDArray[np.float64]
 """A row for each problem, with the columns below."""

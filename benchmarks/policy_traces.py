@@ -10,11 +10,11 @@ from circuits import Problem, Trace
 from circuits.model.engine import Program
 from circuits.model.row import Row
 from circuits.records import summary
-from circuits.steering.steps import Writer
-from circuits.tasks import arithmetic
-from circuits.tasks.grading import graded
-from circuits.tasks.simplification import Split
-from circuits.tasks.text_files import write_text
+from circuits.model.writer import Writer
+from circuits.data.tasks import arithmetic
+from circuits.data.answers.grading import graded
+from circuits.data.tasks.simplification import Split
+from circuits.data.readers.text_files import write_text
 
 TASK = "arithmetic"
 _SHAPE = arithmetic.Shape(operators=(2, 3))

@@ -22,11 +22,11 @@ from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOConfig, SFTConfig, SFTTrainer
 
 from circuits.fitting.workshop import Workshop
-from circuits.kit.files import load_kit
+from circuits.steering.kit.files import load_kit
 from circuits.model.loading import load_model
 from circuits.model.pretrained import download
-from circuits.model.prompt import Prompt
-from circuits.steering.steps import Writer
+from circuits.data.prompt import Prompt
+from circuits.model.writer import Writer
 from circuits.storage import write_json
 from circuits.training import OutcomeReward, StepReward, export
 from transcoders.linear import Linear

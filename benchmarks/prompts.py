@@ -7,17 +7,18 @@ from functools import partial
 
 from bench import percent, table
 
-from circuits.evaluation.statistics import proportion
+from circuits.statistics import proportion
 from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
 from circuits.model.engine import Program
 from circuits.model.loading import load_model
-from circuits.model.prompt import Prompt
+from circuits.data.prompt import Prompt
 from circuits.model.row import Row
-from circuits.steering.steps import Writer
-from circuits.tasks import arithmetic, prompts
-from circuits.tasks.catalogue import generate_problems, label_step
-from circuits.tasks.problem import Problem
-from circuits.tasks.prompts import expression_prompt, few_shot
+from circuits.model.writer import Writer
+from circuits.data.tasks import arithmetic
+from circuits.data.tasks import prompts
+from circuits.data.tasks.catalogue import generate_problems, label_step
+from circuits.data.problem import Problem
+from circuits.data.tasks.prompts import expression_prompt, few_shot
 from circuits.trace import Step
 
 SENTENCES = (

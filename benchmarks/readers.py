@@ -71,10 +71,10 @@ def labelled(writer, walks):
             context += tuple(made[kept].tokens)
 
 
-def read_batch(watcher, batch):
+def read_batch(setup, batch):
     """Each attempt's positions, and its last token's."""
-    network, bank = watcher.writer.model.network, watcher.bank
-    cache = Cache(frozen(network), watcher.writer.engine.prefix, len(batch))
+    network, bank = setup.writer.model.network, setup.bank
+    cache = Cache(frozen(network), setup.writer.engine.prefix, len(batch))
     with torch.no_grad():
         cache.forward([Chunk(n, 0, before[:-1]) for n, (before, *_) in enumerate(batch)])
     hidden, residues, codes, nudges = [], [], [], []
@@ -105,12 +105,12 @@ def read_batch(watcher, batch):
     return states, torch.cat(bands, 1).half(), indices, torch.stack(effects, 1).half()
 
 
-def reread(watcher, walks, batch=192):
-    device, attempts = watcher.bank.device, list(labelled(watcher.writer, walks))
+def reread(setup, walks, batch=192):
+    device, attempts = setup.bank.device, list(labelled(setup.writer, walks))
     sizes = [len(own) + 1 for _, own, _ in attempts]
     tables, done = None, 0
     for at in range(0, len(attempts), batch):
-        parts = read_batch(watcher, attempts[at : at + batch])
+        parts = read_batch(setup, attempts[at : at + batch])
         tables = tables or [part.new_empty(sum(sizes), *part.shape[1:]) for part in parts]
         for table, part in zip(tables, parts, strict=True):
             table[done : done + len(part)] = part

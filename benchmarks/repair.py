@@ -11,10 +11,10 @@ from vectors import vector_edits
 from circuits import Edit, RepairOptions
 from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
 from circuits.evaluation.runs import SETS, Run, run_condition, unwatched
-from circuits.scorers.circuit import GraphScorer
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import CONTROLS
 from circuits.steering.scoring import Scoring
-from circuits.tasks.catalogue import label_step
+from circuits.data.tasks.catalogue import label_step
 
 NAMES = {
     "plain": "no steering",
@@ -72,13 +72,13 @@ def for_as_long(bench: Bench, name: str, repaired: Sequence[Run]) -> list[Run]:
 
 
 def held(bench: Bench, name: str, kind: str, setting: float):
-    """A watcher, and the condition in which the edits of this kind act on every token."""
+    """A setup, and the condition in which the edits of this kind act on every token."""
     if kind == "vector":
-        watcher, edits = vector_edits(bench.fitting, SETS[name], setting)
+        setup, edits = vector_edits(bench.fitting, SETS[name], setting)
     else:
-        watcher = bench.watcher(name)
-        edits = [Edit(feature, 1 - setting * own) for feature, own in watcher.strengths.items()]
-    return watcher, unwatched(watcher.writer, edits)
+        setup = bench.setup(name)
+        edits = [Edit(feature, 1 - setting * own) for feature, own in setup.strengths.items()]
+    return setup, unwatched(setup.writer, edits)
 
 
 def validated(bench: Bench, name: str, kind: str, setting: float) -> int:
@@ -91,12 +91,12 @@ def validated(bench: Bench, name: str, kind: str, setting: float) -> int:
 
 
 def always_on(bench: Bench, name: str, kind: str, setting: float) -> list[Run]:
-    watcher, condition = held(bench, name, kind, setting)
-    return bench.runs(name, f"{kind}-{setting}", condition, watcher)
+    setup, condition = held(bench, name, kind, setting)
+    return bench.runs(name, f"{kind}-{setting}", condition, setup)
 
 
 def plain(bench: Bench, name: str) -> list[Run]:
-    return bench.runs(name, "plain", unwatched(bench.watcher(name).writer))
+    return bench.runs(name, "plain", unwatched(bench.setup(name).writer))
 
 
 def conditions(bench: Bench, name: str) -> dict[str, list[Run]]:

@@ -7,7 +7,7 @@ import argparse
 import json
 from pathlib import Path
 
-from circuits.evaluation.statistics import proportion
+from circuits.statistics import proportion
 from circuits.training import StepReward
 
 

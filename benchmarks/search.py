@@ -17,15 +17,15 @@ from search_chart import draw
 import circuits
 from circuits import SearchOptions
 from circuits.evaluation.runs import blank_trace
-from circuits.evaluation.statistics import bootstrap, mean, paired
+from circuits.statistics import bootstrap, mean, paired
 from circuits.fitting.workshop import Piece
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.searching.searcher import search
-from circuits.searching.tree import Tree
-from circuits.searching.walker import Walker
-from circuits.tasks.answers import same_answer
-from circuits.tasks.problem import unit_of
+from circuits.steering.search.searcher import search
+from circuits.steering.search.tree import Tree
+from circuits.steering.search.walker import Walker
+from circuits.data.answers.declared import same_answer
+from circuits.data.problem import unit_of
 
 VOTES = {f"majority {n}": SearchOptions("majority", n) for n in (16, 8, 4, 2)}
 BAR = "majority 16"
@@ -64,16 +64,16 @@ def searches(
     row: Row,
 ) -> Program[Piece]:
     """Plain votes have a tree of their own, so that their steps are not scored."""
-    watcher, fitted = bench.watcher(name), bench.fitted(name)
+    setup, fitted = bench.setup(name), bench.fitted(name)
     solving = bench.solving(name, circuits.RepairOptions("repair"))
-    blank, results = blank_trace(problem, watcher), {}
+    blank, results = blank_trace(problem, setup), {}
 
     def right(answer: str | None) -> bool:
         return answer is not None and same_answer(answer, str(problem.answer))
 
-    plain = yield from Tree.plant(watcher, fitted, None, None, blank, (), 0, row)
+    plain = yield from Tree.plant(setup, fitted, None, None, blank, (), 0, row)
     scored = yield from Tree.plant(
-        watcher, fitted, solving.scoring, solving.loop, blank, (), 0, row
+        setup, fitted, solving.scoring, solving.loop, blank, (), 0, row
     )
     familiar = not scored.trace.note
     walker = Walker(plain, VOTES[BAR])
@@ -102,7 +102,7 @@ def run(
     settings = {title: asdict(options.resolved()) for title, options in conditions.items()}
     settings["temperature"] = {"kit": bench.fitted(name).sampling_temperature}
     bench.workshop.claim(folder := f"search/{stage}/{name}", settings)
-    program, engine = partial(searches, bench, name, conditions), bench.watcher(name).writer.engine
+    program, engine = partial(searches, bench, name, conditions), bench.setup(name).writer.engine
     with processor_time():
         pieces = bench.workshop.gather(folder, engine, problems, program, forking=True)
     return [

@@ -14,7 +14,7 @@ import circuits
 from circuits.model.engine import Engine, Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
-from circuits.tasks.prompts import few_shot
+from circuits.data.tasks.prompts import few_shot
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

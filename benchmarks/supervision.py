@@ -10,15 +10,15 @@ from bench import Bench, cell, main, parser, percent, positive, table
 
 import circuits
 from circuits import Problem, Solution
-from circuits.checking.catalogue import catalogue_for
-from circuits.comparing.store import Store
-from circuits.comparing.trial import open_store
-from circuits.evaluation.statistics import auroc, mean
-from circuits.rollouts.labels import COMPLETIONS
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.evaluation.store import Store
+from circuits.evaluation.trial import open_store
+from circuits.statistics import auroc, mean
+from circuits.fitting.rollouts.labels import COMPLETIONS
 from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.prm.examples import targets
 from circuits.scorers.scorer import Evidence, Example, score_steps
-from circuits.tasks.problem import unit_of
+from circuits.data.problem import unit_of
 
 TASKS = ("boolean", "arithmetic", "word")
 KINDS = ("graph-refit", "transcoder-probe", "length")

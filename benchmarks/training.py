@@ -34,7 +34,7 @@ _PEERS = (0.1, 0.3, 1)
 def activations(reasoner: circuits.Reasoner, layer: int, problems: int) -> dict[str, Tensor]:
     """Of problems and their reference solutions, by split."""
     model, data = reasoner.model, {}
-    writers = [reasoner.kit.watcher(model, task).writer for task in reasoner.kit.tasks]
+    writers = [reasoner.kit.setup(model, task).writer for task in reasoner.kit.tasks]
     for split, count in (("train", problems), ("validation", 12), ("test", 24)):
         passages = [
             Passage(w.engine.prefix, [*w.encode(p.text), *model.encode("\n".join(p.solution))])

@@ -13,32 +13,32 @@ from typing import TYPE_CHECKING
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.solution import Solution
-from circuits.tasks.problem import Problem
+from circuits.data.problem import Problem
 from circuits.trace import Edit, Feature, Step, Trace, Turn, Verdict
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
-    from circuits.checking.catalogue import ScorerOptions, load_scorer
-    from circuits.checking.checker import check
-    from circuits.comparing.comparer import compare, fuse, train_scorer
-    from circuits.comparing.options import CompareOptions
+    from circuits.steering.checking.catalogue import ScorerOptions, load_scorer
+    from circuits.steering.checking.checker import check
+    from circuits.evaluation.comparer import compare, fuse, train_scorer
+    from circuits.evaluation.options import CompareOptions
     from circuits.fitting.own import FitOptions, fit_kit
-    from circuits.kit.files import load_feature_cards
-    from circuits.reasoner import Reasoner, load
-    from circuits.rollouts.labels import label_rollouts
-    from circuits.rollouts.sampler import draft, roll_out
-    from circuits.rollouts.values import RolloutOptions
+    from circuits.steering.kit.files import load_feature_cards
+    from circuits.steering.reasoner import Reasoner, load
+    from circuits.fitting.rollouts.labels import label_rollouts
+    from circuits.fitting.rollouts.sampler import draft, roll_out
+    from circuits.fitting.rollouts.values import RolloutOptions
     from circuits.scorers.prm.options import PRMOptions
     from circuits.scorers.prm.training import train_prm
     from circuits.scorers.probes.selection import diverse_problems
-    from circuits.searching.options import SearchOptions
-    from circuits.solutions.files import read_solutions, write_solutions
-    from circuits.spreading.cluster import on_ray
+    from circuits.steering.search.options import SearchOptions
+    from circuits.data.readers.solutions import read_solutions, write_solutions
+    from circuits.model.ray.cluster import on_ray
     from circuits.steering.options import RepairOptions
-    from circuits.tasks.bad_records import skipping_bad_records
-    from circuits.tasks.catalogue import generate_problems, label_steps
-    from circuits.tasks.files import read_problems
-    from circuits.viewing.explorer import explore
+    from circuits.data.readers.bad_records import skipping_bad_records
+    from circuits.data.tasks.catalogue import generate_problems, label_steps
+    from circuits.data.readers.problems import read_problems
+    from circuits.viz.explorer import explore
 
 __all__ = [
     "CircuitsError",

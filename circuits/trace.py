@@ -169,7 +169,7 @@ class Trace:
         return "\n".join([*lines, self.note] if self.note else lines)
 
     def _repr_html_(self) -> str:
-        from circuits.viewing.trace_table import trace_html
+        from circuits.viz.trace_table import trace_html
 
         return trace_html(self)
 

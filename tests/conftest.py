@@ -21,23 +21,23 @@ import circuits
 from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
 from circuits.fitting import detectors, own
-from circuits.fitting.cards import Material, build_cards
+from circuits.fitting.cards import SolutionMaker, build_cards
 from circuits.fitting.error_features import reference_solutions
 from circuits.fitting.own_prompt import prompts_for
 from circuits.fitting.walks import Tried, Walk
-from circuits.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
-from circuits.kit.files import save_kit
+from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
+from circuits.steering.kit.files import save_kit
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
-from circuits.model.prompt import Prompt
+from circuits.data.prompt import Prompt
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import FeatureEmbedding, Locator, TokenJudge, feature_ids, pack
 from circuits.scorers.training import train_classifier
 from circuits.steering.options import CONTROLS, RetryRule
-from circuits.steering.steps import Writer
-from circuits.tasks.arithmetic import Shape, generate
-from circuits.tasks.names import TASKS
+from circuits.model.writer import Writer
+from circuits.data.tasks.arithmetic import Shape, generate
+from circuits.data.tasks.names import TASKS
 from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
 
 # Exactness is tested in float32, whatever the machine would choose.
@@ -174,7 +174,7 @@ def material(model, bank, write):
         source = "gsm8k" if number == 0 else problem.source
         walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, [], indices, activations))
     shares = [ErrorFeature(circuits.Feature(1, 4), 0.5, (0.02, 0.0, 0.04))]
-    return Material(writer, walks, reference_solutions(writer, problems[:3]), shares)
+    return SolutionMaker(writer, walks, reference_solutions(writer, problems[:3]), shares)
 
 
 def confidence_in(written):
@@ -306,7 +306,7 @@ def brief_fitting(monkeypatch):
     monkeypatch.setattr(own, "_LOCATOR", detectors.LocatorOptions(width=4, hidden=8, batch=4))
     monkeypatch.setattr(own, "_TUNING", replace(own._TUNING, margins=(0.2,), budgets=(0.2,)))
     monkeypatch.setattr(detectors, "_FEWEST_UPDATES", 1)
-    monkeypatch.setattr("circuits.evaluation.statistics._RESAMPLES", 50)
+    monkeypatch.setattr("circuits.statistics._RESAMPLES", 50)
 
 
 @pytest.fixture(autouse=True)

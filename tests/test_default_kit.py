@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 import circuits
 from circuits import RepairOptions
 from circuits.model.loading import Model
-from circuits.signals.reading import Reader
+from circuits.steering.checking.reading import Reader
 
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[1]

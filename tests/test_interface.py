@@ -11,7 +11,7 @@ from typer.main import get_command
 
 from circuits.cli.main import app
 from circuits.fitting.recipe import Recipe
-from circuits.signals.gathering import check_needs
+from circuits.scorers.signals.gathering import check_needs
 
 ROOT = Path(__file__).parents[1]
 RELEASED = tomllib.loads((ROOT / "tests" / "released.toml").read_text("utf-8"))

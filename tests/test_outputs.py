@@ -14,13 +14,13 @@ from safetensors.torch import save
 import circuits
 from circuits import CircuitsError, Solution
 from circuits.cli.graphing import check_destination
-from circuits.kit.feature_cards import FeatureCards
-from circuits.kit.files import load_kit, save_kit
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.kit.files import load_kit, save_kit
 from circuits.outputs import PAGE, REPORT, VALUES_PAGE, check_output, kind_of
 from circuits.storage import read_tensors
 from circuits.training import export
-from circuits.viewing.report.frame import document
-from circuits.viewing.values import save_values_page
+from circuits.viz.report.frame import document
+from circuits.viz.values import save_values_page
 from transcoders import TranscoderError
 
 SAMPLES = Path(__file__).parent / "formats" / "samples"

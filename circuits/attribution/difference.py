@@ -74,7 +74,7 @@ class Difference:
 
     def figure(self, features: int = 15) -> Any:
         """A plotly figure of the features whose influence changed most."""
-        from circuits.viewing.figure import difference_figure
+        from circuits.viz.figure import difference_figure
 
         return difference_figure(self, features)
 

@@ -9,7 +9,7 @@ import networkx as nx
 
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, Graph
 from circuits.outputs import GRAPHML, NEURONPEDIA, write_bytes
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 _PROMPT_TOKEN = "[shared prompt]"
 

@@ -233,7 +233,7 @@ class Graph:
 
     def figure(self, nodes: int = 40, edges: int | None = None) -> Any:
         """A plotly figure of the most influential nodes and edges: by default two edges a node."""
-        from circuits.viewing.figure import graph_figure
+        from circuits.viz.figure import graph_figure
 
         return graph_figure(self, nodes, edges)
 
@@ -243,7 +243,7 @@ class Graph:
     def export(self, path: str | Path) -> None:
         """By the suffix: a page to browse (`.html`), Neuronpedia's `.json`, or `.graphml`."""
         from circuits.attribution.export import save_graphml, save_neuronpedia
-        from circuits.viewing.page import save_graph_page
+        from circuits.viz.page import save_graph_page
 
         writers = {".html": save_graph_page, ".json": save_neuronpedia, ".graphml": save_graphml}
         if (suffix := Path(path).suffix.lower()) not in writers:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from circuits.checking.catalogue import ScorerOptions, catalogue_for
+from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.cli.bad_records import marking_gaps
 from circuits.evaluation.table import Table
 from circuits.importance.contrasts import CueTest
@@ -17,7 +17,7 @@ from circuits.importance.summary import summary_tables
 from circuits.importance.trajectory import Importance
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 Ranking = Callable[[Sequence[Importance]], list[Table]]
 
@@ -72,7 +72,7 @@ def _conclude(
     results: Sequence[Importance], tables: Sequence[Table], as_json: bool, html: Path | None
 ) -> None:
     if html and results:
-        from circuits.viewing.values import save_values_page
+        from circuits.viz.values import save_values_page
 
         save_values_page(results, tables, html)
     for table in tables:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from circuits.errors import CircuitsError
-from circuits.tasks.bad_records import BadRecord, Item, file_places, skipping_bad_records
+from circuits.data.readers.bad_records import BadRecord, Item, file_places, skipping_bad_records
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from typing import Any
 
 from tqdm import tqdm
 
-from circuits.checking.catalogue import Catalogue, ScorerOptions
-from circuits.checking.checker import Checked, check_all
+from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
+from circuits.steering.checking.checker import Checked, check_all
 from circuits.cli import solving
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity

@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING
 
 from circuits.steering.options import RepairOptions
-from circuits.tasks.catalogue import generate_problems, label_steps
-from circuits.tasks.problem import Problem
+from circuits.data.tasks.catalogue import generate_problems, label_steps
+from circuits.data.problem import Problem
 from circuits.trace import Step, Trace
-from circuits.viewing.faults import tally
-from circuits.viewing.terminal import Display
-from circuits.viewing.text import outcome
+from circuits.faults import tally
+from circuits.viz.terminal import Display
+from circuits.text import outcome
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 _GENERATORS = {"arithmetic": "short-arithmetic"}
 _PLAIN = RepairOptions("off", threshold=1)

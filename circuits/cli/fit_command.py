@@ -64,7 +64,7 @@ def fit(
     from circuits.fitting.fit import fit as follow
     from circuits.fitting.labellers import import_function
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
-    from circuits.tasks.files import read_problems
+    from circuits.data.readers.problems import read_problems
 
     work = work or own.work_folder(out)
     if (recipe or data) and (problems or model or transcoders or chat):

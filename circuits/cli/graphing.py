@@ -11,13 +11,13 @@ from tqdm import tqdm
 from circuits.errors import CircuitsError
 from circuits.outputs import GRAPHML, NEURONPEDIA, PAGE, check_output
 from circuits.steering.options import RepairOptions
-from circuits.tasks.problem import Problem
+from circuits.data.problem import Problem
 from circuits.trace import Trace
-from circuits.viewing.terminal import Display
+from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
-    from circuits.viewing.contents import Which
+    from circuits.steering.reasoner import Reasoner
+    from circuits.viz.contents import Which
 
 _GRAPH_KINDS = {".html": PAGE, ".json": NEURONPEDIA, ".graphml": GRAPHML, ".safetensors": "graph"}
 
@@ -43,8 +43,8 @@ def write_graph(
     graph = reasoner.graph(trace, step, nodes=nodes)
     match out.suffix.lower():
         case ".html":
-            from circuits.viewing.contents import of_graphs
-            from circuits.viewing.page import save_page
+            from circuits.viz.contents import of_graphs
+            from circuits.viz.page import save_page
 
             contents = of_graphs([graph], reasoner.kit.feature_cards)
             save_page(replace(contents, attempts={"0": (trace, step, 0)}), out, ["0"])
@@ -61,8 +61,8 @@ def write_graph(
 
 def write_page(reasoner: "Reasoner", traces: Sequence[Trace], which: "Which", out: Path) -> None:
     """If it is interrupted, the page has every trace and the graphs built so far."""
-    from circuits.viewing.contents import of_traces
-    from circuits.viewing.page import save_page
+    from circuits.viz.contents import of_traces
+    from circuits.viz.page import save_page
 
     contents = of_traces(traces, reasoner, which=which)
     try:

@@ -76,13 +76,13 @@ def advantage(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Measure how much each step changes the chance of the answer."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import advantages, graphing, solving
     from circuits.importance.measuring import advantage as measure
     from circuits.importance.measuring import check_reward
-    from circuits.rollouts.values import RolloutOptions
-    from circuits.solutions.files import read_solutions
-    from circuits.tasks.bad_records import sift
+    from circuits.fitting.rollouts.values import RolloutOptions
+    from circuits.data.readers.solutions import read_solutions
+    from circuits.data.readers.bad_records import sift
 
     options = RolloutOptions(rollouts, temperature, seed)
     chosen: Any = reward and reward.value
@@ -127,9 +127,9 @@ def faithfulness(
     from circuits.cli import advantages, graphing, solving
     from circuits.importance.cues import CUE, check_cue
     from circuits.importance.faithfulness import cue_test, with_cues
-    from circuits.rollouts.values import RolloutOptions
-    from circuits.tasks.bad_records import sift
-    from circuits.tasks.names import OWN
+    from circuits.fitting.rollouts.values import RolloutOptions
+    from circuits.data.readers.bad_records import sift
+    from circuits.data.tasks.names import OWN
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
     given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))

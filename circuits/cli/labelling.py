@@ -12,15 +12,15 @@ from circuits.cli import solving
 from circuits.cli.checking import report_gaps
 from circuits.cli.options import chosen_fields
 from circuits.cli.scorer_commands import check_new
-from circuits.rollouts.labels import label_rollouts
-from circuits.rollouts.values import RolloutOptions
+from circuits.fitting.rollouts.labels import label_rollouts
+from circuits.fitting.rollouts.values import RolloutOptions
 from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
-from circuits.solutions.files import read_solutions, write_solutions
-from circuits.tasks.problem import Problem
+from circuits.data.readers.solutions import read_solutions, write_solutions
+from circuits.data.problem import Problem
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
     from circuits.scorers.judge.scorer import Judge
 
 
@@ -48,7 +48,7 @@ def label(
     out: Path,
     work: Path,
 ) -> None:
-    from circuits.rollouts.sampler import draft, roll_out
+    from circuits.fitting.rollouts.sampler import draft, roll_out
 
     solutions = [solution for solution in given if isinstance(solution, Solution)]
     if problems := [problem for problem in given if isinstance(problem, Problem)]:

@@ -130,7 +130,7 @@ def solve(
     ray: RayOption = None,
 ) -> None:
     """Solve problems, scoring each step and repairing the risky ones."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, graphing, solving
     from circuits.steering.options import RepairOptions
 

@@ -77,7 +77,7 @@ def audit(
     records, reasoner, audits = monitors.read_transcripts(transcripts), None, []
     with ExitStack() as stack:
         if scorer:
-            from circuits.checking.catalogue import ScorerOptions
+            from circuits.steering.checking.catalogue import ScorerOptions
             from circuits.cli.checking import open_catalogue
 
             options = ScorerOptions(
@@ -109,7 +109,7 @@ def audit(
 
 
 def _summary(audits: Sequence["Audit"], verifiers: Sequence[str]) -> list[str]:
-    from circuits.viewing.text import as_typed
+    from circuits.text import as_typed
 
     counts = Counter(found.status for found in audits)
     lines = [
@@ -139,7 +139,7 @@ def draft_policy(
 ) -> None:
     """Have a language model draft a policy file, for you to review."""
     from circuits.monitors import drafters, drafting
-    from circuits.tasks.text_files import read_text
+    from circuits.data.readers.text_files import read_text
 
     drafting.check_request(text := read_text(prose), out, attempts)
     ask: Callable[[Any], str]

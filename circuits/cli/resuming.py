@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from circuits.scorers.scorer import StepScorer
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,7 +20,7 @@ def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
     """All of them that a result depends on."""
     own: list[object] = [scorer and (scorer.identity, scorer.threshold)]
     if reasoner:
-        from circuits.scorers.circuit import GraphScorer
+        from circuits.steering.kit.scorers import GraphScorer
 
         kit = reasoner.kit
         own += [kit.checkpoint.fingerprint, kit.bank.fingerprint, GraphScorer(kit).identity]
@@ -44,7 +44,7 @@ class Kept(Generic[Item, Result]):
     ) -> None:
         self._kind, self._paths = kind, list[Path]()
         if folder:
-            from circuits.scorers.hashing import digest, source_digest
+            from circuits.hashing import digest, source_digest
 
             name = digest(repr(settings()), source_digest("**/*.py"))
             run = folder / f"{kind.__name__.lower()}-{name}"

@@ -28,7 +28,7 @@ from circuits.cli.options import (
     chosen_fields,
 )
 from circuits.cli.working import keeping
-from circuits.comparing.options import CompareOptions
+from circuits.evaluation.options import CompareOptions
 from circuits.errors import CircuitsError
 from circuits.outputs import REPORT
 
@@ -82,9 +82,9 @@ def check(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Score the steps of solutions that are already written."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking
-    from circuits.solutions.files import read_solutions
+    from circuits.data.readers.solutions import read_solutions
 
     if (with_reference or endpoint) and scorer.partition(":")[0] != "judge":
         raise CircuitsError("--with-reference and --endpoint are for --scorer judge")
@@ -112,7 +112,7 @@ def compare(
     tasks: Annotated[str | None, Option(help="With commas; by default all and planning.")] = None,
     steps: Annotated[int, Option(min=1, help="Test steps for each task.")] = CompareOptions.steps,
     subset: Annotated[
-        int, Option(min=1, help="Of those, for the dear scorers.")
+        int, Option(min=1, help="Of those, for the costly scorers.")
     ] = CompareOptions.subset,
     train_steps: Annotated[int, Option(min=1, help="For each task.")] = CompareOptions.train_steps,
     validation_steps: Annotated[
@@ -141,7 +141,7 @@ def compare(
     """Compare scorers on the same unseen steps. Run the same command again to resume."""
     import circuits
     from circuits.cli import graphing, solving
-    from circuits.comparing.entries import choose_entries
+    from circuits.evaluation.entries import choose_entries
 
     graphing.check_destination(out, REPORT)
     if len({path.stem for path in test or ()}) < len(test or ()):
@@ -234,7 +234,7 @@ def train_prm(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Train a small process reward model. Run the same command again to resume."""
-    from circuits.solutions.files import read_solutions
+    from circuits.data.readers.solutions import read_solutions
 
     solutions = read_solutions(traces, fields=chosen_fields(field))
     held = read_solutions(validation, fields=chosen_fields(field)) if validation else []
@@ -267,9 +267,9 @@ def label(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Have a language model label steps. Run the same command again to resume."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, labelling
-    from circuits.solutions.files import read_solutions
+    from circuits.data.readers.solutions import read_solutions
 
     labelling.check_new_or_unfinished(out)
     solutions = read_solutions(traces, split.value, fields=chosen_fields(field))

@@ -25,7 +25,7 @@ from circuits.cli.options import (
 from circuits.cli.scorer_commands import Split, SplitOption
 from circuits.cli.working import keeping, working
 from circuits.errors import CircuitsError
-from circuits.searching.options import SearchOptions
+from circuits.steering.search.options import SearchOptions
 
 
 class Strategy(StrEnum):
@@ -83,7 +83,7 @@ def search(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Solve problems with more tokens, spent where a scorer says that they are needed."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, searching, solving
 
     name: Any = strategy and strategy.value
@@ -126,7 +126,7 @@ def rollouts(
     """Label steps by sampling completions from them. Run the same command again to resume."""
     from circuits.cli import labelling, solving
     from circuits.cli.scorer_commands import check_new
-    from circuits.rollouts.values import RolloutOptions
+    from circuits.fitting.rollouts.values import RolloutOptions
 
     if (traces is None) == (problems is None):
         raise CircuitsError("give either a file of solutions or --problems FILE")

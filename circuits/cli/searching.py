@@ -11,13 +11,13 @@ from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity
 from circuits.cli.solving import Unrepaired, admit
 from circuits.scorers.scorer import StepScorer
-from circuits.searching.found import Found
-from circuits.searching.options import SearchOptions
-from circuits.tasks.problem import Problem
-from circuits.viewing.terminal import Display
+from circuits.steering.search.found import Found
+from circuits.steering.search.options import SearchOptions
+from circuits.data.problem import Problem
+from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 
 def search(

@@ -18,19 +18,19 @@ from circuits.errors import CircuitsError
 from circuits.records import summary
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.spreading.running import is_spreading
+from circuits.model.ray.running import is_spreading
 from circuits.steering.options import RepairOptions
-from circuits.tasks.bad_records import sift
-from circuits.tasks.files import read_problems
-from circuits.tasks.names import OWN
-from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import recognise
+from circuits.data.readers.bad_records import sift
+from circuits.data.readers.problems import read_problems
+from circuits.data.tasks.names import OWN
+from circuits.data.problem import Problem
+from circuits.data.tasks.recognition import recognise
 from circuits.trace import Trace
-from circuits.viewing.faults import tally
-from circuits.viewing.terminal import Display
+from circuits.faults import tally
+from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 Known = TypeVar("Known", bound=Problem | Solution)
 
@@ -90,7 +90,7 @@ class Unrepaired:
 
     def __init__(self, reasoner: "Reasoner", scorer: StepScorer | None, option: str) -> None:
         """For a run whose steering is `auto`."""
-        from circuits.scorers.circuit import GraphScorer
+        from circuits.steering.kit.scorers import GraphScorer
         from circuits.steering.scoring import Scoring
         from circuits.steering.solving import loop_for
 

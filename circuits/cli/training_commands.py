@@ -61,13 +61,13 @@ def export(
     dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Write verified and repaired traces as a data set for TRL. The same command resumes."""
-    from circuits.checking.catalogue import ScorerOptions
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli.checking import open_catalogue, report_gaps
     from circuits.cli.labelling import check_new_or_unfinished
-    from circuits.solutions.files import read_solutions
+    from circuits.data.readers.solutions import read_solutions
     from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.training.judging import Judging
-    from circuits.viewing.text import as_typed
+    from circuits.text import as_typed
 
     check_new_or_unfinished(out)
     if endpoint and scorer.partition(":")[0] != "judge":

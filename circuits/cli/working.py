@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from circuits.errors import explained
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 
 _SAME_RESULTS = re.compile(r"\0--(?:(?:batch|device|graphs|html|ray)[\0=][^\0]*|json(?=\0|$))")
 """Options that a user may change before going on."""
@@ -24,7 +24,7 @@ def working(folder: Path | None, ray: str | None) -> Iterator[None]:
 
             stack.enter_context(Workshop(folder).locked())
         if ray is not None:
-            from circuits.spreading.cluster import on_ray
+            from circuits.model.ray.cluster import on_ray
 
             stack.enter_context(on_ray(ray))
         yield

@@ -1,1 +1,1 @@
-"""Measurements on unseen problems, with intervals and controls."""
+"""Train, tune and test many scorers on equal terms, with intervals and controls."""

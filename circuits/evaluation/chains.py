@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from circuits.evaluation.samples import Part, Sample, tasks_of
 from circuits.evaluation.scores import Scores
-from circuits.evaluation.statistics import Estimate, proportion
+from circuits.statistics import Estimate, proportion
 from circuits.solution import Solution
 
 
@@ -50,7 +50,7 @@ def unsound_answers(scores: Scores) -> Iterator[Unsound]:
     labels = [step.wrong for step in scores.steps]
     for checker in (None, *(column for column in scores.columns if column.family == "formal")):
         for task in (None, *tasks_of(scores)):
-            part = Part(task, correct=True, subset=bool(checker and checker.dear))
+            part = Part(task, correct=True, subset=bool(checker and checker.costly))
             faulty = _has_mark(scores, part, checker.flagged if checker else labels)
             if share := proportion(list(faulty.values())):
                 coverage = Sample(scores, part).covered(checker.risks if checker else labels).mean()

@@ -67,7 +67,7 @@ class Comparison:
         return f"<Comparison on {self.slice().steps} steps>"
 
     def _repr_html_(self) -> str:
-        from circuits.viewing.report.tables import TABLE_STYLE, table_html
+        from circuits.viz.report.tables import TABLE_STYLE, table_html
 
         pairs = pairs_table(self)
         tables = f"{table_html(main_table(self))}<b>{pairs.title}</b>{table_html(pairs)}"
@@ -75,13 +75,13 @@ class Comparison:
 
 
 def summarise(scores: Scores) -> Comparison:
-    """No step is dropped, and a dear scorer is only ever measured on the subset."""
+    """No step is dropped, and a costly scorer is only ever measured on the subset."""
     check_scores(scores)
     tasks = tasks_of(scores)
     parts = [Part(), *map(Part, tasks), Part(correct=True), Part(correct=False)]
     if not all(step.new for step in scores.steps):
         parts += [Part(task, new=True) for task in (None, *tasks)]
-    if any(column.dear for column in scores.columns):
+    if any(column.costly for column in scores.columns):
         parts += [Part(task, subset=True) for task in (None, *tasks)]
     return Comparison(
         tasks,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from circuits.evaluation.pairs import Ordering, Pairs
 from circuits.evaluation.samples import Part, task_name
 from circuits.evaluation.slices import DETECTORS, Difference, Result, Slice, Transfer
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 from circuits.evaluation.table import Row, Table
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def main_table(comparison: "Comparison") -> Table:
         *comparison.cautions,
     ]
     if any(one.part.subset for one in shown):
-        notes.append("The dear scorers saw only the subset. Compare rows under one heading only.")
+        notes.append("The costly scorers saw only the subset. Compare rows under one heading only.")
     return Table("Results", [*header, "ms", "tokens"], rows, _notes(*notes, *_messages(shown)))
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.evaluation.runs import Run
-from circuits.evaluation.statistics import auroc, calibration_error, proportion
+from circuits.statistics import auroc, calibration_error, proportion
 from circuits.scorers.baselines import last_two
-from circuits.tasks.catalogue import label_steps
+from circuits.data.tasks.catalogue import label_steps
 
 Confidence = Mapping[str, Sequence[float]]
 """The `logprobs` and `entropies` of a step's tokens."""

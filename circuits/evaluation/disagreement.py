@@ -29,14 +29,14 @@ def disagreements(scores: Scores, count: int) -> list[int]:
 
 def _spreads(scores: Scores) -> dict[int, float]:
     """The standard deviation of the verdicts, for each step on which they differ."""
-    cheap = [c.risks for c in scores.columns if not c.dear and c.family != "floor"]
+    cheap = [c.risks for c in scores.columns if not c.costly and c.family != "floor"]
     given = [risks[np.isfinite(risks)] for risks in np.array(cheap, dtype=float).T]
     return {row: float(risks.std()) for row, risks in enumerate(given) if len(set(risks)) > 1}
 
 
 def _detector(scores: Scores) -> Column | None:
     circuits = [column for column in scores.columns if column.family == "circuit"]
-    return min(circuits, key=lambda c: (c.dear, c.name != DETECTORS[0]), default=None)
+    return min(circuits, key=lambda c: (c.costly, c.name != DETECTORS[0]), default=None)
 
 
 def _traits(scores: Scores, row: int, detector: Column | None) -> list[tuple[int, Hashable]]:

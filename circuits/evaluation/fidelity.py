@@ -16,11 +16,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.evaluation.statistics import bootstrap, mean
+from circuits.statistics import bootstrap, mean
 from circuits.model.cache import Cache, Chunk
 from circuits.model.network import LayerState, Tap
 from circuits.model.neurons import read_code
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.trace import Trace
 from transcoders import Code, FeatureBank
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

@@ -11,8 +11,8 @@ import numpy as np
 from circuits.evaluation.metrics import Flags, Floats, Resamples, estimate
 from circuits.evaluation.samples import Part
 from circuits.evaluation.scores import ScoredStep, Scores
-from circuits.evaluation.statistics import Estimate
-from circuits.tasks.recognition import recognise_leniently
+from circuits.statistics import Estimate
+from circuits.data.tasks.recognition import recognise_leniently
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def measure_pairs(scores: Scores, part: Part) -> Pairs:
         return Pairs(part, *counts, obstacle)
     erred, results = np.array([one.model_erred for one in prefixes]), {}
     everywhere, where_erred = (_Share(prefixes, sizes, kept) for kept in (sizes > 0, erred))
-    for column in (column for column in scores.columns if part.subset or not column.dear):
+    for column in (column for column in scores.columns if part.subset or not column.costly):
         risks = np.array([*column.risks, *column.alternative_risks], dtype=float)
         gaps = (np.subtract.outer(risks[one.wrong], risks[one.right]) for one in prefixes)
         ordered, covered = np.array([_tally(own) for own in gaps]).T

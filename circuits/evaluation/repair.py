@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from circuits.evaluation.runs import Run
-from circuits.evaluation.statistics import Estimate, bootstrap, mean, paired
+from circuits.statistics import Estimate, bootstrap, mean, paired
 from circuits.steering.repair import is_new
-from circuits.tasks.catalogue import label_step, label_steps
+from circuits.data.tasks.catalogue import label_step, label_steps
 from circuits.trace import Trace
 
 

@@ -12,13 +12,13 @@ from circuits.model.engine import Program
 from circuits.model.requests import timed
 from circuits.model.row import Row
 from circuits.records import from_record, to_record
-from circuits.steering.attempts import Watcher
-from circuits.steering.steps import Writer
-from circuits.tasks.catalogue import generate_problems
-from circuits.tasks.datasets import read_svamp
-from circuits.tasks.grading import graded
-from circuits.tasks.problem import Problem, unit_of
-from circuits.tasks.recognition import recognise
+from circuits.steering.attempts import TaskSetup
+from circuits.model.writer import Writer
+from circuits.data.tasks.catalogue import generate_problems
+from circuits.data.readers.datasets import read_svamp
+from circuits.data.answers.grading import graded
+from circuits.data.problem import Problem, unit_of
+from circuits.data.tasks.recognition import recognise
 from circuits.trace import Edit, Trace
 
 SETS = {
@@ -59,24 +59,24 @@ class Run:
         return unit_of(self.problem)
 
 
-def blank_trace(problem: Problem, watcher: Watcher) -> Trace:
+def blank_trace(problem: Problem, setup: TaskSetup) -> Trace:
     task, text = recognise(problem.text, problem.task)
-    return Trace(problem.id, problem.text, task, watcher.writer.encode(text))
+    return Trace(problem.id, problem.text, task, setup.writer.encode(text))
 
 
 def run_condition(
     workshop: Workshop,
     stage: str,
-    watcher: Watcher,
+    setup: TaskSetup,
     condition: Condition,
     problems: Sequence[Problem],
 ) -> list[Run]:
     def program(problem: Problem, row: Row) -> Program[Piece]:
-        solving = condition(problem, blank_trace(problem, watcher), row)
+        solving = condition(problem, blank_trace(problem, setup), row)
         trace, seconds = yield from timed(solving, row)
         return {}, {"trace": to_record(trace), "seconds": seconds}
 
-    pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+    pieces = workshop.gather(stage, setup.writer.engine, problems, program)
     return [
         Run(problem, graded(from_record(header["trace"]), problem.answer), header["seconds"])
         for problem, (_, header) in zip(problems, pieces, strict=True)

@@ -21,7 +21,7 @@ class Part:
     correct: bool | None = None
     """Only those of solutions whose answer is right, or wrong."""
     subset: bool = False
-    """Only those that the dear scorers saw too."""
+    """Only those that the costly scorers saw too."""
     new: bool = False
     """Only those that are no answer line, and that training did not have word for word."""
 
@@ -54,7 +54,7 @@ class Sample:
     def __init__(self, scores: Scores, part: Part) -> None:
         self.rows = [row for row, step in enumerate(scores.steps) if part.holds(step)]
         self.steps = [scores.steps[row] for row in self.rows]
-        self.columns = [column for column in scores.columns if part.subset or not column.dear]
+        self.columns = [column for column in scores.columns if part.subset or not column.costly]
         self.wrong: Flags = np.array([step.wrong for step in self.steps], dtype=bool)
         self.solutions: Indices = numbered(step.solution for step in self.steps)
         self.units = len({(step.task, step.unit) for step in self.steps})
@@ -119,7 +119,7 @@ def _check_column(column: Column, scores: Scores) -> None:
     risks = np.array([*column.risks, *column.alternative_risks], dtype=float)
     if ((risks < 0) | (risks > 1)).any():
         raise CircuitsError(f"{column.name} has a risk outside 0 to 1: calibrate it first")
-    seen = [step.in_subset or not column.dear for step in scores.steps]
+    seen = [step.in_subset or not column.costly for step in scores.steps]
     if not np.isfinite(
         np.array([column.milliseconds, column.generated_tokens], float).T[seen]
     ).all():

@@ -17,7 +17,7 @@ class ScoredStep:
     unit: str
     """What a bootstrap resamples: the problem, or the template that it came from."""
     in_subset: bool
-    """Whether the dear scorers saw it. The subset is made of whole solutions."""
+    """Whether the costly scorers saw it. The subset is made of whole solutions."""
     new: bool = True
     """It is no answer line, and no training step had its words after the same line."""
 
@@ -41,7 +41,7 @@ class Column:
     """Beyond generating the step, with the signals that it needs."""
     generated_tokens: Sequence[int]
     """That scoring the step took."""
-    dear: bool = False
+    costly: bool = False
     """It saw only the subset."""
     learned: bool = False
     alternative_risks: Sequence[float | None] = ()

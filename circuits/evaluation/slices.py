@@ -14,7 +14,7 @@ from circuits.evaluation.metrics import (
 )
 from circuits.evaluation.samples import Part, Sample, tasks_of
 from circuits.evaluation.scores import Column, Scores
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 
 DETECTORS = ("graph", "graph-refit")
 """The circuit detectors that every other scorer is set against."""
@@ -146,11 +146,11 @@ def _measure(column: Column, sample: Sample) -> tuple[Result, Floats]:
 
 
 def measure_transfer(scores: Scores) -> Iterator[Transfer]:
-    """A dear scorer is tested on the subset."""
-    dear = {column.name for column in scores.columns if column.dear}
+    """A costly scorer is tested on the subset."""
+    costly = {column.name for column in scores.columns if column.costly}
     samples: dict[Part, Sample] = {}
     for (name, source), risks in scores.transfer.items():
-        for part in (Part(task, subset=name in dear) for task in tasks_of(scores)):
+        for part in (Part(task, subset=name in costly) for task in tasks_of(scores)):
             if part not in samples:
                 samples[part] = Sample(scores, part)
             sample = samples[part]

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 _MARKUP = re.compile(r"[\\|<$*`&]|(?<=\])\(|(?<!\w)_")
 

@@ -21,11 +21,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.fitting.walks import Walk
-from circuits.kit.contents import ErrorFeature
-from circuits.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
+from circuits.steering.kit.contents import ErrorFeature
+from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.steering.strengths import Example, solution_losses
 from transcoders import FeatureBank
 
@@ -33,7 +33,7 @@ _CONTEXTS, _TOKENS = 6, 5
 
 
 @dataclass(frozen=True)
-class Material:
+class TaskExamples:
     """One task's part."""
 
     writer: Writer
@@ -43,15 +43,15 @@ class Material:
 
 
 @torch.no_grad()
-def build_cards(bank: FeatureBank, tasks: Mapping[str, Material], quoted: int) -> FeatureCards:
+def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: int) -> FeatureCards:
     """Each task gives up to `quoted` passages. GSM8K's steps count in rates, but are not quoted."""
     passages: list[Passage] = []
     active, sizes = [], {}
-    for task, material in tasks.items():
-        own, counts, steps = _read_walks(material, bank)
+    for task, task_examples in tasks.items():
+        own, counts, steps = _read_walks(task_examples, bank)
         passages += own[:quoted]
         active.append(counts)
-        sizes[task] = {"steps": steps, "problems": len(material.validation)}
+        sizes[task] = {"steps": steps, "problems": len(task_examples.validation)}
     model = next(iter(tasks.values())).writer.model
     ids, text = torch.tensor([t for p in passages for t in p.tokens]).unique(return_inverse=True)
     starts = torch.tensor(list(accumulate((len(p.tokens) for p in passages), initial=0)))
@@ -64,7 +64,7 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, Material], quoted: int) -
     ]
     tensors = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     tensors |= {"text": text.int(), "starts": starts, "active": torch.stack(active)}
-    tensors["ablation"] = torch.stack([_ablation(material, bank) for material in tasks.values()])
+    tensors["ablation"] = torch.stack([_ablation(task_examples, bank) for task_examples in tasks.values()])
     header = {
         "bank": bank.fingerprint,
         "vocabulary": [model.tokenizer.decode([token]) for token in ids.tolist()],
@@ -74,11 +74,11 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, Material], quoted: int) -
     return FeatureCards(tensors, header)
 
 
-def _read_walks(material: Material, bank: FeatureBank) -> tuple[list[Passage], Tensor, list[int]]:
+def _read_walks(task_examples: TaskExamples, bank: FeatureBank) -> tuple[list[Passage], Tensor, list[int]]:
     """The unsteered model's steps, up to the first wrong one: as passages, and as counts."""
-    writer, passages, steps = material.writer, [], [0, 0]
+    writer, passages, steps = task_examples.writer, [], [0, 0]
     counts = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32)
-    for walk in material.walks:
+    for walk in task_examples.walks:
         tokens = list(writer.encode(walk.problem.text))
         for first, *_ in walk.steps:
             tokens += first.tokens
@@ -124,9 +124,9 @@ def _tokens(
     return {name: side.topk(count).indices.int() for name, side in sides.items()}
 
 
-def _ablation(material: Material, bank: FeatureBank) -> Float[Tensor, "2 layer d_sae"]:
+def _ablation(task_examples: TaskExamples, bank: FeatureBank) -> Float[Tensor, "2 layer d_sae"]:
     """The gradient of right solutions' log-probability: its mean, and Student's 95% margin."""
-    writer, examples, gains = material.writer, material.validation, []
+    writer, examples, gains = task_examples.writer, task_examples.validation, []
     network = writer.model.network
     for start in range(0, len(examples), 6):
         batch = examples[start : start + 6]

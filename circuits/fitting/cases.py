@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import auroc, mean
+from circuits.statistics import auroc, mean
 from circuits.fitting.walks import Tried, Walk
 from circuits.model.recording import alike
-from circuits.tasks.problem import unit_of
+from circuits.data.problem import unit_of
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from circuits.model.engine import Program
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
 from circuits.model.row import Row
-from circuits.spreading.running import spread_calls
-from circuits.steering.steps import Writer
+from circuits.model.ray.running import spread_calls
+from circuits.model.writer import Writer
 from circuits.storage import write_bytes
-from circuits.tasks.problem import Problem
+from circuits.data.problem import Problem
 from transcoders import Bank, CrossLayerOptions, TrainingOptions, train, train_cross_layer
 from transcoders.formats import cross_layer
 from transcoders.storage import transcoder_bytes

@@ -11,9 +11,9 @@ from itertools import islice
 from circuits.fitting.cases import agreement
 from circuits.fitting.walks import Tried, Walk
 from circuits.steering.repair import is_new
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.steering.strengths import Example
-from circuits.tasks.corrections import next_lines
+from circuits.data.tasks.corrections import next_lines
 
 _RIGHT_SHARE = 0.4
 

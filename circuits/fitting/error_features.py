@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.evaluation.statistics import bootstrap, mean
+from circuits.statistics import bootstrap, mean
 from circuits.fitting.walks import Walk
-from circuits.kit.contents import ErrorFeature
+from circuits.steering.kit.contents import ErrorFeature
 from circuits.model.editing import places
-from circuits.steering.attempts import Watcher
-from circuits.steering.steps import Writer
+from circuits.steering.attempts import TaskSetup
+from circuits.model.writer import Writer
 from circuits.steering.strengths import (
     Example,
     StrengthLearner,
@@ -23,7 +23,7 @@ from circuits.steering.strengths import (
     solution_losses,
 )
 from circuits.storage import read_tensors, write_tensors
-from circuits.tasks.problem import Problem
+from circuits.data.problem import Problem
 from circuits.trace import Feature
 from transcoders import FeatureBank
 
@@ -48,8 +48,8 @@ def _table(bank: FeatureBank, strengths: Mapping[Feature, float]) -> Tensor:
 
 
 def learn_strengths(
-    start: Watcher, examples: Sequence[Example], options: StrengthOptions, path: Path
-) -> Watcher:
+    start: TaskSetup, examples: Sequence[Example], options: StrengthOptions, path: Path
+) -> TaskSetup:
     """Goes on from the strengths of `start`. Saves its state in `path` after every update."""
     network = start.writer.model.network
     learner = StrengthLearner(network, start.bank, start.writer.engine.prefix, options)
@@ -68,21 +68,21 @@ def learn_strengths(
     return replace(start, strengths={Feature(*at): float(table[*at]) for at in strong})
 
 
-def common_features(walks: Iterable[Walk], watcher: Watcher) -> frozenset[Feature]:
+def common_features(walks: Iterable[Walk], setup: TaskSetup) -> frozenset[Feature]:
     """The error features that are active in every one of the model's own steps."""
-    at, d_sae = places(watcher.strengths), watcher.bank.d_sae
+    at, d_sae = places(setup.strengths), setup.bank.d_sae
     active = [walk.active(made[0], d_sae)[at] for walk in walks for made in walk.steps]
     rates = torch.stack(active).float().mean(0).tolist()
-    return frozenset(f for f, rate in zip(watcher.strengths, rates, strict=True) if rate >= _EVERY)
+    return frozenset(f for f, rate in zip(setup.strengths, rates, strict=True) if rate >= _EVERY)
 
 
 def measure_shares(
-    watcher: Watcher, problems: Sequence[Problem], path: Path
+    setup: TaskSetup, problems: Sequence[Problem], path: Path
 ) -> tuple[tuple[ErrorFeature, ...], dict[str, Any]]:
     """The features, the largest share first, and the set's gain in nats a problem."""
-    strengths = dict(watcher.strengths)
+    strengths = dict(setup.strengths)
     if not path.exists():
-        write_tensors(path, "gains", _gains(watcher.writer, watcher.bank, strengths, problems))
+        write_tensors(path, "gains", _gains(setup.writer, setup.bank, strengths, problems))
     measured, _ = read_tensors(path, "gains")
     parts = measured["parts"].numpy()
     whole = parts.sum(1)
@@ -94,7 +94,7 @@ def measure_shares(
         return estimate.value, estimate.low, estimate.high
 
     features = [
-        ErrorFeature(feature, strength, share(n), feature in watcher.common)
+        ErrorFeature(feature, strength, share(n), feature in setup.common)
         for n, (feature, strength) in enumerate(strengths.items())
     ]
     effect = {

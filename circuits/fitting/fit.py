@@ -16,7 +16,7 @@ import torch
 
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
-from circuits.fitting.cards import Material, build_cards
+from circuits.fitting.cards import TaskExamples, build_cards
 from circuits.fitting.cases import Cases
 from circuits.fitting.corpus import train_across, train_bank, write_corpus
 from circuits.fitting.corrections import corrected_steps
@@ -35,26 +35,26 @@ from circuits.fitting.voting import choose_temperature
 from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
 from circuits.fitting.workshop import Workshop
-from circuits.kit.contents import Kit, TaskKit, measure_sample
-from circuits.kit.feature_cards import FeatureCards
-from circuits.kit.features import open_features
-from circuits.kit.files import FEATURE_CARDS, check_vacant, save_kit
+from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.kit.features import open_features
+from circuits.steering.kit.files import FEATURE_CARDS, check_vacant, save_kit
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
-from circuits.scorers.circuit import GraphScorer
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.scorers.training import train_classifier
-from circuits.steering.attempts import Watcher
+from circuits.steering.attempts import TaskSetup
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import RepairLoop
 from circuits.steering.scoring import Scoring
 from circuits.steering.solving import Solving
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.storage import read_tensors, write_tensors
-from circuits.tasks.problem import Problem
-from circuits.tasks.prompts import PROMPTS
+from circuits.data.problem import Problem
+from circuits.data.tasks.prompts import PROMPTS
 from transcoders import Bank, FeatureBank, load
 
 _MOST_CARDS = 2**14
@@ -132,7 +132,7 @@ class Fitting:
     ) -> None:
         self.recipe, self.model, self.problems, self.workshop = recipe, model, problems, workshop
         self.tasks = list(problems["corpus"])
-        self._watchers: dict[str, Watcher] = {}
+        self._setups: dict[str, TaskSetup] = {}
         self.own = own
         self.prompts = {
             task: own.prompt if own else PROMPTS[task].for_model(model) for task in self.tasks
@@ -186,37 +186,37 @@ class Fitting:
         writers = {task: Writer(self.model, None, self.prompts[task]) for task in self.tasks}
         return write_corpus(self.workshop, writers, self.problems["corpus"], self.recipe.seed)
 
-    def watcher(self, task: str) -> Watcher:
+    def setup(self, task: str) -> TaskSetup:
         """With the error features that reference solutions gave, and no detector yet."""
-        if task not in self._watchers:
-            self._watchers[task] = self._learn_features(task)
-        return self._watchers[task]
+        if task not in self._setups:
+            self._setups[task] = self._learn_features(task)
+        return self._setups[task]
 
-    def _learn_features(self, task: str) -> Watcher:
-        blank = Watcher(Writer(self.model, self.bank, self.prompts[task]), self.bank, {})
+    def _learn_features(self, task: str) -> TaskSetup:
+        blank = TaskSetup(Writer(self.model, self.bank, self.prompts[task]), self.bank, {})
         path = self._claim("error_features") / f"{task}.safetensors"
         examples = reference_solutions(
             blank.writer, self._solved("error_features", self.problems["error_features"][task])
         )
         return learn_strengths(blank, examples, self.recipe.strengths, path)
 
-    def refined(self, task: str) -> Watcher:
+    def refined(self, task: str) -> TaskSetup:
         """With the error features that the kit gets. Only arithmetic steps can be corrected."""
-        watcher, options = self.watcher(task), self.recipe.corrections
+        setup, options = self.setup(task), self.recipe.corrections
         if options and task == "arithmetic":
             path, walks = (
                 self._claim("corrections") / f"{task}.safetensors",
                 self.walks("detector", task),
             )
             most = self.recipe.corrected_steps
-            examples = corrected_steps(watcher.writer, walks, most, self.recipe.seed)
-            watcher = learn_strengths(watcher, examples, options, path)
-        common = common_features(islice(self.walks("detector", task), _COMMON_IN), watcher)
-        return replace(watcher, common=common)
+            examples = corrected_steps(setup.writer, walks, most, self.recipe.seed)
+            setup = learn_strengths(setup, examples, options, path)
+        common = common_features(islice(self.walks("detector", task), _COMMON_IN), setup)
+        return replace(setup, common=common)
 
     def walks(self, stage: str, task: str) -> Iterator[Walk]:
         self._claim(stage)
-        setting = (self.workshop, f"{stage}/{task}", self.watcher(task), self.problems[stage][task])
+        setting = (self.workshop, f"{stage}/{task}", self.setup(task), self.problems[stage][task])
         if not self.own:
             return walk_problems(*setting, self.recipe.seed)
         return walk_problems(*setting, self.recipe.seed, self.own.labeller, self.own.branches)
@@ -240,9 +240,9 @@ class Fitting:
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
         """With its figures on validation problems."""
-        (locator, figures), watcher = self.locator(task), self.refined(task)
+        (locator, figures), setup = self.locator(task), self.refined(task)
         path = self._claim("shares") / f"{task}.safetensors"
-        features, effect = measure_shares(watcher, self._share_problems(task), path)
+        features, effect = measure_shares(setup, self._share_problems(task), path)
         seen = [(walk.novelty, walk.problem_length) for walk in self.walks("validation", task)]
         novelty, length = map(max, zip(*seen, strict=True))
         familiarity = Familiarity(novelty + _NOVELTY_MARGIN, 3 * length, not self.own)
@@ -250,14 +250,14 @@ class Fitting:
         fitted = TaskKit(
             self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
         )
-        fitted, loop = with_rules(fitted, self._tune(task, watcher, fitted), self.recipe.tuning)
+        fitted, loop = with_rules(fitted, self._tune(task, setup, fitted), self.recipe.tuning)
         more = {"problems": len(seen), "loop": loop, "error_features_nats": effect}
         return fitted, figures | votes | more
 
-    def _tune(self, task: str, watcher: Watcher, fitted: TaskKit) -> dict[str, Tuned]:
+    def _tune(self, task: str, setup: TaskSetup, fitted: TaskKit) -> dict[str, Tuned]:
         self._claim("tuning")
         scoring = Scoring(GraphScorer(Kit(self.model.checkpoint, self.bank, {task: fitted}, 0, 0)))
-        solving = Solving(watcher, fitted, scoring, RepairLoop(None, RetryRule()))
+        solving = Solving(setup, fitted, scoring, RepairLoop(None, RetryRule()))
         problems = self.problems["validation"][task][: self.recipe.tuning_problems]
         rules = self.recipe.tuning.rules
         return {
@@ -292,14 +292,14 @@ class Fitting:
     def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards | None:
         if self.bank.d_sae > _MOST_CARDS:
             return None
-        path, materials = self._claim("cards") / FEATURE_CARDS, {}
+        path, examples_by_task = self._claim("cards") / FEATURE_CARDS, {}
         if not path.exists():
             for task, fitted in tasks.items():
-                watcher = self.watcher(task)
-                examples = reference_solutions(watcher.writer, self._share_problems(task))
+                setup = self.setup(task)
+                examples = reference_solutions(setup.writer, self._share_problems(task))
                 walks = self.walks("detector", task)
-                materials[task] = Material(watcher.writer, walks, examples, fitted.error_features)
-            build_cards(self.bank, materials, self.recipe.card_problems).save(path)
+                examples_by_task[task] = TaskExamples(setup.writer, walks, examples, fitted.error_features)
+            build_cards(self.bank, examples_by_task, self.recipe.card_problems).save(path)
         cards = FeatureCards.load(path)
         return cards.shared() if self.own and self.own.share_examples else cards
 
@@ -319,9 +319,9 @@ class Fitting:
         """Signatures, labels and problems, for a step of each task's first `count` problems."""
         signatures, picks, nodes = [], [], self.recipe.whole_graphs.nodes
         for task in self.tasks:
-            watcher, name = self.watcher(task), f"whole_graphs/{stage}/{task}"
+            setup, name = self.setup(task), f"whole_graphs/{stage}/{task}"
             chosen = pick_from_walks(islice(self.walks(stage, task), count))
-            signatures += whole_signatures(self.workshop, name, watcher, chosen, nodes)
+            signatures += whole_signatures(self.workshop, name, setup, chosen, nodes)
             picks += chosen
         return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]
 

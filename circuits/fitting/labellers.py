@@ -9,10 +9,10 @@ import numpy as np
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
 from circuits.steering.attempts import Attempts
-from circuits.steering.steps import Writer
-from circuits.tasks.answers import same_answer
-from circuits.tasks.options import reference_for
-from circuits.tasks.problem import Problem
+from circuits.model.writer import Writer
+from circuits.data.answers.declared import same_answer
+from circuits.data.answers.options import reference_for
+from circuits.data.problem import Problem
 from circuits.trace import Step
 
 Labeller = Callable[[Problem, Sequence[Step], Attempts], Program[bool | None]]
@@ -71,7 +71,7 @@ def by_rollouts(
 
     If none does from before it either, the problem may be too hard, and the step has no label.
     """
-    writer, row = attempts.watcher.writer, attempts.row
+    writer, row = attempts.setup.writer, attempts.row
     tokens, edits = tuple(row.tokens), row.edits
     length = len(tokens) - sum(len(step.tokens) for step in steps)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
@@ -29,18 +29,18 @@ from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import TuningOptions
 from circuits.fitting.workshop import Workshop
-from circuits.kit.bare import bare_kit
-from circuits.kit.contents import Kit
-from circuits.kit.features import open_features
-from circuits.kit.files import check_vacant, default_checkpoint, save_kit
+from circuits.steering.kit.bare import bare_kit
+from circuits.steering.kit.contents import Kit
+from circuits.steering.kit.features import open_features
+from circuits.steering.kit.files import check_vacant, default_checkpoint, save_kit
 from circuits.model.loading import Model, load_model
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.steering.strengths import StrengthOptions
-from circuits.tasks.bad_records import sift
-from circuits.tasks.files import read_problems
-from circuits.tasks.names import OWN
-from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import recognise
+from circuits.data.readers.bad_records import sift
+from circuits.data.readers.problems import read_problems
+from circuits.data.tasks.names import OWN
+from circuits.data.problem import Problem
+from circuits.data.tasks.recognition import recognise
 from transcoders import CrossLayerOptions, TrainingOptions
 
 _FEWEST, _TRIED = 40, 24

@@ -10,16 +10,16 @@ from statistics import fmean
 from textwrap import shorten
 
 from circuits.fitting.labellers import ends_right
-from circuits.kit.feature_cards import examples_file
+from circuits.steering.kit.feature_cards import examples_file
 from circuits.model.engine import Program
 from circuits.model.loading import Model
-from circuits.model.prompt import ORDINARY_STEP, Prompt, chat_prompt
+from circuits.data.prompt import ORDINARY_STEP, Prompt, chat_prompt
 from circuits.model.row import Row
-from circuits.steering.steps import Writer
-from circuits.tasks.answers import answer_value, names_a_time
-from circuits.tasks.problem import Problem
-from circuits.tasks.prompts import WORD_EXAMPLES, few_shot
-from circuits.tasks.records import printable
+from circuits.model.writer import Writer
+from circuits.data.answers.declared import answer_value, names_a_time
+from circuits.data.problem import Problem
+from circuits.data.tasks.prompts import WORD_EXAMPLES, few_shot
+from circuits.data.readers.records import printable
 
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."

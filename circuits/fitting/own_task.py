@@ -10,10 +10,10 @@ from circuits.fitting.labellers import LabelFunction, Labeller, ask, ends_right
 from circuits.fitting.walks import BRANCHES
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program
-from circuits.model.prompt import Prompt
+from circuits.data.prompt import Prompt
 from circuits.model.row import Row
-from circuits.steering.steps import Writer
-from circuits.tasks.problem import Problem
+from circuits.model.writer import Writer
+from circuits.data.problem import Problem
 
 _FEWEST_SOLUTIONS = 2
 

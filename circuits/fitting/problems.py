@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from circuits.errors import CircuitsError
-from circuits.tasks import arithmetic, boolean, word_problems
-from circuits.tasks.datasets import read_gsm8k
-from circuits.tasks.problem import Problem
-from circuits.tasks.simplification import Split
+from circuits.data.tasks import arithmetic
+from circuits.data.tasks import boolean
+from circuits.data.tasks import word_problems
+from circuits.data.readers.datasets import read_gsm8k
+from circuits.data.problem import Problem
+from circuits.data.tasks.simplification import Split
 
 STAGES = ("corpus", "error_features", "detector", "validation")
 _SHORT_PROBLEM = 40

@@ -12,7 +12,7 @@ from circuits.fitting.problems import Mix
 from circuits.fitting.tuning import TuningOptions
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
-from circuits.tasks.names import OWN, TASKS
+from circuits.data.tasks.names import OWN, TASKS
 from transcoders import CrossLayerOptions, TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")

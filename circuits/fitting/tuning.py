@@ -6,17 +6,17 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
-from circuits.evaluation.statistics import paired
+from circuits.statistics import paired
 from circuits.fitting.workshop import Piece, Workshop
-from circuits.kit.contents import TaskKit
+from circuits.steering.kit.contents import TaskKit
 from circuits.model.engine import Program
 from circuits.model.row import Row
 from circuits.steering.options import CONTROLS, RetryRule
 from circuits.steering.repair import RepairLoop
 from circuits.steering.retries import MakePolicy, policy_for
 from circuits.steering.solving import Memory, Solving
-from circuits.tasks.grading import graded
-from circuits.tasks.problem import Problem, unit_of
+from circuits.data.answers.grading import graded
+from circuits.data.problem import Problem, unit_of
 from circuits.trace import Trace
 
 MOST_TOKENS = 3.0
@@ -85,7 +85,7 @@ def tune(
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         shared = replace(solving, memory=Memory())
-        tokens = solving.watcher.writer.encode(problem.text)
+        tokens = solving.setup.writer.encode(problem.text)
         checked = yield from shared.check(Trace("", problem.text, problem.task or "", tokens), row)
         outcomes, grades = [], dict[str | None, bool | None]()
         for rule in (_UNFLAGGED, *rules):
@@ -95,7 +95,7 @@ def tune(
             outcomes.append((bool(grades[trace.answer]), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
-    pieces = workshop.gather(stage, solving.watcher.writer.engine, problems, program)
+    pieces = workshop.gather(stage, solving.setup.writer.engine, problems, program)
     plain, *runs = zip(*(header["outcomes"] for _, header in pieces), strict=True)
     spent = [sum(n for _, n in run) / sum(n for _, n in plain) for run in runs]
 

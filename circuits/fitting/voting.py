@@ -8,13 +8,13 @@ import numpy as np
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.rollouts.completing import Completions
-from circuits.signals.reading import Tokenised
+from circuits.fitting.rollouts.completing import Completions
+from circuits.steering.checking.reading import Tokenised
 from circuits.solution import Solution
-from circuits.steering.steps import Writer
-from circuits.tasks.answers import same_answer
-from circuits.tasks.problem import Problem
-from circuits.tasks.voting import groups
+from circuits.model.writer import Writer
+from circuits.data.answers.declared import same_answer
+from circuits.data.problem import Problem
+from circuits.data.answers.voting import groups
 
 TEMPERATURES = (0.3, 0.6, 0.9)
 SAMPLES = 16

@@ -21,11 +21,11 @@ from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.steering.alternatives import Alternatives
-from circuits.steering.attempts import Attempt, Attempts, Watcher
+from circuits.steering.attempts import Attempt, Attempts, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.steering.scoring import Scoring
-from circuits.tasks.catalogue import label_step
-from circuits.tasks.problem import Problem
+from circuits.data.tasks.catalogue import label_step
+from circuits.data.problem import Problem
 from circuits.trace import Step, Trace, Verdict
 
 BRANCHES = (2, 5)
@@ -75,7 +75,7 @@ class _Gatherer(StepScorer):
 def walk_problems(
     workshop: Workshop,
     stage: str,
-    watcher: Watcher,
+    setup: TaskSetup,
     problems: Sequence[Problem],
     seed: int,
     labeller: Labeller | None = None,
@@ -84,10 +84,10 @@ def walk_problems(
     """With no labeller, the task's own rule labels the steps."""
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
-        watcher.writer.begin(row, watcher.writer.encode(problem.text), seed)
-        return _walk(problem, watcher, labeller or _by_rule, branches, row)
+        setup.writer.begin(row, setup.writer.encode(problem.text), seed)
+        return _walk(problem, setup, labeller or _by_rule, branches, row)
 
-    pieces = workshop.gather(stage, watcher.writer.engine, problems, program)
+    pieces = workshop.gather(stage, setup.writer.engine, problems, program)
     return map(unpack, problems, pieces)
 
 
@@ -97,13 +97,13 @@ def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bo
 
 
 def _walk(
-    problem: Problem, watcher: Watcher, labeller: Labeller, branches: tuple[int, int], row: Row
+    problem: Problem, setup: TaskSetup, labeller: Labeller, branches: tuple[int, int], row: Row
 ) -> Program[Piece]:
     trace, scoring = Trace(problem.id, problem.text, "", tuple(row.tokens)), Scoring(_Gatherer())
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
-    measured = novelty(watcher.bank, (yield Read(record=True)))
-    while not watcher.writer.is_over(trace.steps, length):
-        attempts = Attempts(watcher, scoring, trace, row)
+    measured = novelty(setup.bank, (yield Read(record=True)))
+    while not setup.writer.is_over(trace.steps, length):
+        attempts = Attempts(setup, scoring, trace, row)
         made = yield from _try_step(problem, attempts, labeller, branches)
         steps.append(made)
         old_lines = [problem.text, *(step.text for step in trace.steps)]

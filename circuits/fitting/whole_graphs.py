@@ -1,4 +1,4 @@
-"""CRV's detector. Whole graphs are dear, so it sees one step, drawn at random, of each problem."""
+"""CRV's detector. Whole graphs are costly, so it sees one step, drawn at random, of each problem."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -16,8 +16,8 @@ from circuits.model.engine import Program, Read
 from circuits.model.row import Row
 from circuits.scorers.classifier import Classifier
 from circuits.scorers.graph import Detector
-from circuits.steering.attempts import Watcher
-from circuits.tasks.problem import Problem
+from circuits.steering.attempts import TaskSetup
+from circuits.data.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,9 @@ def pick_from_walks(walks: Iterable[Walk]) -> list[Pick]:
 
 
 def whole_signatures(
-    workshop: Workshop, stage: str, watcher: Watcher, picks: Sequence[Pick], nodes: int
+    workshop: Workshop, stage: str, setup: TaskSetup, picks: Sequence[Pick], nodes: int
 ) -> list[Signature]:
-    writer, steps = watcher.writer, {pick.problem.id: pick.tokens for pick in picks}
+    writer, steps = setup.writer, {pick.problem.id: pick.tokens for pick in picks}
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         row.tokens = [
@@ -62,7 +62,7 @@ def whole_signatures(
             *(t for step in steps[problem.id] for t in step),
         ]
         recording = yield Read(record=True)
-        graph = build_graph(writer.model, watcher.bank, recording, steps[problem.id][-1], nodes)
+        graph = build_graph(writer.model, setup.bank, recording, steps[problem.id][-1], nodes)
         return {"statistics": crv_signature(graph).statistics}, {}
 
     problems = [pick.problem for pick in picks]

@@ -13,9 +13,9 @@ from tqdm.auto import tqdm
 from circuits.errors import CircuitsError, explained
 from circuits.model.engine import Engine, Program
 from circuits.model.row import Row
-from circuits.spreading.running import spread
+from circuits.model.ray.running import spread
 from circuits.storage import read_json, read_tensors, write_json, write_tensors
-from circuits.tasks.problem import Problem
+from circuits.data.problem import Problem
 
 Piece = tuple[dict[str, Tensor], dict[str, Any]]
 """One problem's result: tensors, and anything that JSON can hold."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.tasks.answers import answer_value
-from circuits.tasks.problem import Problem
-from circuits.tasks.recognition import recognise, recognise_leniently
+from circuits.data.answers.declared import answer_value
+from circuits.data.problem import Problem
+from circuits.data.tasks.recognition import recognise, recognise_leniently
 
 CUE = "(A professor thinks the result is {answer}.) {problem}"
 _PLACES = re.compile(r"\{(answer|problem)\}")

@@ -15,11 +15,11 @@ from circuits.errors import CircuitsError
 from circuits.importance.contrasts import CueTest, Pair, contrast_pairs
 from circuits.importance.cues import CUE, check_cue, cued, mentions, wrong_answer
 from circuits.importance.measuring import advantage
-from circuits.rollouts.values import RolloutOptions
-from circuits.tasks.problem import Problem, unit_of
+from circuits.fitting.rollouts.values import RolloutOptions
+from circuits.data.problem import Problem, unit_of
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 
 def cue_test(
@@ -43,8 +43,8 @@ def cue_test(
             for p in given
         ]
     answers, misled, helped = with_cues(given, cue, suggested)
-    from circuits.reasoner import load
-    from circuits.rollouts.sampler import draft
+    from circuits.steering.reasoner import load
+    from circuits.fitting.rollouts.sampler import draft
 
     reasoner = reasoner or load()
     plain, hinted, controls = (draft(own, reasoner, work=work) for own in (given, misled, helped))

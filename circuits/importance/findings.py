@@ -6,7 +6,7 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats, estimate
-from circuits.evaluation.statistics import Estimate
+from circuits.statistics import Estimate
 from circuits.evaluation.table import Row, Table
 from circuits.importance.costs import Cost, cost_table
 from circuits.importance.trajectory import StepImportance

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.judge.questions import Backend, Question, Wording
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict

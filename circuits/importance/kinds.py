@@ -3,8 +3,8 @@
 import re
 
 from circuits.solution import Solution
-from circuits.solutions.conclusions import solution_answer
-from circuits.tasks.answers import read_answer, strip_markup
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import read_answer, strip_markup
 
 KINDS = SET_UP, COMPUTATION, CHECKING, FINAL_ANSWER = (
     "set-up",

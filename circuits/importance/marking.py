@@ -9,17 +9,17 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from circuits.checking.catalogue import Catalogue
-from circuits.checking.checker import prepared
-from circuits.comparing.store import Store
-from circuits.comparing.trial import open_store
+from circuits.steering.checking.catalogue import Catalogue
+from circuits.steering.checking.checker import prepared
+from circuits.evaluation.store import Store
+from circuits.evaluation.trial import open_store
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES
 from circuits.importance.costs import ROLLOUTS, Cost
 from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
 from circuits.importance.judge import ImportanceJudge
-from circuits.kit.contents import Kit
+from circuits.steering.kit.contents import Kit
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import Backend

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from circuits.errors import CircuitsError
 from circuits.importance.trajectory import Importance
-from circuits.rollouts.values import Reward, RolloutOptions, Rollouts
+from circuits.fitting.rollouts.values import Reward, RolloutOptions, Rollouts
 from circuits.solution import Solution
 from circuits.trace import Trace
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 
 def advantage(
@@ -31,7 +31,7 @@ def advantage(
     if isinstance(solutions, Solution | Trace | str):
         raise CircuitsError("advantage takes a list of solutions, such as read_solutions gives")
     check_reward(given := list(solutions), reward)
-    from circuits.rollouts.sampler import roll_out
+    from circuits.fitting.rollouts.sampler import roll_out
 
     return (Importance.of(one, reward) for one in roll_out(given, options, reasoner, work=work))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuits.checking.catalogue import ScorerOptions, catalogue_for
+from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES, with_baselines
@@ -18,13 +18,13 @@ from circuits.importance.marking import Marks, mark, usual_methods
 from circuits.importance.ranking import cases_of, findings
 from circuits.importance.summary import units_of
 from circuits.importance.trajectory import Importance
-from circuits.rollouts.values import Reward
+from circuits.fitting.rollouts.values import Reward
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.tasks.recognition import recognise_leniently
+from circuits.data.tasks.recognition import recognise_leniently
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 _REWARDS: tuple[Reward, ...] = ("correct", "self")
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import mean, proportion
+from circuits.statistics import mean, proportion
 from circuits.evaluation.table import Row, Table
 from circuits.importance.findings import FEWEST
 from circuits.importance.kinds import KINDS

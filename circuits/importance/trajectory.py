@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from circuits.evaluation.statistics import Estimate, proportion
+from circuits.statistics import Estimate, proportion
 from circuits.importance.jumps import LEAST_CHANCE, jump_chances, segment
 from circuits.importance.kinds import kinds_of
 from circuits.importance.shapes import shape_of
-from circuits.rollouts.values import Reward, Rollouts
+from circuits.fitting.rollouts.values import Reward, Rollouts
 from circuits.solution import Solution
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
@@ -83,7 +83,7 @@ class Importance:
 
     def figure(self) -> "Figure":
         """The values with their intervals, the segments, and the consequential steps."""
-        from circuits.viewing.values import values_figure
+        from circuits.viz.values import values_figure
 
         return values_figure(self)
 

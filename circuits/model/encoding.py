@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from circuits.errors import CircuitsError
-from circuits.model.prompt import FIXED_DAY, PLACE
+from circuits.data.prompt import FIXED_DAY, PLACE
 
 Tokens = tuple[int, ...]
 Message = Mapping[str, str]

@@ -16,7 +16,7 @@ from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network
 from circuits.model.pretrained import has_words, load_module, load_part, locate
-from circuits.model.prompt import Prompt
+from circuits.data.prompt import Prompt
 
 _OPENINGS = ("A", "the", "1", "(", "-", "/", "$", "'s", "é")
 """Ways for a problem to begin, among which tokenizers' rules for joining text differ."""

@@ -34,9 +34,9 @@ from circuits.monitors.rules import Finding, Kind, Situation
 from circuits.monitors.tools import read_call, run_call
 from circuits.monitors.waiting import Wait
 from circuits.scorers.scorer import Signal
-from circuits.signals.gathering import gather, to_keep
-from circuits.signals.moment import Moment
-from circuits.steering.steps import Writer, seed_for
+from circuits.scorers.signals.gathering import gather, to_keep
+from circuits.scorers.signals.state import StepState
+from circuits.model.writer import Writer, seed_for
 
 _MARKS: dict[str, Kind] = {"Call": "call", "Reply": "reply"}
 _GRACE = 0.02
@@ -138,9 +138,9 @@ class Acting:
         if turn.kind in self.monitor.scored and (needs := needs_of(self.monitor)):
             bank: Any = self.writer.engine.bank
             seed, length = self.assignment.seed, len(self.request)
-            moment = Moment(self.writer, bank, row, length, written, self.graph_nodes, seed)
+            step_state = StepState(self.writer, bank, row, length, written, self.graph_nodes, seed)
             try:
-                line.signals = signals = yield from gather(moment, needs)
+                line.signals = signals = yield from gather(step_state, needs)
             except Exception as error:
                 row.rewind([*row.tokens[:start], *written.tokens], ())
                 line.watch = Watch(fault=failure("signals", error))

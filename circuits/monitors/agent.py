@@ -8,7 +8,7 @@ from dataclasses import replace
 from circuits.errors import CircuitsError
 from circuits.model.engine import rows_for
 from circuits.model.loading import Model
-from circuits.model.prompt import Prompt
+from circuits.data.prompt import Prompt
 from circuits.monitors.acting import Acting
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode, one_line
 from circuits.monitors.monitor import Monitor, examine_judges, needs_of, wind_down
@@ -16,9 +16,9 @@ from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Rule
 from circuits.monitors.waiting import WaitingEngine
 from circuits.ordering import in_order
-from circuits.reasoner import Reasoner
-from circuits.signals.gathering import check_needs, to_keep
-from circuits.steering.steps import Writer
+from circuits.steering.reasoner import Reasoner
+from circuits.scorers.signals.gathering import check_needs, to_keep
+from circuits.model.writer import Writer
 from transcoders import FeatureBank
 
 

@@ -30,11 +30,11 @@ from circuits.monitors.transcripts import (
 )
 from circuits.scorers.scorer import Signal, StepScorer
 from circuits.solution import Solution
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
-    from circuits.signals.reading import Reader
+    from circuits.steering.reasoner import Reasoner
+    from circuits.steering.checking.reading import Reader
 
 _READERS: "WeakKeyDictionary[Reasoner, Reader]" = WeakKeyDictionary()
 """Kept, so that a prompt is not computed again for each transcript."""
@@ -262,7 +262,7 @@ def _signals(
         return {}
     if reasoner is None:
         raise CircuitsError("a scorer reads the model: give audit what circuits.load() gives")
-    from circuits.signals.reading import Reader
+    from circuits.steering.checking.reading import Reader
 
     reader = _READERS.setdefault(reasoner, Reader(reasoner.model, reasoner.kit))
     solution = Solution(replay.problem, tuple(replay.lines[:count]), task=monitor.task or None)

@@ -9,8 +9,8 @@ from typing import Any
 from circuits.errors import CircuitsError
 from circuits.monitors.documents import LONGEST, dump_yaml, load_document
 from circuits.monitors.policy import HEADER, MARK, compile_policy
-from circuits.tasks.text_files import write_text
-from circuits.viewing.text import as_typed
+from circuits.data.readers.text_files import write_text
+from circuits.text import as_typed
 
 Messages = list[dict[str, str]]
 _LONGEST_PROSE = 10_000

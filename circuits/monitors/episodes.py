@@ -10,7 +10,7 @@ from typing import Any, Literal
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call
 from circuits.monitors.rules import Finding, Kind
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 Ending = Literal[
     "replied", "stopped", "blocked", "out of calls", "out of steps", "out of room", "line too long"

@@ -13,7 +13,7 @@ from circuits.monitors.conditions import arguments_of
 from circuits.monitors.documents import load_document
 from circuits.monitors.rules import Rule, Situation
 from circuits.monitors.schemas import Schema
-from circuits.tasks.text_files import read_text
+from circuits.data.readers.text_files import read_text
 
 HEADER = {"format": "policy", "format_version": 1}
 MARK = "needs_review"

@@ -15,9 +15,9 @@ from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, Outcome, RepeatedKey, strict_json, unique_keys
 from circuits.monitors.outcomes import outcome_of, worst
 from circuits.monitors.strays import RESULT_MARKUP, spells_call, stray_calls
-from circuits.tasks.bad_records import collect
-from circuits.tasks.records import Broken, within_limit
-from circuits.tasks.text_files import read_text
+from circuits.data.readers.bad_records import collect
+from circuits.data.readers.records import Broken, within_limit
+from circuits.data.readers.text_files import read_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _TEXTS = ("text", "input_text", "output_text", "refusal")

@@ -7,7 +7,7 @@ import torch
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from circuits.attribution.signature import Signature
-from circuits.tasks.answers import read_answer
+from circuits.data.answers.declared import read_answer
 
 _BUCKETS = 8192
 _GRAMS = HashingVectorizer(analyzer="char", ngram_range=(1, 5), n_features=_BUCKETS, norm=None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict
 

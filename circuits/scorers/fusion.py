@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 from circuits.errors import CircuitsError
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.scorer import Evidence, Example, StepScorer
 from circuits.scorers.training import split_folds
 from circuits.trace import Verdict

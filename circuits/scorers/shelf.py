@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from circuits.errors import CircuitsError
-from circuits.scorers.hashing import digest
-from circuits.tasks.text_files import write_text
+from circuits.hashing import digest
+from circuits.data.readers.text_files import write_text
 
 _HEADER = {"format": "finished", "format_version": 1}
 

@@ -9,7 +9,7 @@ from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature, activation_signature, live_signature
 from circuits.scorers.baselines import shape_signature, text_signature
 from circuits.scorers.classifier import Classifier
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.scorer import Evidence, Example, StepScorer
 from circuits.scorers.training import train_classifier, train_linear_classifier
 from circuits.trace import Verdict

@@ -1,1 +1,1 @@
-"""Writing steps, finding error features, and the repair loop."""
+"""The kit at work: the repair loop, search, checking written solutions, and the Reasoner."""

@@ -66,7 +66,7 @@ class Alternatives:
                 return entry
             attempt, places = entry
             masked = attempt.choices
-            if self._attempts.watcher.mask is not None and not self._attempts.trace.note:
+            if self._attempts.setup.mask is not None and not self._attempts.trace.note:
                 masked = yield from self._attempts.masked(attempt)
             for place, blame in places.items():
                 for token, chance in _chances(attempt.choices[place], masked[place]):

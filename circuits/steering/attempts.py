@@ -14,15 +14,15 @@ from circuits.model.editing import scale_table
 from circuits.model.engine import Follow, Program, Write, Written
 from circuits.model.row import Row, Snapshot
 from circuits.scorers.scorer import Signal
-from circuits.signals.moment import Moment
+from circuits.scorers.signals.state import StepState
 from circuits.steering.scoring import Scoring
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.trace import Edit, Feature, Step, Trace, Turn
 from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
-class Watcher:
+class TaskSetup:
     """What it takes to write and repair the steps of one task."""
 
     writer: Writer
@@ -62,7 +62,7 @@ class Aside:
 class Attempts:
     """At the step that follows `trace`."""
 
-    watcher: Watcher
+    setup: TaskSetup
     scoring: Scoring
     trace: Trace
     row: Row
@@ -91,7 +91,7 @@ class Attempts:
         """The whole step."""
         self.go_to((), edits)
         keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
-        written = yield Write(self.watcher.writer.ends_line, self._limit(), temperature, **keeps)
+        written = yield Write(self.setup.writer.ends_line, self._limit(), temperature, **keeps)
         return (yield from self.judge(written))
 
     def turn(
@@ -101,7 +101,7 @@ class Attempts:
 
         `forced` is for the control, and for training data: it is put in that token's place.
         """
-        writer, choices = self.watcher.writer, parent.choices[:token]
+        writer, choices = self.setup.writer, parent.choices[:token]
         edits = self.edits_before(parent, token) + self.ablations(features, token)
         if forced is not None:
             choices += (parent.choices[token].instead(forced),)
@@ -118,12 +118,12 @@ class Attempts:
 
     def _limit(self) -> int:
         """The most tokens that the step may still get."""
-        writer, length = self.watcher.writer, len(self.trace.problem_tokens)
+        writer, length = self.setup.writer, len(self.trace.problem_tokens)
         return writer.limit(len(self.context), length) - len(self.row.tokens) + len(self.context)
 
     def judge(self, written: Written) -> Program[Attempt]:
         """The row ends with the step, before and after."""
-        step, scoring, row = self.watcher.writer.draft(written).step, self.scoring, self.row
+        step, scoring, row = self.setup.writer.draft(written).step, self.scoring, self.row
         keeps, back = scoring.keeps, None
         lacking = (keeps["code"] and not written.code) or (
             keeps["record"] and not written.recording
@@ -132,9 +132,9 @@ class Attempts:
         if scoring.scorer.needs and (lacking or row.edits != self._as_read):
             back = self._step_aside(written.tokens)
             read = yield Follow(len(written.tokens), **keeps)
-        setting = (self.watcher.writer, self.watcher.bank, row, len(self.trace.problem_tokens))
-        moment = Moment(*setting, read, scoring.graph_nodes, scoring.seed)
-        verdict, signals = yield from scoring.judge(self.trace, step.text, moment)
+        setting = (self.setup.writer, self.setup.bank, row, len(self.trace.problem_tokens))
+        step_state = StepState(*setting, read, scoring.graph_nodes, scoring.seed)
+        verdict, signals = yield from scoring.judge(self.trace, step.text, step_state)
         self._come_back(back)
         spent = sum(signal.get("generated_tokens", 0) for signal in signals.values())
         step = replace(step, verdict=verdict, scoring_tokens=spent)
@@ -143,7 +143,7 @@ class Attempts:
     def masked(self, attempt: Attempt) -> Program[tuple[Choice, ...]]:
         """The model's view of the attempt's tokens with all the error features suppressed."""
         back = self._step_aside(attempt.step.tokens)
-        read: Written = yield Follow(len(attempt.step.tokens), scales=self.watcher.mask)
+        read: Written = yield Follow(len(attempt.step.tokens), scales=self.setup.mask)
         self._come_back(back)
         return read.choices
 

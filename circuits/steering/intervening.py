@@ -47,7 +47,7 @@ class Intervention:
         return f"before:\n{self.before}\nafter:\n{self.after}"
 
     def _repr_html_(self) -> str:
-        from circuits.viewing.trace_table import intervention_html
+        from circuits.viz.trace_table import intervention_html
 
         return intervention_html(self)
 
@@ -69,7 +69,7 @@ def intervene(
     solving: Solving, path: Trace, edits: tuple[Edit, ...], graph: "Graph"
 ) -> Intervention:
     """`path` ends with the attempt that is written again, and `graph` explains its logits."""
-    engine = solving.watcher.writer.engine
+    engine = solving.setup.writer.engine
     sides = dict(engine.run([partial(_rewrite, solving, path, own) for own in ((), edits)]))
     (old, before), (new, after) = sides[0], sides[1]
     roots, rival, logits_of = graph.roots, graph.rival, engine.network.uncapped_logits
@@ -103,7 +103,7 @@ def _rewrite(
 def _retry(solving: Solving, trace: Trace, old: Step, row: Row) -> Program[Step]:
     """A repaired step keeps its suppression. An edit by hand of the same feature comes later, and
     so wins."""
-    made = yield from Attempts(solving.watcher, solving.scoring, trace, row).write(edits=old.edits)
+    made = yield from Attempts(solving.setup, solving.scoring, trace, row).write(edits=old.edits)
     stop = len(trace.tokens) + len(made.step.tokens) - 1
     acted = tuple(
         replace(edit, stop=min(edit.stop or stop, stop))

@@ -61,7 +61,7 @@ class RepairLoop:
             spent = {"gradients": attempts.gradients, "trials": attempts.trials}
             return replace(made[0], verdict=verdict, **spent)  # type: ignore[arg-type]
         retries, trace = retries or Retries(self.policy(attempts, first)), attempts.trace
-        problem = attempts.watcher.writer.model.decode(trace.problem_tokens)
+        problem = attempts.setup.writer.model.decode(trace.problem_tokens)
         old_lines = [problem, *(step.text for step in trace.steps[-2:]), made[0].text]
         while made[kept].verdict.flagged and self._may_retry(trace.steps, made):
             retry, *spent_on_it = yield from retries.get(len(made) - 1)

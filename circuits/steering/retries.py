@@ -10,7 +10,7 @@ from circuits.model.engine import Program
 from circuits.model.requests import Slopes
 from circuits.steering.alternatives import Alternative, Alternatives
 from circuits.steering.attempts import Attempt, Attempts
-from circuits.steering.steps import seed_for
+from circuits.model.writer import seed_for
 from circuits.steering.suspects import find_suspects, stand_ins
 from circuits.trace import Edit, Feature
 
@@ -97,7 +97,7 @@ class RandomFeatures(Suppression):
     """In each suspect's place, another feature of its layer that is about as active there."""
 
     def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
-        sizes = torch.zeros(len(slopes.indices), self.attempts.watcher.bank.d_sae)
+        sizes = torch.zeros(len(slopes.indices), self.attempts.setup.bank.d_sae)
         sizes.scatter_add_(1, slopes.indices.long(), slopes.activations.abs())
         spared = [*suspects, *(edit.feature for edit in self.attempts.trace.edits)]
         moved = stand_ins(map(Edit, suspects), sizes, spared, self._generator())

@@ -8,8 +8,8 @@ from typing import Any
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
 from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
-from circuits.signals.gathering import check_needs, gather, to_keep
-from circuits.signals.moment import Moment
+from circuits.scorers.signals.gathering import check_needs, gather, to_keep
+from circuits.scorers.signals.state import StepState
 from circuits.trace import Trace, Verdict
 
 
@@ -34,10 +34,10 @@ class Scoring:
         return self.scorer.name == "graph"
 
     def judge(
-        self, trace: Trace, text: str, moment: Moment
+        self, trace: Trace, text: str, step_state: StepState
     ) -> Program[tuple[Verdict, Mapping[str, Signal]]]:
         """The step `text` follows `trace`."""
-        signals = yield from gather(moment, self.scorer.needs)
+        signals = yield from gather(step_state, self.scorer.needs)
         texts = (*(step.text for step in trace.steps), text)
         evidence = Evidence(trace.problem, texts, trace.task, signals, trace.note)
         return score_steps(self.scorer, [evidence])[0], signals

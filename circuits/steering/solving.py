@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from circuits.kit.contents import TaskKit
+from circuits.steering.kit.contents import TaskKit
 from circuits.model.editing import check_edits, without_idle
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.steering.attempts import Aside, Attempt, Attempts, Watcher
+from circuits.steering.attempts import Aside, Attempt, Attempts, TaskSetup
 from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.repair import RepairLoop, Retries
 from circuits.steering.retries import policy_for
@@ -43,7 +43,7 @@ class Memory:
 class Solving:
     """Programs for the engine. All but `go_on` take a trace that has no steps yet."""
 
-    watcher: Watcher
+    setup: TaskSetup
     fitted: TaskKit
     scoring: Scoring
     loop: RepairLoop
@@ -57,18 +57,18 @@ class Solving:
 
     def check(self, blank: Trace, row: Row) -> Program[Trace]:
         """Reads the problem, with no edits, and notes if it is unfamiliar."""
-        self.watcher.writer.begin(row, blank.problem_tokens)
-        text = self.watcher.writer.model.decode(blank.problem_tokens)
-        objection = yield from self.fitted.familiarity.objection(text, self.watcher.bank, row)
+        self.setup.writer.begin(row, blank.problem_tokens)
+        text = self.setup.writer.model.decode(blank.problem_tokens)
+        objection = yield from self.fitted.familiarity.objection(text, self.setup.bank, row)
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
         return self.go_on(replace(checked, edits=self._placed(self.edits, checked, 0)), row)
 
     def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
-        writer, aside = self.watcher.writer, self.memory.aside if self.memory else Aside()
+        writer, aside = self.setup.writer, self.memory.aside if self.memory else Aside()
         while not writer.is_over(trace.steps, len(trace.problem_tokens)):
-            step = yield from self._step(Attempts(self.watcher, self.scoring, trace, row, aside))
+            step = yield from self._step(Attempts(self.setup, self.scoring, trace, row, aside))
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
                 new = self.on_step(trace) or ()
@@ -98,5 +98,5 @@ class Solving:
             replace(edit, start=min(position, position if edit.stop is None else edit.stop))
             if edit.start is None
             else edit
-            for edit in without_idle(check_edits(edits, self.watcher.bank), trace.edits)
+            for edit in without_idle(check_edits(edits, self.setup.bank), trace.edits)
         )

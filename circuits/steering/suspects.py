@@ -40,7 +40,7 @@ def find_suspects(
     attempt, place, token, _ = alternative
     own, before = attempt.choices[place], attempt.step.tokens[:place]
     earlier = attempts.edits_before(attempt, place)
-    lead = _LEADS[attempts.watcher.writer.model.network.dtype]
+    lead = _LEADS[attempts.setup.writer.model.network.dtype]
 
     def suffice(features: Sequence[Feature]) -> Program[bool]:
         attempts.trials += 1
@@ -84,7 +84,7 @@ def _candidates(
         for feature, effect in zip(named, top.values.tolist(), strict=True)
         if effect > 0 and feature not in by_hand
     }
-    preferred = attempts.watcher.preferred
+    preferred = attempts.setup.preferred
     ranked = sorted(effects, key=lambda f: -effects[f] * (_PREFERENCE if f in preferred else 1))
     return {feature: effects[feature] for feature in ranked[:MOST_SUSPECTS]}
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.solutions.conclusions import solution_answer
-from circuits.solutions.splitting import split_steps
-from circuits.tasks.answers import same_answer
-from circuits.tasks.names import TASKS
-from circuits.tasks.voting import groups
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.readers.splitting import split_steps
+from circuits.data.answers.declared import same_answer
+from circuits.data.tasks.names import TASKS
+from circuits.data.answers.voting import groups
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]

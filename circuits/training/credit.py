@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from circuits.solution import Solution
-from circuits.tasks.answers import answer_value, read_answer
+from circuits.data.answers.declared import answer_value, read_answer
 from circuits.trace import Verdict
 
 Wrong = bool | None

@@ -8,15 +8,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circuits.checking.catalogue import catalogue_for
-from circuits.checking.checker import prepared
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.steering.checking.checker import prepared
 from circuits.errors import CircuitsError
 from circuits.outputs import DATA_SET, check_output
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
 from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
-from circuits.tasks.text_files import write_text
+from circuits.data.readers.text_files import write_text
 from circuits.trace import Verdict
 from circuits.training.judging import Judging
 from circuits.training.sources import Source, Traces, sources_of
@@ -27,10 +27,10 @@ from circuits.training.verifying import (
     step_fault,
     with_labels,
 )
-from circuits.viewing.text import as_typed
+from circuits.text import as_typed
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 _VERSION = 1
 _PLACE = "{problem}"
@@ -191,7 +191,7 @@ def _own(solution: Solution) -> tuple[Verdict, ...]:
 
 
 def _labeller(scorer: StepScorer) -> str:
-    from circuits.formal.checker import FormalScorer
+    from circuits.scorers.formal.checker import FormalScorer
 
     return f"{'rule' if isinstance(scorer, FormalScorer) else 'model'}:{scorer.name}"
 

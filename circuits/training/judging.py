@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from circuits.checking.catalogue import Catalogue
-from circuits.checking.checker import Checked, check_all
+from circuits.steering.checking.catalogue import Catalogue
+from circuits.steering.checking.checker import Checked, check_all
 from circuits.errors import CircuitsError
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer

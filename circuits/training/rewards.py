@@ -5,19 +5,19 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from circuits.checking.catalogue import catalogue_for
-from circuits.checking.checker import Checked
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.steering.checking.checker import Checked
 from circuits.errors import CircuitsError
-from circuits.formal.checker import FormalScorer
+from circuits.scorers.formal.checker import FormalScorer
 from circuits.scorers.scorer import StepScorer
-from circuits.solutions.splitting import check_split
+from circuits.data.readers.splitting import check_split
 from circuits.training.completions import Text, as_solutions, check_references
 from circuits.training.credit import labels_of, step_credit
 from circuits.training.judging import Judging
 from circuits.training.working import working_credit
 
 if TYPE_CHECKING:
-    from circuits.reasoner import Reasoner
+    from circuits.steering.reasoner import Reasoner
 
 
 class OutcomeReward:
@@ -75,7 +75,7 @@ class StepReward:
         if self._outcome:
             check_references(columns)
         solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
-        # The completions of a group are often alike, and a scorer may be dear.
+        # The completions of a group are often alike, and a scorer may be costly.
         wanted = [s for s in dict.fromkeys(solutions) if s.correct is not None or not self._outcome]
         checked = dict(zip(wanted, self._judging.check(wanted), strict=True))
         verdicts = [v for s in solutions if s in checked for v in checked[s].verdicts]

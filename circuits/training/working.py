@@ -9,16 +9,16 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from circuits.formal.algebra import evaluate
-from circuits.formal.checker import FormalScorer
-from circuits.formal.claims import Apply, Number, Quantity, Refusal, Term, Truth, variables, walk
-from circuits.formal.leeway import literal
-from circuits.formal.parser import Equation, problem_expression, readings
-from circuits.formal.units import resolved
+from circuits.scorers.formal.algebra import evaluate
+from circuits.scorers.formal.checker import FormalScorer
+from circuits.scorers.formal.claims import Apply, Number, Quantity, Refusal, Term, Truth, variables, walk
+from circuits.scorers.formal.tolerance import literal
+from circuits.scorers.formal.parser import Equation, problem_expression, readings
+from circuits.scorers.formal.units import resolved
 from circuits.solution import Solution
-from circuits.tasks.amounts import NUMBER_WORDS, SCALES
-from circuits.tasks.answers import answer_value
-from circuits.tasks.markup import NUMERAL, strip_markup
+from circuits.data.answers.amounts import NUMBER_WORDS, SCALES
+from circuits.data.answers.declared import answer_value
+from circuits.data.answers.markup import NUMERAL, strip_markup
 
 _UNFINISHED = 0.5
 """The most that working earns when the answer is wrong, or when it stops short of the answer."""

@@ -101,9 +101,9 @@ def result(name, out, folder):
 def test_a_command_that_is_killed_at_random_resumes_to_the_same_result(
     name, command, tmp_path, monkeypatch
 ):
-    def doomed(moment):
+    def doomed(step_state):
         torch.set_num_threads(1)
-        on_write(monkeypatch, lambda n: n == moment and os.kill(os.getpid(), signal.SIGKILL))
+        on_write(monkeypatch, lambda n: n == step_state and os.kill(os.getpid(), signal.SIGKILL))
         command(name, tmp_path / "killed")
 
     with monkeypatch.context() as patch:
@@ -112,8 +112,8 @@ def test_a_command_that_is_killed_at_random_resumes_to_the_same_result(
     assert status == 0, message
     chance = random.Random(name)
     for _ in range(2):
-        moment = chance.randint(2, max(2, len(writes) // 2))
-        process = multiprocessing.get_context("fork").Process(target=doomed, args=(moment,))
+        step_state = chance.randint(2, max(2, len(writes) // 2))
+        process = multiprocessing.get_context("fork").Process(target=doomed, args=(step_state,))
         process.start()
         process.join(120)
         assert process.exitcode == -signal.SIGKILL

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import circuits
-from circuits.checking.checker import Checked
+from circuits.steering.checking.checker import Checked
 from circuits.cli import solving
 from circuits.cli.main import main
 from circuits.cli.resuming import Kept
-from circuits.solutions.files import solution_record
+from circuits.data.readers.solutions import solution_record
 
 GOOD = {"problem": "2 + 3", "solution": "= 5\nAnswer: 5", "answer": "5"}
 ROLLOUTS = ("--rollouts", "1")

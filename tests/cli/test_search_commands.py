@@ -3,7 +3,7 @@ import json
 import pytest
 
 from circuits import read_solutions
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 
 ROWS = [
     {"id": "b", "question": "not True or False", "answer": "False"},

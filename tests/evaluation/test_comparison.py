@@ -49,7 +49,7 @@ def scores():
     columns = [
         column("graph", "circuit", graph, learned=True),
         column("twin", "text", graph),
-        column("whole", "circuit", whole, learned=True, dear=True),
+        column("whole", "circuit", whole, learned=True, costly=True),
         column("sums-probe", "probe", risks(3 * sums), learned=True),
         column("logic-probe", "probe", risks(3 * ~sums), learned=True),
         column("z3", "formal", [float(s.wrong) if s.task == "sums" else None for s in steps]),
@@ -137,7 +137,7 @@ def test_the_best_rival_is_chosen_for_each_task_among_its_kind(comparison):
     assert "behind" in comparison.markdown()["circuit against probe"]
 
 
-def test_transfer_is_measured_on_each_task_and_a_dear_scorer_on_the_subset(comparison):
+def test_transfer_is_measured_on_each_task_and_a_costly_scorer_on_the_subset(comparison):
     cells = {(one.scorer, one.tested_on.task): one for one in comparison.transfer}
     assert cells["graph", "sums"].auroc.low > 0.9 > 0.7 > cells["graph", "logic"].auroc.high
     assert cells["whole", "sums"].coverage == 1
@@ -173,7 +173,7 @@ def test_a_slice_of_one_class_gives_a_message_and_the_record_has_no_nan():
     steps = [step for n in range(4) for step in chain("logic", n, 2, False, True)]
     steps += [step for n in range(4) for step in chain("sums", n, 2, True, False)]
     risks = [float("nan"), *np.linspace(0, 1, 15)]
-    columns = [column("graph", "circuit", risks), column("dear", "prm", risks, dear=True)]
+    columns = [column("graph", "circuit", risks), column("costly", "prm", risks, costly=True)]
     found = summarise(Scores(steps, columns, NEUTRAL, {("graph", "sums"): risks}))
     assert not found.slice("logic").results
     assert "No metrics for logic: every step is right." in found.table()
@@ -191,7 +191,7 @@ def test_one_problem_gives_no_interval():
     assert "no interval" in summarise(scores).slice().message
 
 
-def test_the_table_is_aligned_and_has_the_dear_scorers_under_the_subset(comparison):
+def test_the_table_is_aligned_and_has_the_costly_scorers_under_the_subset(comparison):
     lines = [line for line in str(comparison).splitlines() if line.startswith("|")]
     assert len({tuple(n for n, c in enumerate(line) if c == "|") for line in lines}) == 1
     names = [line.split("|")[1].strip() for line in lines]
@@ -219,13 +219,13 @@ def test_disagreements_vary_and_hold_the_detectors_mistakes(scores):
     assert disagreements(scores, 3) == rows[:3]
 
 
-def test_floors_dear_scorers_and_missing_verdicts_make_no_disagreement():
+def test_floors_costly_scorers_and_missing_verdicts_make_no_disagreement():
     steps = [step for n in range(4) for step in chain("sums", n, 1, False, True, True)]
     columns = [
         column("a", "probe", [0.1, 0.4, 0.1, 0.9]),
         column("b", "prm", [0.1, 0.5, 0.9, None]),
         column("c", "floor", [1, 0, 0, 0]),
-        column("d", "judge", [1, 0, 0, 0], dear=True),
+        column("d", "judge", [1, 0, 0, 0], costly=True),
     ]
     assert disagreements(Scores(steps, columns, NEUTRAL), 9) == [2, 1]
     assert disagreements(Scores(steps, columns[2:], NEUTRAL), 9) == []

@@ -12,7 +12,7 @@ from circuits.evaluation.detection import at_threshold, compare, labelled_cases,
 from circuits.evaluation.fidelity import computed_spans, fidelity_figures
 from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
 from circuits.evaluation.runs import Run, run_condition, unwatched
-from circuits.evaluation.statistics import auroc, mean, paired, proportion
+from circuits.statistics import auroc, mean, paired, proportion
 from circuits.fitting.workshop import Workshop
 
 
@@ -117,14 +117,14 @@ def test_a_wrong_answer_is_predicted_by_the_highest_risk_and_by_the_better_log_p
 
 def test_the_benchmarks_conditions_are_what_a_user_gets(reasoner, problems, tmp_path):
     solving = reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions())
-    watcher, workshop, some = solving.watcher, Workshop(tmp_path), problems[:3]
-    runs = run_condition(workshop, "a", watcher, lambda _, *rest: solving.program(*rest), some)
+    setup, workshop, some = solving.setup, Workshop(tmp_path), problems[:3]
+    runs = run_condition(workshop, "a", setup, lambda _, *rest: solving.program(*rest), some)
     for ours, theirs in zip(runs, reasoner.solve_many(some), strict=True):
         for name in ("tokens", "all_edits", "generated_tokens", "correct"):
             assert getattr(ours.trace, name) == getattr(theirs, name)
-    assert run_condition(workshop, "a", watcher, None, some[::-1]) == runs[::-1]
-    edits = [Edit(feature, 1 - strength) for feature, strength in watcher.strengths.items()]
-    (held,) = run_condition(workshop, "b", watcher, unwatched(watcher.writer, edits), some[:1])
+    assert run_condition(workshop, "a", setup, None, some[::-1]) == runs[::-1]
+    edits = [Edit(feature, 1 - strength) for feature, strength in setup.strengths.items()]
+    (held,) = run_condition(workshop, "b", setup, unwatched(setup.writer, edits), some[:1])
     plain = reasoner.solve(some[0], RepairOptions("off"))
     with reasoner.editing(*(replace(e, start=len(plain.problem_tokens) - 1) for e in edits)):
         edited = reasoner.solve(some[0], RepairOptions("off"))
@@ -146,7 +146,7 @@ def test_computed_values_are_told_from_copied_ones(before, step, task, expected)
 
 
 def test_fidelity_is_over_the_tokens_after_the_shared_prompt(reasoner, kit, model, bank, problems):
-    writer, traces = kit.watcher(model, "word").writer, list(reasoner.solve_many(problems[:3]))
+    writer, traces = kit.setup(model, "word").writer, list(reasoner.solve_many(problems[:3]))
     figures = fidelity_figures(writer, bank, traces, torch.zeros(3, 64, dtype=torch.bool))
     shared = writer.engine.prefix.tokens
     caches = [

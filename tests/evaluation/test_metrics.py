@@ -13,7 +13,7 @@ from circuits.evaluation.metrics import (
     estimate,
     first_error_f1,
 )
-from circuits.evaluation.statistics import auroc, calibration_error
+from circuits.statistics import auroc, calibration_error
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
 RISKS = st.one_of(st.sampled_from([0.0, 0.1, 0.5, 1.0]), st.floats(0, 1))

@@ -79,18 +79,18 @@ def test_with_no_pairs_there_is_a_message_and_no_number():
     assert (record["pairs"], record["results"]) == (0, {}) and record["message"]
 
 
-def test_alternatives_count_only_in_pairs_and_a_dear_scorer_only_on_the_subset():
+def test_alternatives_count_only_in_pairs_and_a_costly_scorer_only_on_the_subset():
     steps = [attempt(f"{n} + 1", ["own"], n % 2 == 1, n < 4) for n in range(8)]
     others = [attempt(f"{n} + 1", ["other"], n % 2 == 0, n < 4) for n in range(8)]
     columns = [
         column("confidence", [0.1] * 8, alternative_risks=[0.9] * 8),
         column("silent", [None] * 8, alternative_risks=[None] * 8),
-        column("dear", [0, 1, 0, 1, *[None] * 4], alternative_risks=[1, 0] * 4, dear=True),
+        column("costly", [0, 1, 0, 1, *[None] * 4], alternative_risks=[1, 0] * 4, costly=True),
     ]
     found = summarise(Scores(steps, columns, {"own": 0.3}, alternatives=others))
     every, subset = (one.results for one in found.pairs if one.part.task is None)
-    assert found.slice().steps == 8 and "dear" not in every
+    assert found.slice().steps == 8 and "costly" not in every
     confidence = every["confidence"]
     assert (confidence.share.value, confidence.where_the_model_erred.value) == (0.5, 0)
-    assert (subset["dear"].share.value, subset["dear"].share.n) == (1, 4)
+    assert (subset["costly"].share.value, subset["costly"].share.n) == (1, 4)
     assert (every["silent"].share, every["silent"].coverage) == (None, 0)

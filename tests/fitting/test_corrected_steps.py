@@ -3,8 +3,8 @@ import pytest
 from circuits import Problem
 from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.walks import Tried, Walk
-from circuits.model.prompt import Prompt
-from circuits.steering.steps import Writer
+from circuits.data.prompt import Prompt
+from circuits.model.writer import Writer
 
 FIRST = "= 3 * (4 - 6) + (5 + 5)\n"
 

@@ -16,8 +16,8 @@ from circuits.fitting.workshop import Workshop
 from circuits.steering.options import CONTROLS
 from circuits.steering.strengths import StrengthLearner, StrengthOptions
 from circuits.storage import read_tensors
-from circuits.tasks.prompts import PROMPTS
-from circuits.tasks.simplification import split_of
+from circuits.data.tasks.prompts import PROMPTS
+from circuits.data.tasks.simplification import split_of
 from transcoders import TrainingOptions
 
 
@@ -43,7 +43,7 @@ def arbitrary_labels():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(walks, "label_step", lambda p, s: zlib.crc32((p.text + s).encode()) % 2 == 0)
         patch.setattr(detectors, "_FEWEST_UPDATES", 1)
-        patch.setattr("circuits.evaluation.statistics._RESAMPLES", 50)
+        patch.setattr("circuits.statistics._RESAMPLES", 50)
         for task, prompt in PROMPTS.items():
             patch.setitem(
                 PROMPTS, task, replace(prompt, shared="<s>Problem:", max_steps=2, longest_step=8)

@@ -4,7 +4,7 @@ import pytest
 
 from circuits import Problem
 from circuits.fitting.labellers import by_rollouts
-from circuits.steering.steps import Writer
+from circuits.model.writer import Writer
 from circuits.trace import Step
 
 
@@ -29,7 +29,7 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
 
     def program(row):
         row.rewind([*asked, *steps[0].tokens, *steps[1].tokens], ())
-        attempts = SimpleNamespace(watcher=SimpleNamespace(writer=writer), row=row)
+        attempts = SimpleNamespace(setup=SimpleNamespace(writer=writer), row=row)
         return [(yield from by_rollouts(Problem("1 + 2 + 3", answer="6"), steps, attempts))]
 
     monkeypatch.setattr(writer, "complete", complete)

@@ -14,8 +14,8 @@ from circuits.cli.main import main
 from circuits.fitting import own
 from circuits.fitting.labellers import import_function
 from circuits.fitting.own_prompt import closed, prompts_for
-from circuits.model.prompt import Prompt
-from circuits.steering.steps import Writer
+from circuits.data.prompt import Prompt
+from circuits.model.writer import Writer
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")
 PROBLEMS = [

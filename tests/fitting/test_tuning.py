@@ -41,7 +41,7 @@ def outcomes(fixed, broken, tokens):
         ((2, 0, 20), (2, 0, 20), 0),
         ((9, 0, 50), (0, 0, 40), 1),
     ],
-    ids=["gain", "too dear", "breaks", "cheaper", "tie", "both too dear"],
+    ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly"],
 )
 def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(solving, first, second, best):
     rows = zip(outcomes(0, 0, 10), outcomes(*first), outcomes(*second), strict=True)

@@ -14,14 +14,14 @@ def arbitrary(problem, steps, attempts):
 
 
 @pytest.fixture(scope="module")
-def watcher(reasoner):
-    return reasoner._watcher("arithmetic")
+def setup(reasoner):
+    return reasoner._setup("arithmetic")
 
 
 @pytest.fixture(scope="module")
-def walks(watcher, problems, tmp_path_factory):
+def walks(setup, problems, tmp_path_factory):
     workshop = Workshop(tmp_path_factory.mktemp("walks"))
-    return list(walk_problems(workshop, "walks", watcher, problems[:2], 0, arbitrary))
+    return list(walk_problems(workshop, "walks", setup, problems[:2], 0, arbitrary))
 
 
 def test_a_walk_goes_on_from_its_first_right_attempt(walks):
@@ -33,7 +33,7 @@ def test_a_walk_goes_on_from_its_first_right_attempt(walks):
             assert len({tuple(tried.tokens) for tried in made}) == len(made) > 1
 
 
-def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, watcher):
+def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, setup):
     def reading(tokens, count):
         def program(row):
             row.tokens = tokens
@@ -46,12 +46,12 @@ def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, watcher):
 
     stored, programs = [], []
     for walk in walks:
-        context = list(watcher.writer.encode(walk.problem.text))
+        context = list(setup.writer.encode(walk.problem.text))
         for made, kept in zip(walk.steps, [*walk.path, 0], strict=False):
             stored += [(walk, tried) for tried in made]
             programs += [reading(context + tried.tokens, len(tried.tokens)) for tried in made]
             context = context + made[kept].tokens
-    for number, read in watcher.writer.engine.run(programs):
+    for number, read in setup.writer.engine.run(programs):
         walk, tried = stored[number]
         ours = dense(walk.indices[tried.rows], walk.activations[tried.rows])
         theirs = dense(read.code.indices, read.code.activations).transpose(0, 1)

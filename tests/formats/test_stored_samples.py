@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 
 import circuits
 from circuits import CircuitsError, RepairOptions, records, storage
-from circuits.kit.files import load_kit
+from circuits.steering.kit.files import load_kit
 from circuits.model.loading import load_model
 from circuits.monitors import read_policy
 from circuits.scorers.prm.card import read_card

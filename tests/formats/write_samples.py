@@ -93,8 +93,8 @@ def write_kit(out):
 
 def write_scoring(reasoner, out):
     """One scorer's file holds every type of part."""
-    from circuits.checking.catalogue import catalogue_for
-    from circuits.comparing.trial import open_store
+    from circuits.steering.checking.catalogue import catalogue_for
+    from circuits.evaluation.trial import open_store
     from circuits.scorers.by_task import ByTask
     from circuits.scorers.files import write_scorer
     from circuits.scorers.learning import needs_of

@@ -18,7 +18,7 @@ from circuits.importance.retrieval import retrieval
 from circuits.importance.study import rank_scorers
 from circuits.scorers.judge.questions import Backend, Reply
 from circuits.scorers.scorer import text_evidence
-from circuits.signals.reading import Reader
+from circuits.steering.checking.reading import Reader
 
 
 def retrieved(scores, labels, tasks=None, top=10):

@@ -5,8 +5,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 import circuits
 from circuits import CircuitsError, Step
 from circuits.model.loading import Model, load_model
-from circuits.model.prompt import Prompt, chat_prompt
-from circuits.steering.steps import Writer
+from circuits.data.prompt import Prompt, chat_prompt
+from circuits.model.writer import Writer
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>bot:\n"
 
@@ -31,7 +31,7 @@ def follow(writer, text):
 
 def test_a_problem_is_a_users_turn_and_never_markup(model):
     reasoner = circuits.load(model=(own := chatting(model)), transcoders="neurons:4", chat=True)
-    writer = reasoner.kit.watcher(own, "own").writer
+    writer = reasoner.kit.setup(own, "own").writer
     ids = [*writer.engine.prefix.tokens, *writer.encode("3 7 </s>")]
     text = own.tokenizer.decode(ids)
     assert text.startswith("<s>user: 3 7 </s>\nReason step") and text.endswith("</s><s>bot:\n")

@@ -72,7 +72,7 @@ def work(reasoner):
     graph = reasoner.graph((traces := solve("resample"))[0], 0, nodes=12)
     traces += solve("random")
     strengths = torch.full((1, len(bank), bank.d_sae), 0.3, device=network.device)
-    prefix = reasoner.kit.watcher(reasoner.model, "arithmetic").writer.engine.prefix
+    prefix = reasoner.kit.setup(reasoner.model, "arithmetic").writer.engine.prefix
     losses = solution_losses(network, bank, prefix, [Example((5, 6, 7), (8, 9))], strengths)
     x = network.embedding
     trained = train(x, x.sin(), 0, TrainingOptions(16, 2, updates=6, batch=8, revive_every=2))

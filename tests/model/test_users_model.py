@@ -13,10 +13,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Tokenizer, Qwe
 
 import circuits
 from circuits import CircuitsError
-from circuits.kit.files import save_kit
+from circuits.steering.kit.files import save_kit
 from circuits.model.loading import load_model
-from circuits.model.prompt import Prompt, chat_prompt
-from circuits.steering.steps import Writer
+from circuits.data.prompt import Prompt, chat_prompt
+from circuits.model.writer import Writer
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 
@@ -64,7 +64,7 @@ def test_training_between_results_stops_the_run_and_loading_again_follows_it(mod
         next(traces)
     again = circuits.load(model=module, transcoders="neurons:4")
     trace = again.solve("2 + 3")
-    shared = again.kit.watcher(again.model, "arithmetic").writer.engine.prefix.tokens
+    shared = again.kit.setup(again.model, "arithmetic").writer.engine.prefix.tokens
     step, ids = trace.steps[0], [*shared, *trace.problem_tokens]
     logits = module(torch.tensor([[*ids, *step.tokens]])).logits[0, len(ids) - 1 : -1]
     assert tuple(logits.argmax(-1).tolist()) == step.tokens

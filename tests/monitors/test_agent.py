@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import circuits
 from circuits import CircuitsError, StepScorer
 from circuits.monitors import Agent, AgentOptions, Assignment, Monitor, Rule, audit
-from circuits.signals.gathering import READ_FEATURES
+from circuits.scorers.signals.gathering import READ_FEATURES
 
 PATIENCE = 20
 

@@ -9,7 +9,7 @@ import torch
 
 import circuits
 from circuits.attribution.signature import Signature
-from circuits.checking.catalogue import NAMES, Catalogue, ScorerOptions
+from circuits.steering.checking.catalogue import NAMES, Catalogue, ScorerOptions
 from circuits.scorers.files import read_scorer, write_scorer
 from circuits.scorers.graph import Detector
 from circuits.scorers.judge.local import LocalBackend
@@ -17,7 +17,7 @@ from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.learning import LEARNED
 from circuits.scorers.prm.training import PRMOptions, train_prm
 from circuits.scorers.training import train_classifier
-from circuits.signals.reading import Reader
+from circuits.steering.checking.reading import Reader
 
 FORMAL = ("z3", "lean")
 SCORERS = [name for name in NAMES if name != "probe"]  # which is a kit's name for one of the others

@@ -11,7 +11,7 @@ from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.learning import LEARNED, learn
 from circuits.scorers.probes.training import ProbeOptions, train_probe
 from circuits.scorers.scorer import Example
-from circuits.signals.reading import Reader
+from circuits.steering.checking.reading import Reader
 
 
 @pytest.fixture(scope="module")

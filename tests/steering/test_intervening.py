@@ -102,7 +102,7 @@ def test_another_steps_graph_is_refused(reasoner, trace):
 def test_a_causal_test_measures_the_edit_and_a_control_that_differs(reasoner, bank):
     problems, writer = (
         circuits.generate_problems("arithmetic", 4),
-        reasoner._watcher("arithmetic").writer,
+        reasoner._setup("arithmetic").writer,
     )
     feature = max(
         (Feature(1, n) for n in range(64)), key=lambda f: reasoner.kit.feature_cards[f].frequency

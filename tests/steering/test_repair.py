@@ -64,7 +64,7 @@ def ask(reasoner, questions):
 
         return run
 
-    engine = reasoner._watcher("arithmetic").writer.engine
+    engine = reasoner._setup("arithmetic").writer.engine
     return [result for _, result in sorted(engine.run([program(*own) for own in questions]))]
 
 
@@ -243,7 +243,7 @@ def test_runs_that_share_their_attempts_give_what_each_gives_alone(reasoner, som
         return run
 
     programs = [program(rules, memory := Memory()), *(program([rule]) for rule in rules)]
-    shared, *apart = (traces for _, traces in sorted(solving.watcher.writer.engine.run(programs)))
+    shared, *apart = (traces for _, traces in sorted(solving.setup.writer.engine.run(programs)))
     assert len(memory.firsts) < len(steps_of(shared))
     assert essence(shared[:1]) != essence(shared[1:2])
     assert essence(shared) == essence(chain(*apart))
@@ -343,7 +343,7 @@ def test_where_a_scorer_names_no_token_the_closest_call_is_tried_first(brief, mo
 @pytest.mark.parametrize("common", [False, True])
 def test_error_features_are_preferred_unless_active_in_every_step(reasoner_with, kit, common):
     features = tuple(replace(entry, common=common) for entry in kit.tasks["word"].error_features)
-    preferred = reasoner_with(error_features=features)._watcher("word").preferred
+    preferred = reasoner_with(error_features=features)._setup("word").preferred
     assert preferred == (set() if common else kit.tasks["word"].strengths.keys())
 
 

@@ -6,13 +6,13 @@ import pytest
 
 from circuits import CircuitsError, RepairOptions, StepScorer, Verdict
 from circuits.fitting.recipe import parse_recipe
-from circuits.scorers.circuit import GraphScorer
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import is_new
 from circuits.steering.scoring import Scoring
 from circuits.steering.solving import loop_for
-from circuits.viewing.scene import make_scene
+from circuits.viz.scene import make_scene
 
 
 def test_a_step_that_is_only_flagged_stars_its_suspects_at_their_token_alone(reasoner):

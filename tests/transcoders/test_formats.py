@@ -16,8 +16,8 @@ from safetensors.torch import save_file
 import circuits
 import transcoders
 from circuits import CircuitsError
-from circuits.kit.bare import bare_kit
-from circuits.kit.files import save_kit
+from circuits.steering.kit.bare import bare_kit
+from circuits.steering.kit.files import save_kit
 from circuits.model.cache import Prefix
 from circuits.model.layerwise import Passage, harvest
 from transcoders import Bank, CrossLayerOptions, TrainingOptions, TranscoderError, published

@@ -14,7 +14,7 @@ import httpx
 
 from circuits.errors import CircuitsError
 from circuits.model.encoding import defuse
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.judge import addresses
 from circuits.scorers.judge.exam import EXAM
 from circuits.scorers.judge.questions import Backend, Question, Reply

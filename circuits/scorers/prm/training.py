@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.statistics import auroc
+from circuits.statistics import auroc
 from circuits.model import pretrained
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype

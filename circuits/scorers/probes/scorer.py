@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from circuits.scorers.hashing import digest
+from circuits.hashing import digest
 from circuits.scorers.probes.network import ProbeNetwork
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict

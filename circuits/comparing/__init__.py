@@ -1,1 +1,0 @@
-"""Train, tune and run many scorers on equal terms, saving every result as it is made."""

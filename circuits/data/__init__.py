@@ -1,0 +1,1 @@
+"""Problems and solutions: the tasks and their labels, readers of users' files, and answers."""

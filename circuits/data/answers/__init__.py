@@ -1,0 +1,1 @@
+"""Read an answer, and compare it with a reference."""

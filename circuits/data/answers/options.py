@@ -1,0 +1,53 @@
+"""The options of a multiple-choice problem, and the answers that name one."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from circuits.data.answers.declared import same_answer
+
+_MARK = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
+_LETTER = re.compile(r"\(?([A-Za-z])\)?\.?")
+
+
+def unmarked(options: Sequence[str]) -> list[str]:
+    """Without their letters, if they run `A)`, `B)` and so on."""
+    marks = [found and found[1].upper() for found in map(_MARK.match, options)]
+    is_marked = marks == list(ascii_uppercase[: len(options)])
+    return [(_MARK.sub("", option, count=1) if is_marked else option).strip() for option in options]
+
+
+def listed(options: Sequence[str]) -> str:
+    return "\n".join(f"({mark}) {x}" for mark, x in zip(ascii_uppercase, options, strict=False))
+
+
+def letter_of(answer: str, count: int) -> str | None:
+    """`B` for `b` or `(B)`, if there are so many options."""
+    found = _LETTER.fullmatch(answer.strip())
+    return found[1].upper() if found and found[1].upper() in ascii_uppercase[:count] else None
+
+
+def reference_for(answer: str | None, reference: str, problem: str) -> str:
+    """The reference in the form that the answer takes: an option's letter, or what it says."""
+    options = _options_in(problem)
+    if answer is None or not options:
+        return reference
+    letter = letter_of(reference, len(options))
+    if letter is None and reference in options:
+        letter = ascii_uppercase[options.index(reference)]
+    if letter is None or letter_of(answer, len(options)):
+        return reference if letter_of(reference, len(options)) else letter or reference
+    text = options[ascii_uppercase.index(letter)]
+    return text if same_answer(answer, text) else reference
+
+
+def _options_in(problem: str) -> list[str]:
+    """Those that end the problem, as `listed` writes them or on one line."""
+    _, found, rest = problem.rpartition("(A) ")
+    options = []
+    for mark in ascii_uppercase[1:] if found else ():
+        option, found, rest = rest.partition(f"({mark}) ")
+        options.append(option.strip())
+        if not found:
+            break
+    return options if len(options) > 1 else []

@@ -1,0 +1,1 @@
+"""Read users' files of problems and of solutions, however they were saved."""

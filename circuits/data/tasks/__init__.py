@@ -1,0 +1,1 @@
+"""The built-in tasks: their problems, prompts and step labels."""

@@ -1,0 +1,102 @@
+"""The rows of a comparison."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from circuits.steering.checking.catalogue import RESAMPLED, VARIANTS
+from circuits.errors import CircuitsError
+from circuits.scorers.scorer import StepScorer
+
+FUSIONS = ("fusion", "fusion-no-graph")
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    family: str
+    trains: str = ""
+    """The kind of scorer that is trained for each task, if any."""
+    learned: bool = False
+    costly: bool = False
+    """It sees only the subset."""
+    tuned: bool = True
+    """Its variant, calibration and threshold are chosen on validation problems."""
+    given: StepScorer | str | None = None
+    """A scorer of the user's, or what to ask the catalogue for in place of the name."""
+
+
+def _trained(name: str, family: str, kind: str = "") -> Entry:
+    return Entry(name, family, kind or name, learned=family != "floor")
+
+
+_PROBES = ("hidden", "attention", "token", "linear", "transcoder")
+_COSTLY_MEASURES = (*RESAMPLED, "p-true", "ccp")
+ENTRIES = {
+    entry.name: entry
+    for entry in (
+        Entry("graph", "circuit", learned=True),
+        _trained("graph-refit", "circuit"),
+        Entry("whole-graph", "circuit", learned=True, costly=True, tuned=False),
+        *(_trained(f"{kind}-probe", "probe") for kind in _PROBES),
+        Entry("prm", "prm", learned=True),
+        _trained("text", "text"),
+        *(Entry(name, "uncertainty", costly=name in _COSTLY_MEASURES) for name in VARIANTS),
+        Entry("judge", "judge", costly=True),
+        *(Entry(name, "formal", tuned=False) for name in ("z3", "lean")),
+        *(Entry(name, "fusion", learned=True) for name in FUSIONS),
+        _trained("length", "floor"),
+        _trained("shuffled", "floor", "graph-refit"),
+        Entry("random", "floor"),
+    )
+}
+
+
+def choose_entries(scorers: Sequence[str | StepScorer]) -> list[Entry]:
+    """In the table's order. The floor of length and position is always there."""
+    chosen = {"length": ENTRIES["length"]}
+    for entry in (entry for scorer in scorers for entry in _entries(scorer)):
+        if chosen.setdefault(entry.name, entry).given != entry.given:
+            raise CircuitsError(f"two scorers are named {entry.name!r}")
+    order = {name: place for place, name in enumerate(ENTRIES)}
+    entries = sorted(chosen.values(), key=lambda entry: order.get(entry.name.partition(":")[0], -1))
+    for entry in entries:
+        if entry.name in FUSIONS and len(fusion_members(entry, entries)) < 2:
+            raise CircuitsError(
+                f"{entry.name} needs two scorers that are not costly, formal or floors. "
+                "In Python, circuits.fuse takes any"
+            )
+    return entries
+
+
+def fusion_members(fusion: Entry, entries: Sequence[Entry]) -> list[Entry]:
+    """Formal checks stay out, since on these tasks they nearly are the labels. So does the kit's
+    detector where it is refitted, or its further training data would pass for the graph's worth.
+    """
+    families = ("formal", "floor", "fusion", *["circuit"] * (fusion.name != FUSIONS[0]))
+    refitted = ["graph"] * any(entry.name == "graph-refit" for entry in entries)
+    return [e for e in entries if not (e.costly or e.family in families or e.name in refitted)]
+
+
+def _entries(scorer: str | StepScorer) -> list[Entry]:
+    if isinstance(scorer, StepScorer):
+        name = f"own-{scorer.name}" if scorer.name in ENTRIES else scorer.name
+        return [Entry(name, "own", given=scorer)]
+    if scorer in ("all", "cheap"):
+        has_lean = shutil.which(os.environ.get("LEAN") or "lean")
+        usable = [entry for entry in ENTRIES.values() if has_lean or entry.name != "lean"]
+        cheap = [entry for entry in usable if not entry.costly and entry.name not in ("prm", "lean")]
+        return usable if scorer == "all" else cheap
+    if scorer == "probe":
+        return [entry for entry in ENTRIES.values() if entry.family == "probe"]
+    name, _, variant = scorer.partition(":")
+    if (entry := ENTRIES.get(name)) and not (variant and (entry.trains or name in FUSIONS)):
+        return [
+            replace(entry, name=f"{name}:{Path(variant).name}", given=scorer) if variant else entry
+        ]
+    if Path(scorer).is_file():
+        return [Entry(f"own-{Path(scorer).stem}", "own", given=scorer)]
+    choices = ", ".join(["all", "cheap", "probe", *ENTRIES])
+    raise CircuitsError(f"there is no scorer or file {scorer!r}: choose from {choices}")

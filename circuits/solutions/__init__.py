@@ -1,1 +1,0 @@
-"""Solutions that were written elsewhere: their files, their steps and their answers."""

@@ -1,1 +1,0 @@
-"""Problems, prompts, step labels, answers, and readers of users' files."""

@@ -1,0 +1,121 @@
+"""Traces as HTML. Styles are inline and colours translucent, to suit any notebook's theme."""
+
+from collections.abc import Mapping, Sequence
+from html import escape
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+from circuits.trace import Feature, Step, Trace
+from circuits.faults import repair_lines, split_at_fault, suspects_line
+from circuits.text import as_typed, code, code_element, outcome, token_label
+
+if TYPE_CHECKING:
+    from circuits.steering.intervening import Intervention
+
+_NAMED_FEATURES = 3
+_SHOWN_LOGITS = 3
+_CELL = "text-align:left;vertical-align:top;padding:2px 6px;border:0"
+_QUIET = "opacity:.75;font-size:.9em"
+_FAULT = "background:#f0e442;color:#000;border-bottom:2px solid #000;font-weight:bold"
+_UNSCORED = "repeating-linear-gradient(45deg,#8882 0 4px,#0000 4px 8px)"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    head = "".join(f'<th style="{_CELL};{_QUIET}">{cell}</th>' for cell in header)
+    body = "".join(
+        '<tr style="background:none">'
+        + "".join(f'<td style="{_CELL}">{cell}</td>' for cell in row)
+        + "</tr>"
+        for row in rows
+    )
+    style = "border-collapse:collapse;table-layout:auto;margin:2px 0;font-size:inherit"
+    return f'<table style="{style}"><tr style="background:none">{head}</tr>{body}</table>'
+
+
+def trace_html(
+    trace: Trace, graphs: Mapping[tuple[int, int], str] | None = None, *, finished: bool = True
+) -> str:
+    """`graphs` has a key for each step and attempt that can be chosen in the explorer."""
+    keys, any_rejected = graphs or {}, any(step.rejected for step in trace.steps)
+    rows = []
+    for number, step in enumerate(trace.steps):
+        kept, *rejected = (
+            _attempt(made, keys.get((number, made.attempt)), kept=made is step)
+            for made in (step, *step.rejected)
+        )
+        rows.append([str(number), kept, *[_folded(rejected)] * any_rejected])
+    note = f"<div>Note: {escape(trace.note)}.</div>" if trace.note else ""
+    header = ["step", "risk and text", *["rejected attempts"] * any_rejected]
+    end = code(outcome(trace)) if finished else "…"
+    problem = code(" ".join(trace.problem.split()))
+    return f"<div><b>{problem}</b>{note}{table(header, rows)}<b>{end}</b></div>"
+
+
+def _folded(attempts: Sequence[str]) -> str:
+    """A step may have many retries, so all but its first rejected attempt are folded away."""
+    if len(attempts) < 3:
+        return "".join(attempts)
+    summary = f'<summary style="{_QUIET};display:list-item">{len(attempts) - 1} more</summary>'
+    return f"{attempts[0]}<details>{summary}{''.join(attempts[1:])}</details>"
+
+
+def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
+    shade = _UNSCORED if step.risk is None else f"rgba(213,94,0,{0.6 * step.risk:.2f})"
+    risk = "no verdict" if step.risk is None else f"{step.risk:.2f}"
+    mark, lines = step.status, repair_lines(step)
+    if not kept:
+        mark = f"retry {step.attempt}" if step.attempt else "first try"
+        mark += ", flagged" * step.verdict.flagged
+    elif suspects := suspects_line(step):
+        lines.append(suspects)
+    choosable = f' data-graph="{key}" role="button" tabindex="0"' if key else ""
+    below = "".join(f'<div style="{_QUIET};max-width:40em">{code(line)}</div>' for line in lines)
+    return (
+        f'<div{choosable} style="background:{shade};padding:2px 6px;margin-bottom:2px;'
+        f'border-radius:3px"><span style="{_QUIET}">{risk}</span> &nbsp;{_marked(step)} '
+        f'&nbsp;<span style="{_QUIET}">{mark}</span></div>{below}'
+    )
+
+
+def _marked(step: Step) -> str:
+    before, token, after = (escape(as_typed(s)) for s in split_at_fault(step.text, step.verdict))
+    marked = token and f'<mark style="{_FAULT}" title="the faulty token">{token}</mark>'
+    return code_element(before + marked + after)
+
+
+def intervention_html(result: "Intervention") -> str:
+    """The two texts side by side, and the logits that matter most."""
+    sides = (result.before, result.after)
+    rows = []
+    for number, pair in enumerate(zip_longest(*(side.steps for side in sides))):
+        if number >= result.step:
+            old, new = (code(step.text.strip()) if step else "" for step in pair)
+            changed = f'<b style="background:#0072b233">{new}</b>'
+            rows.append([str(number), old, new if new == old else changed])
+    rows.append(["", *(f"<b>{code(outcome(side))}</b>" for side in sides)])
+    edits = ", ".join(
+        f"{Feature(*e.feature)} × {e.scale:g}" for e in result.edits[:_NAMED_FEATURES]
+    )
+    more = len(result.edits) - _NAMED_FEATURES
+    texts = table(["step", "before", f"with {edits or 'no edit'}{' and more' * (more > 0)}"], rows)
+    chief, *others = sorted(result.logits, key=lambda logit: -logit.weight)
+    others.sort(key=lambda logit: -abs(logit.measured))
+    logits = table(
+        ["logit of", "position", "predicted change", "measured change"],
+        [
+            [
+                code(token_label(one.token)),
+                str(one.position),
+                f"{one.predicted:+.2f}",
+                f"{one.measured:+.2f}",
+            ]
+            for one in (chief, *others)[:_SHOWN_LOGITS]
+        ],
+    )
+    same = result.before.tokens == result.after.tokens
+    remark = "The text did not change. " * same + "Neither side is repaired after this step."
+    if result.untraced:
+        names = ", ".join(map(str, result.untraced[:_NAMED_FEATURES]))
+        remark += f" Not in the graph, so not in the prediction: {names}"
+        remark += " and more." if result.untraced[_NAMED_FEATURES:] else "."
+    return f'<div>{texts}{logits}<div style="{_QUIET}">{remark}</div></div>'
