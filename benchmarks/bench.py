@@ -22,7 +22,7 @@ from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.hashing import digest
 from circuits.steering.attempts import TaskSetup
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.steering.solving import Solving, loop_for
 from circuits.storage import read_json, write_json
 

@@ -19,7 +19,7 @@ from circuits.evaluation.detection import (
 from circuits.evaluation.runs import SETS
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
 from circuits.model.engine import Follow
-from circuits.scorers.baselines import last_two
+from circuits.scorers.signatures import last_two
 from circuits.data.answers.declared import read_answer
 from circuits.data.tasks.catalogue import label_steps
 

@@ -24,7 +24,7 @@ from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.attempts import Attempts, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.steering.retries import policy_for
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.steering.strengths import StrengthOptions
 from circuits.data.tasks.catalogue import label_step
 from circuits.data.problem import unit_of

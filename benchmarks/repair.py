@@ -13,7 +13,7 @@ from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
 from circuits.evaluation.runs import SETS, Run, run_condition, unwatched
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import CONTROLS
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.data.tasks.catalogue import label_step
 
 NAMES = {
@@ -72,7 +72,7 @@ def for_as_long(bench: Bench, name: str, repaired: Sequence[Run]) -> list[Run]:
 
 
 def held(bench: Bench, name: str, kind: str, setting: float):
-    """A setup, and the condition in which the edits of this kind act on every token."""
+    """A task's setup, and the condition in which the edits of this kind act on every token."""
     if kind == "vector":
         setup, edits = vector_edits(bench.fitting, SETS[name], setting)
     else:

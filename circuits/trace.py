@@ -1,5 +1,6 @@
 """What a run gives back: plain data, with no tensors and no model."""
 
+from circuits.display import draw
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -169,9 +170,7 @@ class Trace:
         return "\n".join([*lines, self.note] if self.note else lines)
 
     def _repr_html_(self) -> str:
-        from circuits.viz.trace_table import trace_html
-
-        return trace_html(self)
+        return draw("trace_html", self)
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         """In IPython, in place of a `repr` with thousands of edits."""

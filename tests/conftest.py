@@ -21,7 +21,7 @@ import circuits
 from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
 from circuits.fitting import detectors, own
-from circuits.fitting.cards import SolutionMaker, build_cards
+from circuits.fitting.cards import TaskExamples, build_cards
 from circuits.fitting.error_features import reference_solutions
 from circuits.fitting.own_prompt import prompts_for
 from circuits.fitting.walks import Tried, Walk
@@ -158,7 +158,7 @@ def record(engine):
 
 
 @pytest.fixture(scope="session")
-def material(model, bank, write):
+def task_examples(model, bank, write):
     """For feature cards: walks of two steps, of which every other second one is wrong."""
     writer, walks = Writer(model, bank, Prompt("<s>Shared: ")), []
     problems = circuits.generate_problems("arithmetic", 8, 0, "train")
@@ -174,7 +174,7 @@ def material(model, bank, write):
         source = "gsm8k" if number == 0 else problem.source
         walks.append(Walk(replace(problem, source=source), 0, 0.0, steps, [], indices, activations))
     shares = [ErrorFeature(circuits.Feature(1, 4), 0.5, (0.02, 0.0, 0.04))]
-    return SolutionMaker(writer, walks, reference_solutions(writer, problems[:3]), shares)
+    return TaskExamples(writer, walks, reference_solutions(writer, problems[:3]), shares)
 
 
 def confidence_in(written):
@@ -197,7 +197,7 @@ def locator(write):
 
 
 @pytest.fixture(scope="session")
-def kit(model, bank, locator, material):
+def kit(model, bank, locator, task_examples):
     """Its detector flags about half the steps, so that the repair loop has work to do."""
     features = tuple(
         ErrorFeature(circuits.Feature(layer, index), 0.4 + index / 200, (0.02, 0.0, 0.04))
@@ -208,7 +208,7 @@ def kit(model, bank, locator, material):
     rules = {"retry_rule": brief, "controls": dict.fromkeys(CONTROLS, brief)}
     fitted = TaskKit(prompt, features, locator, Familiarity(1.0, 200), 0.8, **rules)
     tasks, sample = dict.fromkeys(TASKS, fitted), measure_sample(model, bank)
-    cards = build_cards(bank, {"arithmetic": material}, 5)
+    cards = build_cards(bank, {"arithmetic": task_examples}, 5)
     return Kit(model.checkpoint, bank, tasks, 24, sample, feature_cards=cards)
 
 

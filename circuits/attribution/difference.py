@@ -1,5 +1,6 @@
 """What changed between two graphs, such as a step's before and after its repair."""
 
+from circuits.display import draw
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -74,9 +75,7 @@ class Difference:
 
     def figure(self, features: int = 15) -> Any:
         """A plotly figure of the features whose influence changed most."""
-        from circuits.viz.figure import difference_figure
-
-        return difference_figure(self, features)
+        return draw("difference_figure", self, features)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.figure()._repr_mimebundle_(**options)

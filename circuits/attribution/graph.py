@@ -6,6 +6,9 @@ Features and logits are the *targets*, the only nodes with inputs. They come las
 logits or, if it has none, its last feature.
 """
 
+from functools import partial
+from collections.abc import Callable
+from circuits.display import draw
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -233,9 +236,7 @@ class Graph:
 
     def figure(self, nodes: int = 40, edges: int | None = None) -> Any:
         """A plotly figure of the most influential nodes and edges: by default two edges a node."""
-        from circuits.viz.figure import graph_figure
-
-        return graph_figure(self, nodes, edges)
+        return draw("graph_figure", self, nodes, edges)
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.figure()._repr_mimebundle_(**options)
@@ -243,9 +244,9 @@ class Graph:
     def export(self, path: str | Path) -> None:
         """By the suffix: a page to browse (`.html`), Neuronpedia's `.json`, or `.graphml`."""
         from circuits.attribution.export import save_graphml, save_neuronpedia
-        from circuits.viz.page import save_graph_page
 
-        writers = {".html": save_graph_page, ".json": save_neuronpedia, ".graphml": save_graphml}
+        save_page = partial(draw, "save_graph_page")
+        writers: dict[str, Callable[[Graph, Path], None]] = {".html": save_page, ".json": save_neuronpedia, ".graphml": save_graphml}
         if (suffix := Path(path).suffix.lower()) not in writers:
             raise CircuitsError(f"{path} must end in one of {', '.join(writers)}")
         writers[suffix](self, Path(path))

@@ -6,7 +6,7 @@ from circuits.steering.options import RepairOptions
 from circuits.data.tasks.catalogue import generate_problems, label_steps
 from circuits.data.problem import Problem
 from circuits.trace import Step, Trace
-from circuits.faults import tally
+from circuits.text import tally
 from circuits.viz.terminal import Display
 from circuits.text import outcome
 

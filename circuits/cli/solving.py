@@ -26,7 +26,7 @@ from circuits.data.tasks.names import OWN
 from circuits.data.problem import Problem
 from circuits.data.tasks.recognition import recognise
 from circuits.trace import Trace
-from circuits.faults import tally
+from circuits.text import tally
 from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Unrepaired:
     def __init__(self, reasoner: "Reasoner", scorer: StepScorer | None, option: str) -> None:
         """For a run whose steering is `auto`."""
         from circuits.steering.kit.scorers import GraphScorer
-        from circuits.steering.scoring import Scoring
+        from circuits.steering.attempts import Scoring
         from circuits.steering.solving import loop_for
 
         scoring, self._option = Scoring(scorer or GraphScorer(reasoner.kit)), option

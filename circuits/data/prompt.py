@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from circuits.errors import CircuitsError
 
-if TYPE_CHECKING:
-    from circuits.model.loading import Model
-
 ORDINARY_STEP = 48
-FIXED_DAY: dict[str, Any] = {"date_string": "01 Jan 2025"}
-"""For chat templates that state today's date, whose runs could otherwise not be repeated."""
-PLACE = "\ue000"
-"""Stands for the problem while a chat template is filled in."""
-_REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
 
 
 @dataclass(frozen=True)
@@ -33,32 +25,14 @@ class Prompt:
     longest_step: int = field(default=ORDINARY_STEP, repr=False)
     """In tokens. A step may also be as long as its problem."""
 
+    def after(self, start: str) -> "Prompt":
+        """With a model's start token before it."""
+        return replace(self, shared=start + self.shared)
+
     def settings(self) -> dict[str, Any]:
         """As it is stored."""
         usual = (("style", "lines"), ("longest_step", ORDINARY_STEP))
         return {k: v for k, v in asdict(self).items() if (k, v) not in usual}
 
-    def for_model(self, model: "Model") -> "Prompt":
-        """With the model's start token."""
-        return replace(self, shared=model.start_text + self.shared)
 
 
-def chat_prompt(model: "Model", instruction: str = "") -> Prompt:
-    """The problem is a user's turn in the model's own template."""
-    from jinja2 import TemplateError
-
-    if not model.tokenizer.chat_template:
-        raise CircuitsError(f"{model.checkpoint.name} has no chat template")
-    asked = f"{instruction}\n\n{PLACE}" if instruction else PLACE + _REQUEST
-    try:
-        text = model.tokenizer.apply_chat_template(
-            [{"role": "user", "content": asked}],
-            tokenize=False,
-            add_generation_prompt=True,
-            **FIXED_DAY,
-        )
-        shared, close = text.split(PLACE)
-    except (TemplateError, ValueError) as error:
-        raise CircuitsError(f"the model's chat template cannot hold a problem: {error}") from error
-    opening = shared.rstrip(" ")  # a space belongs to the token after it
-    return Prompt(opening, shared[len(opening) :], close, 256, "chat")

@@ -1,5 +1,6 @@
 """Compare scorers, or train or fuse some, from Python."""
 
+from circuits.display import draw
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -27,7 +28,6 @@ from circuits.scorers.fusion import Fusion
 from circuits.scorers.learning import LEARNED, learn, needs_of
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.viz.report.page import save_report
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
@@ -67,7 +67,7 @@ def _report(trial: Trial, comparison: Comparison, scores: Scores, path: Path) ->
             with suppress(CircuitsError):  # a step that the model cannot read is shown without one
                 graphs[row] = trial.store.graph(originals[row], scores.steps[row].step)
     finally:
-        save_report(comparison, scores, graphs, path, trial.store.reader.kit.feature_cards)
+        draw("save_report", comparison, scores, graphs, path, trial.store.reader.kit.feature_cards)
 
 
 def train_scorer(

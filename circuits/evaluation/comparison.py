@@ -1,16 +1,118 @@
 """All that `circuits compare` finds from the scorers' risks."""
 
+from collections import Counter
+from collections.abc import Hashable
+import numpy as np
+from circuits.evaluation.samples import check_scores
+from circuits.evaluation.scores import Column, Scores
+from circuits.evaluation.slices import DETECTORS
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from circuits.evaluation.samples import Part, Sample, tasks_of
+from circuits.evaluation.scores import Scores
+from circuits.statistics import Estimate, proportion
+from circuits.solution import Solution
+from circuits.display import draw
 from dataclasses import asdict, dataclass
 from typing import Any
-
 from circuits.errors import CircuitsError
-from circuits.evaluation.chains import Flawless, Unsound, flawless_chains, unsound_answers
 from circuits.evaluation.comparison_tables import further_tables, main_table, pairs_table
-from circuits.evaluation.disagreement import disagreements
 from circuits.evaluation.pairs import Pairs, measure_pairs
 from circuits.evaluation.samples import Part, check_scores, tasks_of
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import Slice, Transfer, measure_slice, measure_transfer
+
+
+
+def disagreements(scores: Scores, count: int) -> list[int]:
+    """Indices of up to `count` steps on which the cheap scorers' risks spread most, floors aside.
+
+    Problems and tasks take turns, and so do steps that the circuit detector gets wrong and the
+    rest, so that the choice does not flatter it. A larger count only adds to the list.
+    """
+    check_scores(scores)
+    spreads, detector = _spreads(scores), _detector(scores)
+    traits = {row: _traits(scores, row, detector) for row in spreads}
+    used: Counter[tuple[int, Hashable]] = Counter()
+    chosen: list[int] = []
+    while traits and len(chosen) < count:
+        chosen.append(min(traits, key=lambda row: ([used[t] for t in traits[row]], -spreads[row])))
+        used.update(traits.pop(chosen[-1]))
+    return chosen
+
+
+def _spreads(scores: Scores) -> dict[int, float]:
+    """The standard deviation of the verdicts, for each step on which they differ."""
+    cheap = [c.risks for c in scores.columns if not c.costly and c.family != "floor"]
+    given = [risks[np.isfinite(risks)] for risks in np.array(cheap, dtype=float).T]
+    return {row: float(risks.std()) for row, risks in enumerate(given) if len(set(risks)) > 1}
+
+
+def _detector(scores: Scores) -> Column | None:
+    circuits = [column for column in scores.columns if column.family == "circuit"]
+    return min(circuits, key=lambda c: (c.costly, c.name != DETECTORS[0]), default=None)
+
+
+def _traits(scores: Scores, row: int, detector: Column | None) -> list[tuple[int, Hashable]]:
+    """What should vary among the chosen steps, the most important first."""
+    step, mistaken = scores.steps[row], False
+    if detector and detector.risks[row] is not None:
+        mistaken = bool(detector.flagged[row] != step.wrong)
+    kinds = (mistaken, (step.task, mistaken), (step.wrong, mistaken), (step.task, step.unit))
+    return list(enumerate((step.solution.problem, step.task, *kinds)))
+
+
+
+
+
+@dataclass(frozen=True)
+class Flawless:
+    """The share of a task's solutions of one length that have no step labelled wrong."""
+
+    task: str
+    length: int
+    share: Estimate
+
+
+@dataclass(frozen=True)
+class Unsound:
+    """The share of right answers that rest on a faulty step."""
+
+    part: Part
+    refuted_by: str | None
+    """A formal checker. With `None` the labels say which steps are faulty."""
+    share: Estimate
+    coverage: float
+    """The share of their steps that had a verdict. The others may be faulty too."""
+
+
+def _has_mark(scores: Scores, part: Part, marks: Sequence[bool]) -> dict[Solution, bool]:
+    found: dict[Solution, bool] = {}
+    for step, mark in zip(scores.steps, marks, strict=True):
+        if part.holds(step):
+            found[step.solution] = found.get(step.solution, False) or bool(mark)
+    return found
+
+
+def flawless_chains(scores: Scores) -> Iterator[Flawless]:
+    for task in tasks_of(scores):
+        flawed = _has_mark(scores, Part(task), [step.wrong for step in scores.steps])
+        for length in sorted({len(solution.steps) for solution in flawed}):
+            if share := proportion([not f for s, f in flawed.items() if len(s.steps) == length]):
+                yield Flawless(task, length, share)
+
+
+def unsound_answers(scores: Scores) -> Iterator[Unsound]:
+    labels = [step.wrong for step in scores.steps]
+    for checker in (None, *(column for column in scores.columns if column.family == "formal")):
+        for task in (None, *tasks_of(scores)):
+            part = Part(task, correct=True, subset=bool(checker and checker.costly))
+            faulty = _has_mark(scores, part, checker.flagged if checker else labels)
+            if share := proportion(list(faulty.values())):
+                coverage = Sample(scores, part).covered(checker.risks if checker else labels).mean()
+                yield Unsound(part, checker.name if checker else None, share, float(coverage))
+
+
 
 __all__ = ["Comparison", "disagreements", "summarise"]
 
@@ -67,11 +169,7 @@ class Comparison:
         return f"<Comparison on {self.slice().steps} steps>"
 
     def _repr_html_(self) -> str:
-        from circuits.viz.report.tables import TABLE_STYLE, table_html
-
-        pairs = pairs_table(self)
-        tables = f"{table_html(main_table(self))}<b>{pairs.title}</b>{table_html(pairs)}"
-        return f"<style>{TABLE_STYLE}</style>{tables}"
+        return draw("comparison_html", main_table(self), pairs_table(self))
 
 
 def summarise(scores: Scores) -> Comparison:

@@ -8,7 +8,7 @@ from typing import Any
 from circuits.errors import CircuitsError
 from circuits.evaluation.runs import Run
 from circuits.statistics import auroc, calibration_error, proportion
-from circuits.scorers.baselines import last_two
+from circuits.scorers.signatures import last_two
 from circuits.data.tasks.catalogue import label_steps
 
 Confidence = Mapping[str, Sequence[float]]

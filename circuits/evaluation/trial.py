@@ -40,7 +40,7 @@ def open_store(catalogue: Catalogue, work: Path, *, anyway: bool = True) -> Stor
     """Under a folder of its own for each model, number type, set of transcoders and prompts."""
     reasoner = catalogue.reasoner()
     reader = Reader(
-        reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT.for_model(reasoner.model)}
+        reasoner.model, reasoner.kit, {PLANNING: planning.PROMPT.after(reasoner.model.start_text)}
     )
     prompts = {task: prompt.settings() for task, prompt in reader.prompts.items()}
     settings = (catalogue.card(), str(reasoner.model.network.dtype), reasoner.kit.graph_nodes)
@@ -55,7 +55,7 @@ class Trial:
         for entry in (entry for entry in self.entries if entry.tuned):
             check_output(self._file(entry), "scorer", given)
         self.store = open_store(catalogue, work, anyway=options.anyway)
-        self.material = SolutionMaker(self.store.reader, Workshop(self.store.folder))
+        self.maker = SolutionMaker(self.store.reader, Workshop(self.store.folder))
         known = [*self.store.reader.kit.tasks, PLANNING]
         default = [] if options.test else known
         self.tasks = list(dict.fromkeys(default if options.tasks is None else options.tasks))
@@ -74,7 +74,7 @@ class Trial:
             share = _PLANNING_SHARE if task == PLANNING else 1
             wanted = max(steps // share, min(steps, _FEWEST_PLANNING_STEPS))
             few, calls = max(subset // share, 1), self.options.alternatives
-            sets[task] = self.material.test_set(task, wanted, few, seed, calls)
+            sets[task] = self.maker.test_set(task, wanted, few, seed, calls)
         return sets | {n: own_test_set(own, subset, seed) for n, own in self.options.test.items()}
 
     @cached_property
@@ -91,8 +91,8 @@ class Trial:
         needed = {s.task if s.task in kit.tasks else self.store.nearest_task for s in tested}
         return {
             task: (
-                untested(self.material.to_learn_from(task, "train", options.train_steps)),
-                untested(self.material.to_learn_from(task, "validation", options.validation_steps)),
+                untested(self.maker.to_learn_from(task, "train", options.train_steps)),
+                untested(self.maker.to_learn_from(task, "validation", options.validation_steps)),
             )
             for task in kit.tasks
             if task in needed

@@ -49,7 +49,7 @@ from circuits.scorers.training import train_classifier
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import RepairLoop
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.steering.solving import Solving
 from circuits.model.writer import Writer
 from circuits.storage import read_tensors, write_tensors
@@ -135,7 +135,7 @@ class Fitting:
         self._setups: dict[str, TaskSetup] = {}
         self.own = own
         self.prompts = {
-            task: own.prompt if own else PROMPTS[task].for_model(model) for task in self.tasks
+            task: own.prompt if own else PROMPTS[task].after(model.start_text) for task in self.tasks
         }
 
     def save(self, out: Path) -> Kit:

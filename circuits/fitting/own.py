@@ -29,7 +29,7 @@ from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import TuningOptions
 from circuits.fitting.workshop import Workshop
-from circuits.steering.kit.bare import bare_kit
+from circuits.steering.kit.features import bare_kit
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import open_features
 from circuits.steering.kit.files import check_vacant, default_checkpoint, save_kit

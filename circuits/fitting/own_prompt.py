@@ -13,7 +13,8 @@ from circuits.fitting.labellers import ends_right
 from circuits.steering.kit.feature_cards import examples_file
 from circuits.model.engine import Program
 from circuits.model.loading import Model
-from circuits.data.prompt import ORDINARY_STEP, Prompt, chat_prompt
+from circuits.data.prompt import ORDINARY_STEP, Prompt
+from circuits.model.writer import chat_prompt
 from circuits.model.row import Row
 from circuits.model.writer import Writer
 from circuits.data.answers.declared import answer_value, names_a_time
@@ -76,7 +77,7 @@ def prompts_for(
         shared = few_shot(instruction or _INSTRUCTION, "Problem", shown)
         return Prompt(
             shared, " ", "\nSolution:\n", steps, "words" if in_words else "lines", longest
-        ).for_model(model)
+        ).after(model.start_text)
 
     if worked := [(problem.text, *problem.solution) for problem in examples if problem.solution]:
         return {"worked examples from the file": prompt(worked)}

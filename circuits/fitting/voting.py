@@ -14,7 +14,7 @@ from circuits.solution import Solution
 from circuits.model.writer import Writer
 from circuits.data.answers.declared import same_answer
 from circuits.data.problem import Problem
-from circuits.data.answers.voting import groups
+from circuits.data.answers.declared import groups
 
 TEMPERATURES = (0.3, 0.6, 0.9)
 SAMPLES = 16

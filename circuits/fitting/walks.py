@@ -23,7 +23,7 @@ from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.steering.alternatives import Alternatives
 from circuits.steering.attempts import Attempt, Attempts, TaskSetup
 from circuits.steering.repair import is_new
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.data.tasks.catalogue import label_step
 from circuits.data.problem import Problem
 from circuits.trace import Step, Trace, Verdict

@@ -14,7 +14,7 @@ from circuits.fitting.walks import Walk
 from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program, Read
 from circuits.model.row import Row
-from circuits.scorers.classifier import Classifier
+from circuits.scorers.graph import Classifier
 from circuits.scorers.graph import Detector
 from circuits.steering.attempts import TaskSetup
 from circuits.data.problem import Problem

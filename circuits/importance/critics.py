@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuits.attribution.live import by_feature
 from circuits.evaluation.metrics import Floats, Indices, numbered
-from circuits.scorers.baselines import text_signature
+from circuits.scorers.signatures import text_signature
 from circuits.scorers.scorer import Evidence
 
 FOLDS = 5

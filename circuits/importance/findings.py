@@ -1,15 +1,49 @@
 """What `rank_scorers` finds: how well each method finds the consequential steps."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from circuits.evaluation.table import Row, Table
+from circuits.importance.trajectory import Importance
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
-
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats, estimate
 from circuits.statistics import Estimate
 from circuits.evaluation.table import Row, Table
-from circuits.importance.costs import Cost, cost_table
 from circuits.importance.trajectory import StepImportance
+
+
+ROLLOUTS = "rollouts"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The mean for one step, with the signals that the method needs."""
+
+    milliseconds: float | None
+    """`None` for the rollouts, which are not timed."""
+    generated_tokens: float
+
+
+def rollout_cost(results: Sequence[Importance]) -> Cost:
+    steps = sum(len(result.values) - 1 for result in results)
+    return Cost(None, sum(result.rollouts.generated_tokens for result in results) / steps)
+
+
+def cost_table(costs: Mapping[str, Cost]) -> Table:
+    rows = [
+        Row([name, _time(cost), f"{cost.generated_tokens:,.0f}"]) for name, cost in costs.items()
+    ]
+    note = "A critic also needs rollouts to learn from, and its fitting is not timed."
+    notes = [note] * any(name.endswith("-critic") for name in costs)
+    return Table("The cost of a step", ("method", "ms", "generated tokens"), rows, notes)
+
+
+def _time(cost: Cost) -> str:
+    return "" if cost.milliseconds is None else f"{cost.milliseconds:,.1f}"
+
+
 
 FEWEST = 10
 """A bootstrap over fewer units, or with fewer consequential steps, says little."""

@@ -1,15 +1,108 @@
 """How sure it is that the value jumps at a boundary, from the segments on its two sides."""
 
 from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+from scipy.special import xlogy
+from functools import cache
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import binom
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-
 from scipy.integrate import fixed_quad
 from scipy.special import betaincinv
 from scipy.stats import beta
 
-from circuits.importance.penalty import penalty
-from circuits.importance.segments import boundaries
+
+TIE = 1e-9
+"""Costs that are closer than this are equal, and then no further boundary is drawn."""
+
+
+def cost(wins: Any, trials: Any) -> Any:
+    """A segment's negative log-likelihood at its best level, in nats. It takes arrays too.
+
+    The binomial coefficients are left out, since they are the same for every segmentation.
+    """
+    return xlogy(trials, trials) - xlogy(wins, wins) - xlogy(trials - wins, trials - wins)
+
+
+def boundaries(wins: Sequence[int], trials: int, penalty: float) -> list[int]:
+    """Where each segment but the first begins, so that the costs and a penalty for each boundary
+    have the least sum. Each count is out of `trials`.
+    """
+    sums, least, last_start = [0, *accumulate(wins)], [-penalty], [0]
+    candidates = [0]
+    for end in range(1, len(sums)):
+        totals = {
+            start: least[start] + cost(sums[end] - sums[start], (end - start) * trials)
+            for start in candidates
+        }
+        best = min(totals.values())
+        last_start.append(next(start for start in candidates if totals[start] <= best + TIE))
+        least.append(best + penalty)
+        # Splitting never raises a cost, so a start that is a penalty behind stays behind.
+        candidates = [start for start in candidates if totals[start] <= least[end] + TIE] + [end]
+    found = [len(wins)]
+    while start := last_start[found[-1]]:
+        found.append(start)
+    return found[:0:-1]
+
+
+
+
+SERIES, FALSE_SHARE = 1000, 0.02
+_LEVELS = 16
+_ALLOWED = int(binom.ppf(0.05, SERIES, FALSE_SHARE)) - 1
+"""So many of the series may show a boundary. Were it the whole 2%, fresh series would exceed that
+half of the time."""
+_MARGIN = 1e-6
+
+Counts = NDArray[np.int64]
+Floats = NDArray[np.float64]
+
+
+@cache
+def penalty(length: int, trials: int) -> float:
+    """In nats, for series of `length` counts that are each out of `trials`."""
+    rng, found = np.random.default_rng([length, trials]), _MARGIN
+    # A level and its complement behave alike.
+    for level in np.geomspace(0.5, 0.25 / trials, _LEVELS):
+        series = rng.binomial(trials, level, (SERIES, length))
+        needed = np.sort(_flattening_penalties(series, trials, found))[-1 - _ALLOWED]
+        found = float(needed) + _MARGIN if needed > found else found
+    return found
+
+
+def _flattening_penalties(series: Counts, trials: int, least: float) -> Floats:
+    """For each series the lowest penalty, from `least` up, at which it shows no boundary.
+
+    The penalty is raised to the best segmentation's gain for each boundary, until there is none.
+    """
+    penalties, rows = np.full(len(series), least), np.arange(len(series))
+    while len(rows):
+        gains, counts = _best_segmentations(series[rows], trials, penalties[rows])
+        split = gains > TIE
+        rows = rows[split]
+        penalties[rows] += gains[split] / counts[split]
+    return penalties
+
+
+def _best_segmentations(series: Counts, trials: int, penalties: Floats) -> tuple[Floats, Counts]:
+    """Each one's penalised gain over a single segment, and its number of boundaries.
+
+    This is PELT with no pruning, so that all the series go through it at once.
+    """
+    sums, rows = np.pad(series.cumsum(1), ((0, 0), (1, 0))), np.arange(len(series))
+    least, counts = np.zeros(sums.shape), np.full(sums.shape, -1)
+    for end in range(1, sums.shape[1]):
+        costs = cost(sums[:, end, None] - sums[:, :end], np.arange(end, 0, -1) * trials)
+        starts = (totals := least[:, :end] + costs).argmin(1)
+        least[:, end], counts[:, end] = totals[rows, starts] + penalties, counts[rows, starts] + 1
+    return cost(sums[:, -1], series.shape[1] * trials) + penalties - least[:, -1], counts[:, -1]
+
+
 
 LEAST_JUMP, LEAST_CHANCE = 0.1, 0.95
 _NODES, _TAIL = 96, 1e-12

@@ -1,5 +1,11 @@
 """Read solutions through the model once, for all the methods of a study."""
 
+from collections.abc import Sequence
+from dataclasses import astuple
+from circuits.hashing import digest
+from circuits.scorers.judge.questions import Backend, Question, Wording
+from circuits.scorers.scorer import Evidence, StepScorer
+from circuits.trace import Verdict
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,7 +14,6 @@ from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-
 from circuits.steering.checking.catalogue import Catalogue
 from circuits.steering.checking.checker import prepared
 from circuits.evaluation.store import Store
@@ -16,15 +21,43 @@ from circuits.evaluation.trial import open_store
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES
-from circuits.importance.costs import ROLLOUTS, Cost
+from circuits.importance.findings import ROLLOUTS, Cost
 from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
-from circuits.importance.judge import ImportanceJudge
 from circuits.steering.kit.contents import Kit
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import Backend
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
+
+
+_WORDING = Wording(
+    "You read a solution one step at a time. A step is decisive if it changes which final answer "
+    "the solution is likely to reach. Reply with one word, Yes or No.",
+    "Is step {number} decisive? Yes or No?",
+)
+
+
+class ImportanceJudge(StepScorer):
+    """Like every scorer it sees no later step. Its risk is the probability of Yes."""
+
+    name = "importance-judge"
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
+        replies = self.backend.ask([Question(_WORDING, step.problem, step.steps) for step in steps])
+        return [self.verdict(reply.yes, reply.note) for reply in replies]
+
+    @property
+    def identity(self) -> str:
+        return digest(self.name, self.backend.identity, astuple(_WORDING))
+
+    def close(self) -> None:
+        self.backend.close()
+
+
 
 Risks = Sequence[Sequence[float | None]]
 """By solution and step."""

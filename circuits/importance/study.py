@@ -11,7 +11,7 @@ from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.errors import CircuitsError
 from circuits.evaluation.metrics import Floats
 from circuits.importance.baselines import BASELINES, with_baselines
-from circuits.importance.costs import ROLLOUTS, rollout_cost
+from circuits.importance.findings import ROLLOUTS, rollout_cost
 from circuits.importance.critics import FOLDS, SHUFFLED, out_of_fold
 from circuits.importance.findings import Case, Study
 from circuits.importance.marking import Marks, mark, usual_methods

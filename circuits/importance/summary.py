@@ -7,7 +7,7 @@ from circuits.statistics import mean, proportion
 from circuits.evaluation.table import Row, Table
 from circuits.importance.findings import FEWEST
 from circuits.importance.kinds import KINDS
-from circuits.importance.shapes import SHAPES
+from circuits.importance.trajectory import SHAPES
 from circuits.importance.trajectory import Importance
 
 

@@ -1,18 +1,53 @@
 """A solution's value from prefix to prefix, and what each step did to it."""
 
+from collections.abc import Sequence
+from itertools import combinations, pairwise
+from circuits.display import draw
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
-
 from circuits.statistics import Estimate, proportion
 from circuits.importance.jumps import LEAST_CHANCE, jump_chances, segment
 from circuits.importance.kinds import kinds_of
-from circuits.importance.shapes import shape_of
 from circuits.fitting.rollouts.values import Reward, Rollouts
 from circuits.solution import Solution
 from circuits.text import as_typed
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
+
+
+SHAPES = (
+    *("high throughout", "never high", "sudden climb", "gradual climb", "sudden drop"),
+    *("gradual drop", "fall and rise", "rise and fall", "unknown"),
+)
+HIGH = 0.8
+_WIDE = 0.5
+"""A value that is never high, and yet moves this far, is named for its movement."""
+_SWING = 0.2
+_SUDDEN = 2 / 3
+"""Of the whole movement, in one step."""
+
+
+def shape_of(values: Sequence[float], levels: Sequence[float]) -> str:
+    """From the prefixes' values, and the levels of their segments."""
+    if len(values) < 2:
+        return "unknown"
+    if min(levels) >= HIGH:
+        return "high throughout"
+    if max(levels) < HIGH and max(levels) - min(levels) < _WIDE:
+        return "never high"
+    moves = [(levels[b] - levels[a], a) for a, b in combinations(range(len(levels)), 2)]
+    (rise, rise_from), (fall, fall_from) = max(moves), min(moves)
+    if min(rise, -fall) > _SWING:
+        return "fall and rise" if fall_from < rise_from else "rise and fall"
+    sign = 1 if rise > -fall else -1
+    # A slope may be cut into only two segments, so suddenness is read from the values.
+    steepest = max(sign * (after - before) for before, after in pairwise(values))
+    whole = max(rise, -fall, sign * (values[-1] - values[0]))
+    pace = "sudden" if steepest >= _SUDDEN * whole else "gradual"
+    return f"{pace} {'climb' if sign > 0 else 'drop'}"
+
+
 
 
 @dataclass(frozen=True)
@@ -83,9 +118,7 @@ class Importance:
 
     def figure(self) -> "Figure":
         """The values with their intervals, the segments, and the consequential steps."""
-        from circuits.viz.values import values_figure
-
-        return values_figure(self)
+        return draw("values_figure", self)
 
     def to_record(self) -> dict[str, Any]:
         """The record of `circuits advantage --json`."""

@@ -1,5 +1,6 @@
 """Text to tokens, such that a user's text never becomes a special token."""
 
+from typing import Any
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +9,6 @@ from typing import Any
 from jinja2 import TemplateError
 
 from circuits.errors import CircuitsError
-from circuits.data.prompt import FIXED_DAY, PLACE
 
 Tokens = tuple[int, ...]
 Message = Mapping[str, str]
@@ -18,6 +18,11 @@ def defuse(text: str, special: re.Pattern[str]) -> str:
     """Put a space after the first character of whatever would be read as a special token."""
     encodable = text.encode(errors="replace").decode()
     return re.sub(f"(?={special.pattern})(.)", r"\1 ", encodable, flags=re.DOTALL)
+
+FIXED_DAY: dict[str, Any] = {"date_string": "01 Jan 2025"}
+"""For chat templates that state today's date, whose runs could otherwise not be repeated."""
+PLACE = "\ue000"
+"""Stands for the problem while a chat template is filled in."""
 
 
 class Encoder:

@@ -79,3 +79,13 @@ def _refuse(fitted: Checkpoint, model: Model, causes: Iterable[str]) -> None:
             f"the kit was fitted on {fitted}, and {model.checkpoint.name} is another model with "
             f"those matrices ({cause}): load the kit's own, or make a kit with `circuits fit`"
         )
+
+
+def check_weights(checkpoint: Checkpoint, model: Model) -> None:
+    if model.checkpoint.fingerprint != checkpoint.fingerprint:
+        raise CircuitsError(
+            f"the kit was fitted on {checkpoint}, and cannot be used with {model.checkpoint}: "
+            "load that model, name transcoders (or `neurons`) for this one, or make a kit with "
+            "`circuits fit`"
+        )
+    check_settings(checkpoint, model)

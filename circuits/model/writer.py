@@ -1,5 +1,7 @@
 """Write one step at a time, and know when a solution is over."""
 
+from circuits.model.encoding import FIXED_DAY, PLACE
+from circuits.errors import CircuitsError
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +20,8 @@ _ORDINARY_PROBLEM = 48
 """Tokens. Longer problems are allowed longer steps, and more of them."""
 _CHAT_LINE = 256
 """Tokens. A longer line of a chat is cut into several steps."""
+_REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
+
 
 
 @dataclass(frozen=True)
@@ -141,3 +145,24 @@ class Writer:
             draft = yield from self.write(row, problem_length, temperature=temperature)
             steps.append(draft.step)
         return steps
+
+
+def chat_prompt(model: Model, instruction: str = "") -> Prompt:
+    """The problem is a user's turn in the model's own template."""
+    from jinja2 import TemplateError
+
+    if not model.tokenizer.chat_template:
+        raise CircuitsError(f"{model.checkpoint.name} has no chat template")
+    asked = f"{instruction}\n\n{PLACE}" if instruction else PLACE + _REQUEST
+    try:
+        text = model.tokenizer.apply_chat_template(
+            [{"role": "user", "content": asked}],
+            tokenize=False,
+            add_generation_prompt=True,
+            **FIXED_DAY,
+        )
+        shared, close = text.split(PLACE)
+    except (TemplateError, ValueError) as error:
+        raise CircuitsError(f"the model's chat template cannot hold a problem: {error}") from error
+    opening = shared.rstrip(" ")  # a space belongs to the token after it
+    return Prompt(opening, shared[len(opening) :], close, 256, "chat")

@@ -11,12 +11,18 @@ Only pending lines are ever rewound, and a call that has run is not pending. A v
 fixed place in this order, not when it arrives, so the timing of the threads changes nothing.
 """
 
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from circuits.model.cache import Cache
+from circuits.model.engine import Engine
+from circuits.model.requests import Predict
+from circuits.model.scheduling import Job
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
-
 from circuits.model.engine import Program, Write, Written
 from circuits.model.row import Row
 from circuits.monitors.calls import Call
@@ -32,11 +38,33 @@ from circuits.monitors.episodes import (
 from circuits.monitors.monitor import Monitor, Watch, has_rule, needs_of, scorers_of, watch
 from circuits.monitors.rules import Finding, Kind, Situation
 from circuits.monitors.tools import read_call, run_call
-from circuits.monitors.waiting import Wait
 from circuits.scorers.scorer import Signal
 from circuits.scorers.signals.gathering import gather, to_keep
-from circuits.scorers.signals.state import StepState
+from circuits.scorers.signals.passive import StepState
 from circuits.model.writer import Writer, seed_for
+
+
+_POLL = 0.002
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait(Predict):
+    """Keeps its slot, and takes no part in the forward passes. Gives nothing."""
+
+    until: Callable[[], bool]
+
+
+class WaitingEngine(Engine):
+    def _advance(self, cache: Cache, jobs: list[Job]) -> list[tuple[Job, object]]:
+        waits = {job: job.request for job in jobs if isinstance(job.request, Wait)}
+        if over := [job for job, wait in waits.items() if wait.until()]:
+            return [(job, None) for job in over]
+        if working := [job for job in jobs if job not in waits]:
+            return super()._advance(cache, working)
+        time.sleep(_POLL)
+        return []
+
+
 
 _MARKS: dict[str, Kind] = {"Call": "call", "Reply": "reply"}
 _GRACE = 0.02

@@ -14,8 +14,8 @@ from circuits.monitors.episodes import AgentOptions, Assignment, Episode, one_li
 from circuits.monitors.monitor import Monitor, examine_judges, needs_of, wind_down
 from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Rule
-from circuits.monitors.waiting import WaitingEngine
-from circuits.ordering import in_order
+from circuits.monitors.acting import WaitingEngine
+from circuits.model.ray.running import in_order
 from circuits.steering.reasoner import Reasoner
 from circuits.scorers.signals.gathering import check_needs, to_keep
 from circuits.model.writer import Writer
@@ -63,7 +63,7 @@ class Agent:
         if not isinstance(model, Reasoner | Model) or not isinstance(instructions, str):
             raise CircuitsError("an agent takes what circuits.load() gives, and its instructions")
         prompt = Prompt(f"{instructions.strip()}\n\nRequest:")
-        prompt = prompt.for_model(model.model if isinstance(model, Reasoner) else model)
+        prompt = prompt.after((model.model if isinstance(model, Reasoner) else model).start_text)
         if isinstance(model, Reasoner):
             self._writer = _Writer(model.model, model.kit.bank, prompt)
         else:

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.scorers.by_task import ByTask
-from circuits.scorers.classifier import Classifier
+from circuits.scorers.graph import Classifier
 from circuits.scorers.filing import learned_behind
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.hashing import digest
-from circuits.scorers.probes.network import ProbeNetwork, Shape
+from circuits.scorers.probes.scorer import ProbeNetwork, Shape
 from circuits.scorers.probes.scorer import ProbeScorer
 from circuits.scorers.scorer import StepScorer
 from circuits.scorers.signatures import SignatureScorer

@@ -23,7 +23,7 @@ from torch import Tensor
 
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
-from circuits.scorers.classifier import Classifier
+from circuits.scorers.graph import Classifier
 
 _FOLDS = 5
 _PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0)

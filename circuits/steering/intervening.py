@@ -1,5 +1,6 @@
 """Edit features and write a trace again from one of its steps, beside the same run unedited."""
 
+from circuits.display import draw
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,9 +48,7 @@ class Intervention:
         return f"before:\n{self.before}\nafter:\n{self.after}"
 
     def _repr_html_(self) -> str:
-        from circuits.viz.trace_table import intervention_html
-
-        return intervention_html(self)
+        return draw("intervention_html", self)
 
 
 def edits_hash(path: Trace) -> str:

@@ -1,5 +1,6 @@
 """A model and its kit, put to work: solve, steer, edit and graph."""
 
+from circuits.display import draw
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from circuits.errors import CircuitsError
-from circuits.steering.kit.bare import bare_kit
+from circuits.steering.kit.features import bare_kit
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import open_features
 from circuits.steering.kit.files import default_checkpoint, load_kit
@@ -20,7 +21,7 @@ from circuits.model.engine import Program, rows_for
 from circuits.model.loading import Model, load_model
 from circuits.model.requests import Result
 from circuits.model.row import Row
-from circuits.ordering import in_order
+from circuits.model.ray.running import in_order
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.graph import rank_suspects
 from circuits.scorers.scorer import StepScorer
@@ -32,7 +33,7 @@ from circuits.model.ray.running import is_spreading, spread
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
 from circuits.steering.options import RepairOptions
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
 from circuits.data.answers.grading import graded
@@ -116,9 +117,7 @@ class Reasoner:
         """
         if not stream:
             return next(self.solve_many([problem], options, on_step=on_step, scorer=scorer))
-        from circuits.viz.streaming import open_stream
-
-        shown = open_stream()
+        shown = draw("open_stream", )
 
         def show(trace: Trace) -> Iterable[Edit] | Edit | None:
             shown.update(trace)

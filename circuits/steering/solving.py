@@ -11,7 +11,7 @@ from circuits.steering.attempts import Aside, Attempt, Attempts, TaskSetup
 from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.repair import RepairLoop, Retries
 from circuits.steering.retries import policy_for
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.trace import Edit, Step, Trace
 
 OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]

@@ -10,7 +10,7 @@ from circuits.data.answers.conclusions import solution_answer
 from circuits.data.readers.splitting import split_steps
 from circuits.data.answers.declared import same_answer
 from circuits.data.tasks.names import TASKS
-from circuits.data.answers.voting import groups
+from circuits.data.answers.declared import groups
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]

@@ -1,11 +1,19 @@
 """What an explorer or a page can show: traces or bare graphs, and their graphs by key."""
 
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+from pydantic import Field, TypeAdapter
+from circuits.errors import CircuitsError
+from circuits.outputs import check_output
+from circuits.storage import read_json, reading, write_json
+from circuits.viz.scene import EDGES_A_NODE, USUAL_NODES
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
-
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
 from circuits.steering.kit.feature_cards import FeatureCards
@@ -16,10 +24,52 @@ from circuits.viz.palette import EDGES, MARKERS
 from circuits.viz.scene import make_scene, title
 from circuits.text import as_typed, code
 from circuits.viz.trace_table import trace_html
-from circuits.viz.view import View
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
+
+
+_FeatureName = Annotated[str, Field(pattern=r"^L\d+/\d+$")]
+
+
+@dataclass(frozen=True)
+class View:
+    subject: str
+    """A hash of the traces or graphs that it is a view of."""
+    graph: str
+    """The key of the graph that is shown."""
+    nodes: Annotated[int, Field(ge=0)] = USUAL_NODES
+    edges: Annotated[float, Field(ge=0, le=100)] = EDGES_A_NODE
+    """For each node that is drawn."""
+    zoom: Annotated[float, Field(ge=1, le=8)] = 1
+    only_pinned: bool = False
+    selected: str | None = None
+    pins: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By graph and node: the name of its group, which may be empty."""
+    labels: dict[_FeatureName, str] = field(default_factory=dict)
+
+
+def write_view(path: Path, state: dict[str, Any], removed: Collection[str] = ()) -> None:
+    """The labels of a view that it replaces are kept, but for those that the user `removed`."""
+    check_output(path, "view")
+    if path.exists() and path.stat().st_size:
+        earlier = read_json(path, "view")
+        kept = {name: x for name, x in earlier.get("labels", {}).items() if name not in removed}
+        if earlier.get("subject") != state["subject"] and kept.items() - state["labels"].items():
+            raise CircuitsError(f"cannot write {path}: it holds the labels of another view")
+        state = state | {"labels": kept | state["labels"]}
+    write_json(path, "view", state, indent=1)
+
+
+def read_view(path: Path, subject: str) -> dict[str, Any]:
+    stored = read_json(path, "view")
+    with reading(path):
+        view = TypeAdapter(View).validate_python(stored)
+    if view.subject != subject:
+        raise CircuitsError(f"{path} is a view of another trace or graph")
+    return asdict(view)
+
+
 
 Which = Literal["every", "main", "first", "none"]
 """Graphs: of every attempt; of kept steps and first tries; of the attempt that opens; or none."""

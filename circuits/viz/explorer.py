@@ -20,7 +20,7 @@ from circuits.trace import Edit, Trace
 from circuits.viz.contents import Contents, of_graphs, of_traces, parse_feature
 from circuits.viz.page import SCRIPTS, assets, save_page
 from circuits.viz.trace_table import intervention_html
-from circuits.viz.view import read_view, write_view
+from circuits.viz.contents import read_view, write_view
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention

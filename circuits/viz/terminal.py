@@ -1,13 +1,17 @@
 """Traces in the terminal, step by step. The user's and the model's text is never markup."""
 
+import sys
+from importlib import import_module
+from typing import Any, Protocol
+from circuits.trace import Trace
+from circuits.viz.trace_table import trace_html
 from collections.abc import Callable
-
 from rich.console import Console
 from rich.text import Text
-
 from circuits.trace import Step, Trace
-from circuits.faults import pointer, repair_lines, split_at_fault, suspects_line
+from circuits.text import pointer, repair_lines, split_at_fault, suspects_line
 from circuits.text import as_typed, outcome
+
 
 _INDENT = " " * 20
 _STYLES = {"repaired": "green", "rewritten": "green", "": ""}
@@ -62,3 +66,29 @@ class Display:
         self.console.print(Text.assemble(*parts, style=style))
         if token:
             self.line(_INDENT + pointer(before, token), style)
+
+
+
+
+class Stream(Protocol):
+    def update(self, trace: Trace, /) -> None: ...
+
+    def finish(self, trace: Trace, /) -> None: ...
+
+
+class _Cell:
+    def __init__(self) -> None:
+        self._handle: Any = import_module("IPython.display").DisplayHandle()
+        self._handle.display({"text/plain": "…"}, raw=True)
+
+    def update(self, trace: Trace) -> None:
+        bundle = {"text/plain": str(trace), "text/html": trace_html(trace, finished=False)}
+        self._handle.update(bundle, raw=True)
+
+    def finish(self, trace: Trace) -> None:
+        self._handle.update({"text/plain": str(trace), "text/html": trace_html(trace)}, raw=True)
+
+
+def open_stream() -> Stream:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return _Cell() if getattr(shell, "kernel", None) else Display()

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from circuits.trace import Feature, Step, Trace
-from circuits.faults import repair_lines, split_at_fault, suspects_line
+from circuits.text import repair_lines, split_at_fault, suspects_line
 from circuits.text import as_typed, code, code_element, outcome, token_label
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 import circuits
 from circuits import CircuitsError
 from circuits.steering.checking.catalogue import catalogue_for
-from circuits.evaluation import labelled as material
+from circuits.evaluation import labelled as labelled_module
 from circuits.evaluation.trial import Trial, open_store
 from circuits.model.engine import Write
 from circuits.scorers.familiarity import Familiarity
@@ -138,7 +138,7 @@ def test_a_generated_step_is_paired_with_the_runner_up_at_a_close_call(
         def score(self, steps):
             return [self.verdict(sum(step.steps[-1].encode()) % 2) for step in steps]
 
-    monkeypatch.setattr(material, "label_steps", by_parity)
+    monkeypatch.setattr(labelled_module, "label_steps", by_parity)
     options = circuits.CompareOptions(
         [Parity()], ["arithmetic"], 8, train=labelled[:40], disagreements=0
     )

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuits
-from circuits.data.tasks.corrections import next_lines
+from circuits.fitting.corrections import next_lines
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from circuits.importance.jumps import Segment, jump_chance, jump_chances, segment
-from circuits.importance.penalty import penalty
-from circuits.importance.segments import boundaries
+from circuits.importance.jumps import penalty
+from circuits.importance.jumps import boundaries
 
 
 def penalised_cost(wins, trials, cuts, price):

@@ -5,7 +5,8 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 import circuits
 from circuits import CircuitsError, Step
 from circuits.model.loading import Model, load_model
-from circuits.data.prompt import Prompt, chat_prompt
+from circuits.data.prompt import Prompt
+from circuits.model.writer import chat_prompt
 from circuits.model.writer import Writer
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>bot:\n"

@@ -15,7 +15,8 @@ import circuits
 from circuits import CircuitsError
 from circuits.steering.kit.files import save_kit
 from circuits.model.loading import load_model
-from circuits.data.prompt import Prompt, chat_prompt
+from circuits.data.prompt import Prompt
+from circuits.model.writer import chat_prompt
 from circuits.model.writer import Writer
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"

@@ -22,10 +22,10 @@ from circuits.monitors import audit
 from circuits.scorers.judge import endpoint
 from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.scorers.judge.endpoint import EndpointBackend
-from circuits.scorers.judge.exam import EXAM
+from circuits.scorers.judge.questions import EXAM
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import WORDINGS, Question
-from circuits.scorers.judge.replies import read_choice, read_word
+from circuits.scorers.judge.endpoint import read_choice, read_word
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution

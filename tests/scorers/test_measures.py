@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuits
-from circuits.steering.checking.values import formal_value
+from circuits.steering.checking.catalogue import formal_value
 from circuits.scorers.meaning import Meaning, Relation
 from circuits.scorers.resampling import (
     ClaimConditioned,

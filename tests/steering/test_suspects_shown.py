@@ -10,7 +10,7 @@ from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import is_new
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.steering.solving import loop_for
 from circuits.viz.scene import make_scene
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from circuits import CircuitsError, Solution, StepScorer, Verdict
 from circuits.training import OutcomeReward, StepReward
-from circuits.training.credit import step_credit
+from circuits.training.rewards import step_credit
 
 PROBLEM = "(2 + 3) * 4"
 SOUND = "= 5 * 4\n= 20\nAnswer: 20"

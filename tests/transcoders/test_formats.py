@@ -16,7 +16,7 @@ from safetensors.torch import save_file
 import circuits
 import transcoders
 from circuits import CircuitsError
-from circuits.steering.kit.bare import bare_kit
+from circuits.steering.kit.features import bare_kit
 from circuits.steering.kit.files import save_kit
 from circuits.model.cache import Prefix
 from circuits.model.layerwise import Passage, harvest

@@ -8,7 +8,7 @@ import IPython.display
 import pytest
 
 from circuits import Edit, Feature, Step, Trace, Turn, Verdict
-from circuits.faults import split_at_fault
+from circuits.text import split_at_fault
 from circuits.viz.terminal import Display
 
 FEATURES = (Feature(2, 7), Feature(1, 3))

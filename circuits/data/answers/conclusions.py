@@ -7,7 +7,7 @@ Text that breaks off, or that loops, has no answer: it is never just the last nu
 import re
 from collections.abc import Sequence
 
-from circuits.data.answers.choices import with_option
+from circuits.data.answers.options import with_option
 from circuits.data.readers.splitting import MATHS, split_steps
 from circuits.data.answers.amounts import read_value
 from circuits.data.answers.declared import (

@@ -1,10 +1,10 @@
 """Read the final answer that a step declares, and compare answers."""
 
+from collections.abc import Sequence
 import re
 from collections import deque
 from fractions import Fraction
 from itertools import pairwise
-
 from circuits.data.answers.amounts import NUMBER, NUMBER_WORDS, UNFINISHED, Amount, read_amount, read_value
 from circuits.data.answers.markup import (
     LONGEST,
@@ -16,6 +16,7 @@ from circuits.data.answers.markup import (
 )
 from circuits.data.answers.measures import conversions, read_measure
 from circuits.data.answers.sameness import NAMED, are_the_same, items, last_value
+
 
 __all__ = [
     "NUMERAL", "answer_value", "is_hedged", "latest_declarations", "names_a_time",
@@ -214,3 +215,28 @@ def _only_number(sentence: str) -> Amount | None:
     is_bound = re.search(r"\b(?:at least|at most|than|over|under|up to) ?$", lead)
     is_prose = re.fullmatch(r"[\w'’ ]+", lead) and not is_bound
     return last_value(sentence[len(lead) :]) if is_prose else None
+
+
+
+
+def groups(answers: Sequence[str | None]) -> list[list[int]]:
+    """The places of the answers that are the same, the earliest first. No answer is in none."""
+    found: dict[str, list[int]] = {}
+    leaders: dict[str, str] = {}
+    for place, answer in enumerate(answers):
+        if answer is not None:
+            if answer not in leaders:
+                leaders[answer] = next((a for a in found if _agree(answer, a)), answer)
+            found.setdefault(leaders[answer], []).append(place)
+    return list(found.values())
+
+
+def winners(answers: Sequence[str | None], weights: Sequence[float] | None = None) -> list[int]:
+    """The places of the answer with the most weight. In a tie it is the one that came first."""
+    votes = weights or [1.0] * len(answers)
+    return max(groups(answers), key=lambda group: sum(votes[n] for n in group), default=[])
+
+
+def _agree(first: str, second: str) -> bool:
+    """Neither is a reference, so each must pass for the other."""
+    return same_answer(first, second) and same_answer(second, first)

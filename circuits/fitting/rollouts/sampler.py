@@ -11,7 +11,7 @@ from circuits.steering.checking.checker import prepared
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program, rows_for
 from circuits.model.row import Row
-from circuits.ordering import in_order
+from circuits.model.ray.running import in_order
 from circuits.fitting.rollouts.completing import Completions
 from circuits.fitting.rollouts.values import RolloutOptions, Rollouts
 from circuits.hashing import digest

@@ -1,5 +1,7 @@
 """Run programs and calls here, or on the cluster that `on_ray` has opened."""
 
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -8,6 +10,24 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 if TYPE_CHECKING:
     from circuits.model.engine import Engine, Program
     from circuits.model.row import Row
+
+
+Result = TypeVar("Result")
+
+
+def in_order(
+    numbered: Iterable[tuple[int, Result]], on_finish: Callable[[Result], object] | None = None
+) -> Iterator[Result]:
+    held, due = dict[int, Result](), 0
+    for number, result in numbered:
+        held[number] = result
+        if on_finish:
+            on_finish(result)
+        while due in held:
+            yield held.pop(due)
+            due += 1
+
+
 
 Result = TypeVar("Result")
 _FORKING_SHARD = 4

@@ -13,7 +13,7 @@ import torch
 from ray import cloudpickle
 
 from circuits.errors import CircuitsError, is_out_of_memory
-from circuits.steering.kit.contents import check_weights
+from circuits.model.matching import check_weights
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine
 from circuits.model.hardware import choose_device

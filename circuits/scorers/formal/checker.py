@@ -16,7 +16,7 @@ from circuits.trace import Verdict
 
 _REMEMBERED = 50_000
 _LONGEST_QUOTE = 160
-_READERS = ("amounts", "answers", "markup", "measures", "sameness")
+_READERS = ("amounts", "declared", "markup", "measures", "sameness")
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class FormalScorer(StepScorer):
 
     @property
     def identity(self) -> str:
-        readers = (f"tasks/{name}.py" for name in _READERS)
-        return f"{self.name}-{source_digest('formal/*.py', *readers)}-{self.time_limit:g}s"
+        readers = (f"data/answers/{name}.py" for name in _READERS)
+        return f"{self.name}-{source_digest('scorers/formal/*.py', *readers)}-{self.time_limit:g}s"
 
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
         return [self._judge(self._parser.last(step.problem, step.steps)) for step in steps]

@@ -1,19 +1,55 @@
 """A judge scores steps, or labels them for other scorers to learn from."""
 
+from collections.abc import Sequence
+from circuits.scorers.judge.questions import Backend, Question, Reply
+from circuits.scorers.shelf import Shelf
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
-
 from circuits.errors import CircuitsError
-from circuits.scorers.judge.exam import EXAM
-from circuits.scorers.judge.keeping import KeptBackend
+from circuits.scorers.judge.questions import EXAM
 from circuits.scorers.judge.questions import WORDINGS, Backend, Question
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
 from circuits.trace import Verdict
+
+
+
+class KeptBackend(Backend):
+    """Asks `backend` only what the shelf has no reply to. A failure is never kept."""
+
+    def __init__(self, backend: Backend, shelf: Shelf) -> None:
+        self.backend, self.shelf = backend, shelf
+        self.name, self.shares_work = backend.name, backend.shares_work
+        self.unanswered: list[str] = []
+        """Why, for each question that another run may get a reply to."""
+
+    @property
+    def identity(self) -> str:
+        return self.backend.identity
+
+    def ask(self, questions: Sequence[Question]) -> list[Reply]:
+        stored = {question: self.shelf.get(self.identity, question) for question in questions}
+        replies = {question: Reply(*kept) for question, kept in stored.items() if kept}
+
+        def keep(question: Question, reply: Reply) -> None:
+            replies[question] = reply
+            if reply.ask_again:
+                self.unanswered.append(reply.note.removeprefix("failed: "))
+            elif not reply.note.startswith("failed: "):
+                self.shelf.put([reply.yes, reply.note], self.identity, question)
+
+        if missing := [question for question in stored if question not in replies]:
+            self.backend.ask_each(missing, keep)
+        return [replies[question] for question in questions]
+
+    def close(self) -> None:
+        self.backend.close()
+
+
 
 _SOLUTIONS_AT_ONCE = 8
 

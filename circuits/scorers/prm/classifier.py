@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from circuits.errors import CircuitsError
 from circuits.model import pretrained
-from circuits.scorers.prm.batching import padded, places
+from circuits.scorers.prm.conventions import padded, places
 from circuits.scorers.prm.examples import Example
 
 _LABELS: dict[str, Any] = {

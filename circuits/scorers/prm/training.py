@@ -18,7 +18,7 @@ from circuits.statistics import auroc
 from circuits.model import pretrained
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
-from circuits.scorers.prm.card import write_card
+from circuits.scorers.prm.conventions import write_card
 from circuits.scorers.prm.classifier import Classifier
 from circuits.scorers.prm.conventions import SEPARATOR
 from circuits.scorers.prm.examples import (
@@ -30,7 +30,7 @@ from circuits.scorers.prm.examples import (
     step_labels,
     targets,
 )
-from circuits.scorers.prm.options import PRMOptions
+from circuits.scorers.prm.trainer import PRMOptions
 from circuits.scorers.prm.trainer import Progress, Trainer
 from circuits.solution import Solution
 from circuits.storage import read_json, write_json

@@ -8,7 +8,7 @@ from circuits.attribution.crv import crv_signature
 from circuits.model.choosing import draw
 from circuits.model.engine import Program, Read
 from circuits.scorers.scorer import Signal
-from circuits.scorers.signals.state import StepState
+from circuits.scorers.signals.passive import StepState
 from circuits.model.writer import seed_for
 
 RESAMPLES = 4

@@ -12,7 +12,7 @@ from circuits.model.engine import Program
 from circuits.model.requests import timed
 from circuits.scorers.scorer import Signal
 from circuits.scorers.signals import passive
-from circuits.scorers.signals.state import StepState
+from circuits.scorers.signals.passive import StepState
 
 _PASSIVE: dict[str, Callable[[StepState], Signal]] = {
     "tokens": passive.tokens,

@@ -1,11 +1,42 @@
 """Signals that need no further forward pass. Each has a row for each of the step's tokens."""
 
+from dataclasses import dataclass
+from circuits.model.engine import Written
+from circuits.model.network import Network
+from circuits.model.recording import Recording
+from circuits.model.row import Row
+from circuits.model.writer import Writer
+from transcoders import FeatureBank
 import torch
 from torch.nn import functional
-
 from circuits.attribution.live import live_graph
 from circuits.scorers.scorer import Signal
-from circuits.scorers.signals.state import StepState
+
+
+
+@dataclass(frozen=True)
+class StepState:
+    writer: Writer
+    bank: FeatureBank
+    row: Row
+    """It ends with the step's tokens."""
+    problem_length: int
+    written: Written
+    graph_nodes: int
+    """The budget of a whole graph."""
+    seed: int = 0
+
+    @property
+    def network(self) -> Network:
+        return self.writer.model.network
+
+    @property
+    def recording(self) -> Recording:
+        if self.written.recording is None:
+            raise ValueError("this signal needs a step that was written with record=True")
+        return self.written.recording
+
+
 
 PRECEDING = 5
 

@@ -3,19 +3,33 @@
 Nothing heavy is loaded for a scorer that does not need it.
 """
 
+from functools import lru_cache
+from circuits.data.tasks.expressions import ExpressionError, evaluate, parse, render
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
     from circuits.scorers.meaning import Meaning
+
+
+
+@lru_cache(maxsize=4096)
+def formal_value(step: str) -> tuple[str, ...] | None:
+    """The values on each side of its equals signs. `None` if the step holds anything else."""
+    sides = step.strip().removeprefix("Answer:").removeprefix("=").removesuffix(".").split("=")
+    try:
+        return tuple(render(evaluate(parse(side))) for side in sides)
+    except ExpressionError:
+        return None
+
+
 
 _TEMPERATURES = ("1", "0.7")
 VARIANTS: dict[str, tuple[str, ...]] = {
@@ -175,7 +189,6 @@ class Catalogue:
         return uncertainty.TokenUncertainty(name, variant)
 
     def _meaning(self) -> "Meaning":
-        from circuits.steering.checking.values import formal_value
         from circuits.scorers.meaning import NLI_MODEL, Meaning
 
         return Meaning(formal_value, self.options.nli or NLI_MODEL)

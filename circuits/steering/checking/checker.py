@@ -1,25 +1,60 @@
 """Score every step of solutions that were written elsewhere."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING
+from circuits.solution import Solution
+from circuits.trace import Verdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
-
 from circuits.steering.checking.catalogue import catalogue_for
-from circuits.steering.checking.spans import in_given_text
 from circuits.errors import CircuitsError
 from circuits.scorers.formal.checker import FormalScorer
-from circuits.ordering import in_order
+from circuits.model.ray.running import in_order
 from circuits.records import fault
 from circuits.scorers.scorer import Evidence, StepScorer, score_steps
 from circuits.solution import Solution
 from circuits.data.answers.grading import conflict
 from circuits.data.tasks.recognition import recognise_leniently
 from circuits.trace import Trace, Verdict
-from circuits.faults import pointed_at
+from circuits.text import pointed_at
 
 if TYPE_CHECKING:
+    from circuits.steering.checking.reading import Reader
     from circuits.steering.reasoner import Reasoner
+
+
+
+def in_given_text(
+    verdicts: Sequence[Verdict], solution: Solution, reader: "Reader"
+) -> Sequence[Verdict]:
+    """`verdicts` are of the solution's first steps, as `reader` read them."""
+    if not any(verdict.span for verdict in verdicts):
+        return verdicts
+    read = (reader.model.decode(tokens).strip() for tokens in reader.tokenise(solution).steps)
+    return [
+        replace(verdict, span=verdict.span and _moved(verdict.span, own, given.strip()))
+        for verdict, own, given in zip(verdicts, read, solution.steps, strict=False)
+    ]
+
+
+def _moved(span: tuple[int, int], read: str, given: str) -> tuple[int, int]:
+    """A respelled character stands for all that it replaced."""
+    if read == given:
+        return span
+    places = [
+        (c + n, c + n + 1) if kind == "equal" else (c, d)
+        for kind, a, b, c, d in SequenceMatcher(None, read, given).get_opcodes()
+        for n in range(b - a)
+    ]
+    start, stop = span
+    first = places[start][0] if start < len(places) else len(given)
+    return first, places[stop - 1][1] if start < stop <= len(places) else first
+
+
 
 _TEXTS_AT_ONCE, _STEPS_AT_ONCE, _READ_AT_ONCE = 8, 256, 128
 

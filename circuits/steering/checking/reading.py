@@ -16,7 +16,7 @@ from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
 from circuits.scorers.scorer import Evidence
 from circuits.scorers.signals.gathering import check_needs, gather, to_keep
-from circuits.scorers.signals.state import StepState
+from circuits.scorers.signals.passive import StepState
 from circuits.solution import Solution
 from circuits.model.ray.running import spread
 from circuits.model.writer import Writer

@@ -1,5 +1,6 @@
 """A kit: all that was fitted for one model."""
 
+from circuits.model.matching import check_weights
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -118,14 +119,6 @@ class Kit:
         check_unrecorded_settings(self.checkpoint, model, self.bank, measure_sample, *then)
 
 
-def check_weights(checkpoint: Checkpoint, model: Model) -> None:
-    if model.checkpoint.fingerprint != checkpoint.fingerprint:
-        raise CircuitsError(
-            f"the kit was fitted on {checkpoint}, and cannot be used with {model.checkpoint}: "
-            "load that model, name transcoders (or `neurons`) for this one, or make a kit with "
-            "`circuits fit`"
-        )
-    check_settings(checkpoint, model)
 
 
 def measure_sample(model: Model, bank: FeatureBank) -> float:

@@ -1,5 +1,6 @@
 """What is known about each feature of a kit. Reading a card needs no model."""
 
+from circuits.display import draw
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -68,9 +69,7 @@ class FeatureCard:
     """Whether the contexts and tokens are left out, as they are from a user's own problems."""
 
     def _repr_html_(self) -> str:
-        from circuits.viz.card import card_html
-
-        return card_html(self)
+        return draw("card_html", self)
 
 
 class FeatureCards:

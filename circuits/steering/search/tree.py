@@ -19,7 +19,7 @@ from circuits.model.requests import timed
 from circuits.model.row import Row, Saved
 from circuits.steering.attempts import Attempt, Attempts, TaskSetup
 from circuits.steering.repair import RepairLoop
-from circuits.steering.scoring import Scoring
+from circuits.steering.attempts import Scoring
 from circuits.model.writer import seed_for
 from circuits.trace import Edit, Step, Trace
 

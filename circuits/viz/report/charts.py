@@ -14,7 +14,7 @@ from circuits.evaluation.samples import Sample, task_name
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Result, Slice
 from circuits.statistics import Estimate
-from circuits.viz.report.families import colour
+from circuits.viz.palette import colour
 from circuits.text import as_typed
 
 Json = dict[str, Any]

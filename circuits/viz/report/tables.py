@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from html import escape
 
 from circuits.evaluation.table import Row, Table
-from circuits.viz.report.families import colour
+from circuits.viz.palette import colour
 from circuits.text import as_typed, code
 
 TABLE_STYLE = """
@@ -64,3 +64,8 @@ def _row(row: Row, labels: int, tag: str) -> str:
     cells = [f'<{tag} class="rc-words">{cell}</{tag}>' for cell in words]
     cells += [f"<{tag}>{cell}</{tag}>" for cell in figures]
     return ('<tr class="rc-group">' if row.heading else "<tr>") + "".join(cells) + "</tr>"
+
+
+def comparison_html(main: Table, pairs: Table) -> str:
+    """For a notebook."""
+    return f"<style>{TABLE_STYLE}</style>{table_html(main)}<b>{pairs.title}</b>{table_html(pairs)}"

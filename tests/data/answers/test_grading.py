@@ -14,7 +14,7 @@ from circuits.data.answers.conclusions import solution_answer
 from circuits.data.readers.splitting import split_steps
 from circuits.data.answers import symbolic
 from circuits.data.answers.declared import normalise_answer, same_answer
-from circuits.data.answers.voting import groups
+from circuits.data.answers.declared import groups
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 
