@@ -10,28 +10,28 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from runs import SETS, Condition, Run, run_condition, unseen_problems
+
 import circuits
 from circuits.cli.resuming import identity
-from circuits.evaluation.runs import SETS, Condition, Run, run_condition, unseen_problems
-from circuits.statistics import Estimate
 from circuits.fitting.fit import Fitting, draw_problems
 from circuits.fitting.recipe import parse_recipe
-from circuits.fitting.workshop import Workshop
+from circuits.hashing import digest
+from circuits.statistics import Estimate
+from circuits.steering.attempts import Scoring, TaskSetup
 from circuits.steering.kit.contents import TaskKit
 from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.steering.kit.scorers import GraphScorer
-from circuits.hashing import digest
-from circuits.steering.attempts import TaskSetup
-from circuits.steering.attempts import Scoring
 from circuits.steering.solving import Solving, loop_for
 from circuits.storage import read_json, write_json
+from circuits.store import Store
 
 
 class Bench:
     def __init__(self, options: argparse.Namespace, reasoner: circuits.Reasoner) -> None:
         self.options, self.reasoner = options, reasoner
         self.kit, self.model = self.reasoner.kit, self.reasoner.model
-        self.workshop = Workshop(options.work)
+        self.store = Store(options.work)
         self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
         self.setup: Callable[[str], TaskSetup] = cache(
             lambda name: self.kit.setup(self.model, SETS[name])
@@ -42,8 +42,8 @@ class Bench:
         """The making of the kit, for baselines that learn from the same data. What the work
         folder of that `circuits fit` lacks is made again."""
         recipe = parse_recipe(self.kit.card["recipe"], "the kit's card")
-        workshop = Workshop(self.options.fit_work or self.options.work / "fit")
-        fitting = Fitting(recipe, self.model, draw_problems(recipe, self.options.data), workshop)
+        store = Store(self.options.fit_work or self.options.work / "fit")
+        fitting = Fitting(recipe, self.model, draw_problems(recipe, self.options.data), store)
         fitting.bank = self.kit.bank
         return fitting
 
@@ -56,7 +56,7 @@ class Bench:
 
     def claim(self, name: str) -> None:
         """Saved results are used only with the features and the detector that made them."""
-        self.workshop.claim(f"runs/{name}", {"kit": digest(identity(self.reasoner, None))})
+        self.store.claim(f"runs/{name}", {"kit": digest(identity(self.reasoner, None))})
 
     def solving(self, name: str, options: circuits.RepairOptions) -> Solving:
         fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit))
@@ -72,7 +72,7 @@ class Bench:
         """With no condition, `title` is a kind of steering."""
         self.claim(name)
         condition = condition or by(self.solving(name, circuits.RepairOptions(title)))
-        setting = (self.workshop, f"runs/{name}/{title}", setup or self.setup(name))
+        setting = (self.store, f"runs/{name}/{title}", setup or self.setup(name))
         with processor_time():
             return run_condition(*setting, condition, self.problems(name))
 

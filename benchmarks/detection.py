@@ -5,8 +5,7 @@ from functools import cache
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, table
-
-from circuits.evaluation.detection import (
+from detection_figures import (
     UNCERTAINTY,
     Case,
     Confidence,
@@ -16,12 +15,14 @@ from circuits.evaluation.detection import (
     labelled_cases,
     predicting_answers,
 )
-from circuits.evaluation.runs import SETS
+from runs import SETS
+
+from circuits.data.answers.declared import read_answer
+from circuits.data.tasks.catalogue import label_steps
+from circuits.fitting.pieces import run_saved
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
 from circuits.model.engine import Follow
 from circuits.scorers.signatures import last_two
-from circuits.data.answers.declared import read_answer
-from circuits.data.tasks.catalogue import label_steps
 
 OURS: dict[str, Score] = {"detector": lambda case: case.risk}
 
@@ -40,7 +41,7 @@ def confidence(bench: Bench, name: str) -> list[list[Confidence]]:
         return {}, {"steps": steps}
 
     setting = (f"runs/{name}/confidence", bench.setup(name).writer.engine, bench.problems(name))
-    return [header["steps"] for _, header in bench.workshop.gather(*setting, program, 32)]
+    return [header["steps"] for _, header in run_saved(bench.store, *setting, program, 32)]
 
 
 @cache
@@ -75,7 +76,7 @@ def whole_graph_risks(bench: Bench, name: str, cases: list[Case]) -> dict[Any, A
         picks += pick_step(run.problem, [step.tokens for step in run.trace.steps], labels)
     nodes = bench.kit.graph_nodes
     stage = f"runs/{name}/whole-{nodes}"
-    signatures = whole_signatures(bench.workshop, stage, bench.setup(name), picks, nodes)
+    signatures = whole_signatures(bench.store, stage, bench.setup(name), picks, nodes)
     risks = map(detector.classifier.risk, signatures)
     return {(pick.problem.id, pick.step): risk for pick, risk in zip(picks, risks, strict=True)}
 

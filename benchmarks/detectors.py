@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from bench import Bench, cell, main, parser, percent, table
 from readers import Reader, ShapeReader, TextReader, reread
+from runs import SETS
 
-from circuits.evaluation.runs import SETS
 from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import (
     FeatureReader,
@@ -62,7 +62,7 @@ def measure_task(bench: Bench, task: str) -> dict[str, Any]:
     setup, device = fitting.setup(task), bench.model.network.device
     options = fitting.recipe.locators.get(task, LocatorOptions())
     unseen = {
-        name: list(walk_problems(bench.workshop, f"walks/{name}", setup, bench.problems(name), 0))
+        name: list(walk_problems(bench.store, f"walks/{name}", setup, bench.problems(name), 0))
         for name in bench.sets
         if SETS[name] == task
     }

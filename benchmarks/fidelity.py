@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 from bench import Bench, cell, main, parser, percent, table
-
-from circuits.evaluation.fidelity import fidelity_figures
+from fidelity_figures import fidelity_figures
 
 
 def measure(bench: Bench) -> dict[str, Any]:

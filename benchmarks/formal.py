@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from circuits.errors import CircuitsError
-from circuits.statistics import Estimate, bootstrap, proportion
 from circuits.scorers.formal.lean import LeanScorer
 from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.scorer import Evidence, StepScorer, text_evidence
 from circuits.solution import Solution
+from circuits.statistics import Estimate, bootstrap, proportion
 
 # On one line: a digit, an operator, a digit, then "=" and within 12 characters a number.
 # It knows nothing of the parser, and also matches some equations that are still to be solved.

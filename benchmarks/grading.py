@@ -14,9 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from circuits import Solution, read_solutions
-from circuits.statistics import proportion
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.markup import last_boxes
+from circuits.statistics import proportion
 
 
 def gsm8k(data: Path) -> dict[str, list[Solution]]:

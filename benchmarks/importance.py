@@ -10,13 +10,13 @@ from bench import Bench, cell, main, parser, percent, positive, table
 
 import circuits
 from circuits import Problem
-from circuits.statistics import mean, proportion
+from circuits.data.problem import unit_of
 from circuits.evaluation.table import Table
 from circuits.importance import Importance, advantage, cue_test, rank_scorers, summary_tables
 from circuits.importance.findings import Finding, Study
 from circuits.importance.jumps import LEAST_CHANCE, jump_chances, segment
 from circuits.importance.marking import usual_methods
-from circuits.data.problem import unit_of
+from circuits.statistics import mean, proportion
 
 TASKS = ("boolean", "arithmetic", "word")
 PARTS = ("simulated", "study", "cue")

@@ -19,9 +19,8 @@ from bench import cell, positive, table
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from circuits.data.readers.solutions import read_solutions
 from circuits.errors import CircuitsError
-from circuits.statistics import Estimate, auroc, bootstrap, mean
-from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
@@ -29,7 +28,8 @@ from circuits.scorers.judge.questions import WORDINGS, Backend
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
-from circuits.data.readers.solutions import read_solutions
+from circuits.statistics import Estimate, auroc, bootstrap, mean
+from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.storage import read_json, write_json
 
 Flags = NDArray[np.bool_]

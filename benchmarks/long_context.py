@@ -17,8 +17,8 @@ from speed import main, parser, worked_examples
 
 import circuits
 from circuits.attribution.graph import FEATURE
-from circuits.steering.kit.files import load_kit
 from circuits.model.loading import load_model
+from circuits.steering.kit.files import load_kit
 
 
 def measure_case(options: argparse.Namespace, length: int, threads: int) -> dict[str, Any]:

@@ -24,11 +24,11 @@ from bench import cell, percent, positive, table
 from tqdm import tqdm
 
 from circuits.errors import CircuitsError
-from circuits.statistics import Estimate, mean, proportion
-from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.model.loading import load_model
 from circuits.monitors import Agent, AgentOptions, Episode, Monitor, audit, pass_hat_k, shop
 from circuits.monitors.shop.texts import PROMPTS
+from circuits.statistics import Estimate, mean, proportion
+from circuits.steering.kit.files import DEFAULT_KIT
 from circuits.storage import read_json, write_json
 
 Run = dict[str, Any]

@@ -9,25 +9,25 @@ from functools import partial
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, positive, table
+from runs import blank_trace
 
 from circuits import Problem
 from circuits.attribution.live import LiveGraph, live_graph
-from circuits.evaluation.runs import blank_trace
-from circuits.statistics import auroc, mean, paired
+from circuits.data.problem import unit_of
+from circuits.data.tasks.catalogue import label_step
 from circuits.fitting.fit import Fitting, draw_problems
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Follow, Program
 from circuits.model.row import Row
+from circuits.statistics import auroc, mean, paired
+from circuits.steering.attempts import Attempts, Scoring, TaskSetup
 from circuits.steering.kit.scorers import GraphScorer
-from circuits.steering.attempts import Attempts, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.steering.retries import policy_for
-from circuits.steering.attempts import Scoring
 from circuits.steering.strengths import StrengthOptions
-from circuits.data.tasks.catalogue import label_step
-from circuits.data.problem import unit_of
+from circuits.store import Store
 
 TASK, TEMPERATURE = "word", 0.8
 RETRIES = {
@@ -89,14 +89,14 @@ def arm(bench: Bench, name: str, source: str) -> dict[str, Any]:
         strengths=StrengthOptions(batch=3),
         features=source,
     )
-    workshop = Workshop(options.work / "neurons" / name)
-    fitting = Fitting(recipe, model, draw_problems(recipe, None), workshop)
+    store = Store(options.work / "neurons" / name)
+    fitting = Fitting(recipe, model, draw_problems(recipe, None), store)
     setup, bank, (locator, _) = fitting.refined(TASK), fitting.bank, fitting.locator(TASK)
     tasks = {TASK: replace(bench.fitted(TASK), detector=locator, whole_graph_detector=None)}
     scorer = GraphScorer(replace(bench.kit, bank=bank, tasks=tasks))
-    workshop.claim("unseen", {"detector": scorer.identity, "seed": options.seed})
+    store.claim("unseen", {"detector": scorer.identity, "seed": options.seed})
     program = partial(examine, setup, Scoring(scorer))
-    pieces = workshop.gather("unseen", setup.writer.engine, problems, program, 16)
+    pieces = run_saved(store, "unseen", setup.writer.engine, problems, program, 16)
     steps = [
         step | {"unit": unit_of(problem)}
         for problem, (_, header) in zip(problems, pieces, strict=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import circuits
 from circuits import Problem, Trace
+from circuits.data.answers.grading import graded
+from circuits.data.readers.text_files import write_text
+from circuits.data.tasks import arithmetic
+from circuits.data.tasks.task import Split
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.records import summary
 from circuits.model.writer import Writer
-from circuits.data.tasks import arithmetic
-from circuits.data.answers.grading import graded
-from circuits.data.tasks.simplification import Split
-from circuits.data.readers.text_files import write_text
+from circuits.records import summary
 
 TASK = "arithmetic"
 _SHAPE = arithmetic.Shape(operators=(2, 3))

@@ -21,13 +21,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, set_seed
 from transformers.trainer_utils import get_last_checkpoint
 from trl import GRPOConfig, SFTConfig, SFTTrainer
 
-from circuits.fitting.workshop import Workshop
-from circuits.steering.kit.files import load_kit
+from circuits.data.prompt import Prompt
 from circuits.model.loading import load_model
 from circuits.model.pretrained import download
-from circuits.data.prompt import Prompt
 from circuits.model.writer import Writer
+from circuits.steering.kit.files import load_kit
 from circuits.storage import write_json
+from circuits.store import Store
 from circuits.training import OutcomeReward, StepReward, export
 from transcoders.linear import Linear
 
@@ -105,7 +105,7 @@ def train(trainer: Any, folder: Path) -> None:
 
 
 def fine_tune(work: Path, folder: Path, settings: Supervised) -> None:
-    traces = write_traces(Workshop(work).claim("teacher", asdict(Data())), **asdict(Data()))
+    traces = write_traces(Store(work).claim("teacher", asdict(Data())), **asdict(Data()))
     exported = export(traces, folder / "verified.jsonl", "sft", "z3", template=TEMPLATE)
     write_json(folder / "exported.json", "export", asdict(exported))
     set_seed(settings.seed)
@@ -179,7 +179,7 @@ def writer_of(stage: str, folder: Path) -> Writer:
 
 def run(work: Path, stage: str, split: Any, count: int) -> None:
     settings = {"base": None, "sft": Supervised()}.get(stage, Policy())
-    folder = Workshop(work).claim(stage, asdict(settings) if settings else {})
+    folder = Store(work).claim(stage, asdict(settings) if settings else {})
     if not (folder / "log.json").exists():
         if isinstance(settings, Supervised):
             fine_tune(work, folder, settings)

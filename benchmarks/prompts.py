@@ -7,18 +7,18 @@ from functools import partial
 
 from bench import percent, table
 
-from circuits.statistics import proportion
+from circuits.data.problem import Problem
+from circuits.data.prompt import Prompt
+from circuits.data.tasks import arithmetic, boolean, word_problems
+from circuits.data.tasks.catalogue import TASKS, generate_problems, label_step
+from circuits.data.tasks.simplification import INNERMOST_FIRST, expression_prompt
+from circuits.data.tasks.task import few_shot
 from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
 from circuits.model.engine import Program
 from circuits.model.loading import load_model
-from circuits.data.prompt import Prompt
 from circuits.model.row import Row
 from circuits.model.writer import Writer
-from circuits.data.tasks import arithmetic
-from circuits.data.tasks import prompts
-from circuits.data.tasks.catalogue import generate_problems, label_step
-from circuits.data.problem import Problem
-from circuits.data.tasks.prompts import expression_prompt, few_shot
+from circuits.statistics import proportion
 from circuits.trace import Step
 
 SENTENCES = (
@@ -31,21 +31,21 @@ SENTENCES = (
 
 
 def in_sentences(heading: str, *opening: str) -> Prompt:
-    pairs = zip(prompts.WORD_EXAMPLES, SENTENCES, strict=True)
+    pairs = zip(word_problems.WORD_EXAMPLES, SENTENCES, strict=True)
     examples = [(example[0], *opening, *steps, example[-1]) for example, steps in pairs]
     close = "\n".join(["", *opening, ""])
-    return Prompt(few_shot(prompts.ONE_EQUATION, heading, examples), close=close)
+    return Prompt(few_shot(word_problems.ONE_EQUATION, heading, examples), close=close)
 
 
 PROBLEMS = {"arithmetic": 72, "boolean": 64, "word": 60}
 OTHERS = {
     "arithmetic": {
         "a shorter instruction, four examples": expression_prompt(
-            prompts.INNERMOST_FIRST, (*prompts.ARITHMETIC_EXAMPLES, "((3 + 5) * 2) - (1 - 9)")
+            INNERMOST_FIRST, (*arithmetic.ARITHMETIC_EXAMPLES, "((3 + 5) * 2) - (1 - 9)")
         ),
     },
     "boolean": {
-        "no truth tables": expression_prompt(prompts.INNERMOST_FIRST, prompts.BOOLEAN_EXAMPLES),
+        "no truth tables": expression_prompt(INNERMOST_FIRST, boolean.BOOLEAN_EXAMPLES),
     },
     "word": {
         "steps as sentences": in_sentences("Problem", "Solution:"),
@@ -73,7 +73,7 @@ def rows(problems_each: int | None) -> Iterator[list[object]]:
         problems = generate_problems(task, count, 0, "validation")
         if task == "arithmetic":  # with more operators, too few are solved to tell prompts apart
             problems = arithmetic.generate(count, 0, "validation", arithmetic.Shape((3, 5)))
-        for name, prompt in {"shipped": prompts.PROMPTS[task], **others}.items():
+        for name, prompt in {"shipped": TASKS[task].prompt, **others}.items():
             writer = Writer(model, None, prompt)
             programs = [partial(flawless, writer, problem) for problem in problems]
             share = proportion([result for _, result in writer.engine.run(programs, 64)])

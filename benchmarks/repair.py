@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from bench import Bench, by, main, parser, percent, table
+from repair_figures import against, first_wrong_steps, repair_sizes
+from runs import SETS, Run, run_condition, unwatched
 from vectors import vector_edits
 
 from circuits import Edit, RepairOptions
-from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
-from circuits.evaluation.runs import SETS, Run, run_condition, unwatched
+from circuits.data.tasks.catalogue import label_step
+from circuits.steering.attempts import Scoring
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import CONTROLS
-from circuits.steering.attempts import Scoring
-from circuits.data.tasks.catalogue import label_step
 
 NAMES = {
     "plain": "no steering",
@@ -86,7 +86,7 @@ def validated(bench: Bench, name: str, kind: str, setting: float) -> int:
     bench.claim(task := SETS[name])
     problems = bench.fitting.problems["validation"][task][: bench.fitting.recipe.tuning_problems]
     stage = f"runs/{task}/validation-{kind}-{setting}"
-    runs = run_condition(bench.workshop, stage, *held(bench, name, kind, setting), problems)
+    runs = run_condition(bench.store, stage, *held(bench, name, kind, setting), problems)
     return sum(bool(run.trace.correct) for run in runs)
 
 

@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from bench import Bench, cell, main, parser, percent, positive, processor_time, table
+from runs import blank_trace
 from search_chart import draw
 
 import circuits
 from circuits import SearchOptions
-from circuits.evaluation.runs import blank_trace
-from circuits.statistics import bootstrap, mean, paired
-from circuits.fitting.workshop import Piece
+from circuits.data.answers.declared import same_answer
+from circuits.data.problem import unit_of
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program
 from circuits.model.row import Row
+from circuits.statistics import bootstrap, mean, paired
 from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
 from circuits.steering.search.walker import Walker
-from circuits.data.answers.declared import same_answer
-from circuits.data.problem import unit_of
 
 VOTES = {f"majority {n}": SearchOptions("majority", n) for n in (16, 8, 4, 2)}
 BAR = "majority 16"
@@ -72,9 +72,7 @@ def searches(
         return answer is not None and same_answer(answer, str(problem.answer))
 
     plain = yield from Tree.plant(setup, fitted, None, None, blank, (), 0, row)
-    scored = yield from Tree.plant(
-        setup, fitted, solving.scoring, solving.loop, blank, (), 0, row
-    )
+    scored = yield from Tree.plant(setup, fitted, solving.scoring, solving.loop, blank, (), 0, row)
     familiar = not scored.trace.note
     walker = Walker(plain, VOTES[BAR])
     greedy = yield from walker.finish(walker.start, row)
@@ -101,10 +99,10 @@ def run(
     bench.claim(name)
     settings = {title: asdict(options.resolved()) for title, options in conditions.items()}
     settings["temperature"] = {"kit": bench.fitted(name).sampling_temperature}
-    bench.workshop.claim(folder := f"search/{stage}/{name}", settings)
+    bench.store.claim(folder := f"search/{stage}/{name}", settings)
     program, engine = partial(searches, bench, name, conditions), bench.setup(name).writer.engine
     with processor_time():
-        pieces = bench.workshop.gather(folder, engine, problems, program, forking=True)
+        pieces = run_saved(bench.store, folder, engine, problems, program, forking=True)
     return [
         {"set": name, "unit": f"{name}/{unit_of(problem)}", "results": results}
         for problem, (_, results) in zip(problems, pieces, strict=True)

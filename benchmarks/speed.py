@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 import circuits
+from circuits.data.tasks.task import few_shot
 from circuits.model.engine import Engine, Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
-from circuits.data.tasks.prompts import few_shot
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

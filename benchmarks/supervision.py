@@ -10,15 +10,15 @@ from bench import Bench, cell, main, parser, percent, positive, table
 
 import circuits
 from circuits import Problem, Solution
-from circuits.steering.checking.catalogue import catalogue_for
-from circuits.evaluation.store import Store
-from circuits.evaluation.trial import open_store
-from circuits.statistics import auroc, mean
+from circuits.data.problem import unit_of
+from circuits.evaluation.cache import SignalCache
+from circuits.evaluation.trial import open_cache
 from circuits.fitting.rollouts.labels import COMPLETIONS
 from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.prm.examples import targets
 from circuits.scorers.scorer import Evidence, Example, score_steps
-from circuits.data.problem import unit_of
+from circuits.statistics import auroc, mean
+from circuits.steering.checking.catalogue import catalogue_for
 
 TASKS = ("boolean", "arithmetic", "word")
 KINDS = ("graph-refit", "transcoder-probe", "length")
@@ -67,10 +67,10 @@ def training_sets(bench: Bench) -> tuple[dict[str, list[Solution]], dict[str, An
     }
 
 
-def every_step(store: Store, solutions: Sequence[Solution]) -> list[list[Evidence]]:
+def every_step(cache: SignalCache, solutions: Sequence[Solution]) -> list[list[Evidence]]:
     whole = [replace(own, labels=(False,) * len(own.steps)) for own in solutions]
-    store.read(whole, NEEDS, "solutions")
-    return [store.evidence(own, NEEDS) for own in whole]
+    cache.read(whole, NEEDS, "solutions")
+    return [cache.evidence(own, NEEDS) for own in whole]
 
 
 def scored(
@@ -78,8 +78,8 @@ def scored(
 ) -> Iterator[tuple[str, str, Risks]]:
     """Each kind of scorer is one for all tasks, with the same settings under each labelling."""
     folder = bench.options.work / "supervision"
-    store = open_store(catalogue_for(bench.reasoner), folder)
-    taught, tested = every_step(store, sets["rule"]), every_step(store, test)
+    cache = open_cache(catalogue_for(bench.reasoner), folder)
+    taught, tested = every_step(cache, sets["rule"]), every_step(cache, test)
     for labelling, solutions in sets.items():
         outcome = labelling == "outcome"
         examples = [
@@ -94,7 +94,7 @@ def scored(
             circuits.train_prm(solutions, prm, circuits.PRMOptions(layers=8, outcome=outcome))
         with bench.reasoner.scorer(f"prm:{prm}") as scorer:
             whole = [replace(own, labels=(False,) * len(own.steps)) for own in test]
-            results = iter(store.results(scorer, whole))
+            results = iter(cache.results(scorer, whole))
         yield "prm", labelling, [[next(results).risk for _ in own.steps] for own in test]
 
 

@@ -5,8 +5,8 @@ import torch
 from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.error_features import reference_solutions
 from circuits.fitting.fit import Fitting
-from circuits.steering.attempts import TaskSetup
 from circuits.model.writer import Writer
+from circuits.steering.attempts import TaskSetup
 from circuits.steering.strengths import solution_losses
 from circuits.storage import read_tensors, write_tensors
 from circuits.trace import Edit, Feature
@@ -66,7 +66,7 @@ def train_vectors(fitting: Fitting, task: str, rate: float):
 
 
 def vector_edits(fitting: Fitting, task: str, rate: float) -> tuple[TaskSetup, list[Edit]]:
-    path = fitting.workshop.folder / "vectors" / f"{task}-{rate}.safetensors"
+    path = fitting.store.folder / "vectors" / f"{task}-{rate}.safetensors"
     if not path.exists():
         write_tensors(path, "vectors", {"vectors": train_vectors(fitting, task, rate).cpu()})
     bank = Vectors(read_tensors(path, "vectors")[0]["vectors"].to(fitting.bank.device))

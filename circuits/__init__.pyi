@@ -1,43 +1,71 @@
-from .errors import CircuitsError
-from .scorers.scorer import Evidence
-from .scorers.scorer import StepScorer
-from .solution import Solution
-from .data.problem import Problem
-from .trace import Edit
-from .trace import Feature
-from .trace import Step
-from .trace import Trace
-from .trace import Turn
-from .trace import Verdict
 from .attribution.graph import Graph
-from .steering.checking.catalogue import ScorerOptions
-from .steering.checking.catalogue import load_scorer
-from .steering.checking.checker import check
-from .evaluation.comparer import compare
-from .evaluation.comparer import fuse
-from .evaluation.comparer import train_scorer
+from .data.problem import Problem
+from .data.readers.bad_records import skipping_bad_records
+from .data.readers.problems import read_problems
+from .data.readers.solutions import read_solutions, write_solutions
+from .data.tasks.catalogue import generate_problems, label_steps
+from .errors import CircuitsError
+from .evaluation.comparer import compare, fuse, train_scorer
 from .evaluation.options import CompareOptions
-from .fitting.own import FitOptions
-from .fitting.own import fit_kit
-from .steering.kit.files import load_feature_cards
-from .steering.reasoner import Reasoner
-from .steering.reasoner import load
+from .fitting.own import FitOptions, fit_kit
 from .fitting.rollouts.labels import label_rollouts
-from .fitting.rollouts.sampler import draft
-from .fitting.rollouts.sampler import roll_out
+from .fitting.rollouts.sampler import draft, roll_out
 from .fitting.rollouts.values import RolloutOptions
+from .model.ray.cluster import on_ray
 from .scorers.prm.trainer import PRMOptions
 from .scorers.prm.training import train_prm
 from .scorers.probes.training import diverse_problems
-from .steering.search.options import SearchOptions
-from .data.readers.solutions import read_solutions
-from .data.readers.solutions import write_solutions
-from .model.ray.cluster import on_ray
+from .scorers.scorer import Evidence, StepScorer
+from .solution import Solution
+from .steering.checking.catalogue import ScorerOptions, load_scorer
+from .steering.checking.checker import check
+from .steering.kit.files import load_feature_cards
 from .steering.options import RepairOptions
-from .data.readers.bad_records import skipping_bad_records
-from .data.tasks.catalogue import generate_problems
-from .data.tasks.catalogue import label_steps
-from .data.readers.problems import read_problems
+from .steering.reasoner import Reasoner, load
+from .steering.search.options import SearchOptions
+from .trace import Edit, Feature, Step, Trace, Turn, Verdict
 from .viz.explorer import explore
 
-__all__ = ['CircuitsError', 'CompareOptions', 'Edit', 'Evidence', 'Feature', 'FitOptions', 'Graph', 'PRMOptions', 'Problem', 'Reasoner', 'RepairOptions', 'RolloutOptions', 'ScorerOptions', 'SearchOptions', 'Solution', 'Step', 'StepScorer', 'Trace', 'Turn', 'Verdict', 'check', 'compare', 'diverse_problems', 'draft', 'explore', 'fit_kit', 'fuse', 'generate_problems', 'label_rollouts', 'label_steps', 'load', 'load_feature_cards', 'load_scorer', 'on_ray', 'read_problems', 'read_solutions', 'roll_out', 'skipping_bad_records', 'train_prm', 'train_scorer', 'write_solutions']
+__all__ = [
+    "CircuitsError",
+    "CompareOptions",
+    "Edit",
+    "Evidence",
+    "Feature",
+    "FitOptions",
+    "Graph",
+    "PRMOptions",
+    "Problem",
+    "Reasoner",
+    "RepairOptions",
+    "RolloutOptions",
+    "ScorerOptions",
+    "SearchOptions",
+    "Solution",
+    "Step",
+    "StepScorer",
+    "Trace",
+    "Turn",
+    "Verdict",
+    "check",
+    "compare",
+    "diverse_problems",
+    "draft",
+    "explore",
+    "fit_kit",
+    "fuse",
+    "generate_problems",
+    "label_rollouts",
+    "label_steps",
+    "load",
+    "load_feature_cards",
+    "load_scorer",
+    "on_ray",
+    "read_problems",
+    "read_solutions",
+    "roll_out",
+    "skipping_bad_records",
+    "train_prm",
+    "train_scorer",
+    "write_solutions",
+]

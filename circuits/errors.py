@@ -7,6 +7,10 @@ class CircuitsError(Exception):
     """Bad input, a damaged file or a missing download. The message names the cause."""
 
 
+class DamagedError(CircuitsError):
+    """A file is there, and is not as it was written."""
+
+
 def explained(error: OSError) -> str:
     """Its cause, with what to do about a full disk."""
     cause = error.strerror or str(error)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError, safe_open
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, DamagedError
 from circuits.outputs import write_bytes as write_bytes
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def reading(path: Path) -> Iterator[None]:
     except OSError as error:
         raise CircuitsError(f"cannot read {path}: {error.strerror or error}") from error
     except (SafetensorError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise CircuitsError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+        raise DamagedError(f"{path} is damaged: {type(error).__name__}: {error}") from error
 
 
 def _version(kind: str) -> int:

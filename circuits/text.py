@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from rich.cells import cell_len
-from circuits.trace import Feature, Step, Turn, Verdict
 from html import escape
-from circuits.trace import Trace
 
+from rich.cells import cell_len
+
+from circuits.trace import Feature, Step, Trace, Turn, Verdict
 
 
 def as_typed(text: str) -> str:
@@ -31,7 +31,6 @@ def code_element(markup: str) -> str:
 def outcome(trace: Trace) -> str:
     grade = {True: " (right)", False: " (wrong)", None: ""}[trace.correct]
     return ("No answer" if trace.answer is None else f"Answer {as_typed(trace.answer)}") + grade
-
 
 
 _MOST_NAMED = 16

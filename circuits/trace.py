@@ -1,8 +1,9 @@
 """What a run gives back: plain data, with no tensors and no model."""
 
-from circuits.display import draw
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from circuits.display import draw
 
 
 class Feature(NamedTuple):

@@ -20,24 +20,24 @@ from transformers import (
 import circuits
 from circuits.attribution.live import live_graph
 from circuits.attribution.signature import live_signature
+from circuits.data.prompt import Prompt
+from circuits.data.tasks.arithmetic import Shape, generate
+from circuits.data.tasks.catalogue import TASKS
 from circuits.fitting import detectors, own
 from circuits.fitting.cards import TaskExamples, build_cards
 from circuits.fitting.error_features import reference_solutions
 from circuits.fitting.own_prompt import prompts_for
 from circuits.fitting.walks import Tried, Walk
-from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
-from circuits.steering.kit.files import save_kit
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
-from circuits.data.prompt import Prompt
+from circuits.model.writer import Writer
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import FeatureEmbedding, Locator, TokenJudge, feature_ids, pack
 from circuits.scorers.training import train_classifier
+from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit, measure_sample
+from circuits.steering.kit.files import save_kit
 from circuits.steering.options import CONTROLS, RetryRule
-from circuits.model.writer import Writer
-from circuits.data.tasks.arithmetic import Shape, generate
-from circuits.data.tasks.names import TASKS
 from transcoders import Bank, TopKTranscoder, TopKTranscoderConfig
 
 # Exactness is tested in float32, whatever the machine would choose.

@@ -14,9 +14,9 @@ from safetensors.torch import save
 import circuits
 from circuits import CircuitsError, Solution
 from circuits.cli.graphing import check_destination
+from circuits.outputs import PAGE, REPORT, VALUES_PAGE, check_output, kind_of
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.kit.files import load_kit, save_kit
-from circuits.outputs import PAGE, REPORT, VALUES_PAGE, check_output, kind_of
 from circuits.storage import read_tensors
 from circuits.training import export
 from circuits.viz.report.frame import document

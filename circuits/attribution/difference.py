@@ -1,12 +1,12 @@
 """What changed between two graphs, such as a step's before and after its repair."""
 
-from circuits.display import draw
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from circuits.display import draw
 from circuits.trace import Feature
 
 if TYPE_CHECKING:

@@ -6,12 +6,9 @@ Features and logits are the *targets*, the only nodes with inputs. They come las
 logits or, if it has none, its last feature.
 """
 
-from functools import partial
-from collections.abc import Callable
-from circuits.display import draw
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +22,8 @@ from circuits.attribution.difference import Difference
 from circuits.attribution.influence import covering, reaching, shares
 from circuits.attribution.paths import Route, predicted_changes, strongest_paths
 from circuits.attribution.soundness import checksum_of, fault_of
-from circuits.errors import CircuitsError
+from circuits.display import draw
+from circuits.errors import CircuitsError, DamagedError
 from circuits.storage import read_tensors, reading, write_tensors
 from circuits.trace import Edit, Feature
 
@@ -246,7 +244,11 @@ class Graph:
         from circuits.attribution.export import save_graphml, save_neuronpedia
 
         save_page = partial(draw, "save_graph_page")
-        writers: dict[str, Callable[[Graph, Path], None]] = {".html": save_page, ".json": save_neuronpedia, ".graphml": save_graphml}
+        writers: dict[str, Callable[[Graph, Path], None]] = {
+            ".html": save_page,
+            ".json": save_neuronpedia,
+            ".graphml": save_graphml,
+        }
         if (suffix := Path(path).suffix.lower()) not in writers:
             raise CircuitsError(f"{path} must end in one of {', '.join(writers)}")
         writers[suffix](self, Path(path))
@@ -268,7 +270,7 @@ class Graph:
         tensors, header = read_tensors(Path(path), "graph")
         with reading(Path(path)):
             if header.pop("checksum", None) not in (None, checksum_of(header, tensors)):
-                raise CircuitsError(f"{path} is damaged: it does not match its checksum")
+                raise DamagedError(f"{path} is damaged: it does not match its checksum")
             parts: dict[str, Any] = {
                 name: tuple(part) if isinstance(part, list) else part
                 for name, part in header.items()
@@ -276,5 +278,5 @@ class Graph:
             parts["suspects"] = tuple(Feature(*pair) for pair in parts.get("suspects", ()))
             parts.update(tensors)
             if fault := fault_of(graph := cls(**parts), LOGIT):
-                raise CircuitsError(f"{path} is damaged: {fault}")
+                raise DamagedError(f"{path} is damaged: {fault}")
             return graph

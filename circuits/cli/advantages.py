@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 from circuits.cli.bad_records import marking_gaps
 from circuits.evaluation.table import Table
 from circuits.importance.contrasts import CueTest
 from circuits.importance.summary import summary_tables
 from circuits.importance.trajectory import Importance
+from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner

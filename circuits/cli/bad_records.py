@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from circuits.errors import CircuitsError
 from circuits.data.readers.bad_records import BadRecord, Item, file_places, skipping_bad_records
+from circuits.errors import CircuitsError
 
 
 @contextmanager

@@ -10,16 +10,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
-from circuits.steering.checking.checker import Checked, check_all
 from circuits.cli import solving
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity
 from circuits.errors import CircuitsError
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
-from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
+from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
+from circuits.steering.checking.checker import Checked, check_all
+from circuits.store import Store
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -28,9 +28,7 @@ def open_catalogue(
     kit: Path | None, model: str | None, options: ScorerOptions, *features: Any
 ) -> Catalogue:
     """`features` are the further arguments of `solving.load`."""
-    return Catalogue(
-        lambda: solving.load(kit, model, options.device, options.dtype, *features), options
-    )
+    return Catalogue(lambda: solving.load(kit, model, *features), options)
 
 
 def references(solutions: Sequence[Solution]) -> dict[str, str]:
@@ -51,7 +49,7 @@ def check(
     def settings() -> object:
         return identity(catalogue.reasoner() if scorer.needs else None, scorer), anyway
 
-    results, kept = [], Kept(work, Checked, solutions, settings)
+    results, kept = [], Kept(work, "checked", Checked, solutions, settings)
     with (
         scorer,
         _keeping_replies(scorer, work) as unanswered,
@@ -72,7 +70,7 @@ def check(
 def _keeping_replies(scorer: StepScorer, work: Path | None) -> AbstractContextManager[list[str]]:
     """A judge is paid by the step, so a failure must not cost the rest of its batch."""
     if work and isinstance(scorer, Judge):
-        return scorer.keeping(Shelf(work / "replies"))
+        return scorer.keeping(Store(work).under("replies"))
     return nullcontext([])
 
 

@@ -2,18 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from circuits.steering.options import RepairOptions
-from circuits.data.tasks.catalogue import generate_problems, label_steps
 from circuits.data.problem import Problem
+from circuits.data.tasks.catalogue import TASKS, generate_problems, label_steps
+from circuits.steering.options import RepairOptions
+from circuits.text import outcome, tally
 from circuits.trace import Step, Trace
-from circuits.text import tally
 from circuits.viz.terminal import Display
-from circuits.text import outcome
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
 
-_GENERATORS = {"arithmetic": "short-arithmetic"}
 _PLAIN = RepairOptions("off", threshold=1)
 """Nothing is flagged, so no time goes on naming suspects."""
 
@@ -24,7 +22,7 @@ def _remark(problem: Problem, trace: Trace, step: int, attempt: Step) -> str:
 
 
 def run(reasoner: "Reasoner", task: str, count: int, seed: int) -> None:
-    generator = _GENERATORS.get(task, task)
+    generator = next(iter(TASKS[task].further), task)
     problems = {problem.id: problem for problem in generate_problems(generator, count, seed)}
     number_type = str(reasoner.model.network.dtype).removeprefix("torch.")
     display = Display()

@@ -8,10 +8,7 @@ from typer import Option
 
 from circuits.cli.options import (
     ChatOption,
-    DeviceOption,
-    DtypeOption,
     FieldOption,
-    NumberType,
     RayOption,
     chosen_fields,
 )
@@ -56,15 +53,13 @@ def fit(
     work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
     ray: RayOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Fit a kit for your own problems, or from a recipe. Run the same command again to resume."""
+    from circuits.data.readers.problems import read_problems
     from circuits.fitting import own
     from circuits.fitting.fit import fit as follow
     from circuits.fitting.labellers import import_function
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
-    from circuits.data.readers.problems import read_problems
 
     work = work or own.work_folder(out)
     if (recipe or data) and (problems or model or transcoders or chat):
@@ -86,17 +81,15 @@ def fit(
                 options,
                 labels=label,
                 work=work,
-                device=device,
-                dtype=dtype,
                 estimate_only=estimate,
             )
     elif transcoders:
-        own.save_bare_kit(out, model, transcoders, chat, device, dtype)
+        own.save_bare_kit(out, model, transcoders, chat)
     elif model or chat:
         raise CircuitsError("give --problems to fit a detector, or --transcoders for none")
     else:
         with working(None, ray):
-            follow(read_recipe(recipe or DEFAULT_RECIPE), out, work, data, device, dtype)
+            follow(read_recipe(recipe or DEFAULT_RECIPE), out, work, data)
     if not estimate:
         spare = f" The partial results in {work} can be deleted." * work.exists()
         print(f"The kit is in {out}.{spare}", file=sys.stderr)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
+from circuits.data.problem import Problem
 from circuits.errors import CircuitsError
 from circuits.outputs import GRAPHML, NEURONPEDIA, PAGE, check_output
 from circuits.steering.options import RepairOptions
-from circuits.data.problem import Problem
 from circuits.trace import Trace
 from circuits.viz.terminal import Display
 

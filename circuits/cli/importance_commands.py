@@ -9,13 +9,10 @@ from typer import Option
 
 from circuits.cli.options import (
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     FieldOption,
     KitOption,
     ModelOption,
-    NumberType,
     RayOption,
     TaskOption,
     TrustOption,
@@ -72,17 +69,15 @@ def advantage(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Measure how much each step changes the chance of the answer."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import advantages, graphing, solving
+    from circuits.data.readers.bad_records import sift
+    from circuits.data.readers.solutions import read_solutions
+    from circuits.fitting.rollouts.values import RolloutOptions
     from circuits.importance.measuring import advantage as measure
     from circuits.importance.measuring import check_reward
-    from circuits.fitting.rollouts.values import RolloutOptions
-    from circuits.data.readers.solutions import read_solutions
-    from circuits.data.readers.bad_records import sift
+    from circuits.steering.checking.catalogue import ScorerOptions
 
     options = RolloutOptions(rollouts, temperature, seed)
     chosen: Any = reward and reward.value
@@ -97,8 +92,8 @@ def advantage(
         raise CircuitsError("--endpoint is for --rank importance-judge:MODEL or judge:MODEL")
     solutions = sift(solutions, lambda solution: check_reward([solution], chosen))
     with keeping(work, ray, len(solutions)) as work:
-        reasoner = solving.load(kit, model, device, dtype)
-        scoring = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+        reasoner = solving.load(kit, model)
+        scoring = ScorerOptions(convention, trust_remote_code, endpoint)
         ranking = None if rank is None else advantages.ranking(rank, top, reasoner, scoring, work)
         results = measure(solutions, options, reasoner, reward=chosen, work=work)
         advantages.report(results, len(solutions), ranking, as_json=json, html=html)
@@ -120,16 +115,14 @@ def faithfulness(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """See how the consequential steps change when a cue suggests a wrong answer."""
     from circuits.cli import advantages, graphing, solving
+    from circuits.data.prompt import OWN
+    from circuits.data.readers.bad_records import sift
+    from circuits.fitting.rollouts.values import RolloutOptions
     from circuits.importance.cues import CUE, check_cue
     from circuits.importance.faithfulness import cue_test, with_cues
-    from circuits.fitting.rollouts.values import RolloutOptions
-    from circuits.data.readers.bad_records import sift
-    from circuits.data.tasks.names import OWN
 
     options, cue = RolloutOptions(rollouts, temperature, seed), CUE if cue is None else cue
     given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
@@ -140,7 +133,7 @@ def faithfulness(
     if html:
         graphing.check_destination(html, VALUES_PAGE)
     with keeping(work, ray, 2 * len(given)) as work:
-        reasoner = solving.load(kit, model, device, dtype)
+        reasoner = solving.load(kit, model)
         found = cue_test(solving.admit(reasoner, given), options, reasoner, cue=cue, work=work)
         advantages.report_cues(found, as_json=json, html=html)
 

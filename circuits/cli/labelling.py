@@ -12,16 +12,16 @@ from circuits.cli import solving
 from circuits.cli.checking import report_gaps
 from circuits.cli.options import chosen_fields
 from circuits.cli.scorer_commands import check_new
+from circuits.data.problem import Problem
+from circuits.data.readers.solutions import read_solutions, write_solutions
 from circuits.fitting.rollouts.labels import label_rollouts
 from circuits.fitting.rollouts.values import RolloutOptions
-from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
-from circuits.data.readers.solutions import read_solutions, write_solutions
-from circuits.data.problem import Problem
+from circuits.store import finish, has_gaps, store_beside
 
 if TYPE_CHECKING:
-    from circuits.steering.reasoner import Reasoner
     from circuits.scorers.judge.scorer import Judge
+    from circuits.steering.reasoner import Reasoner
 
 
 def gather(
@@ -66,13 +66,12 @@ def label(
 def label_by_judge(
     solutions: Sequence[Solution], judge: "Judge", out: Path, with_reference: bool
 ) -> None:
-    shelf = Shelf(out)
-    with judge, judge.keeping(shelf) as unanswered:
+    with store_beside(out).locked() as store, judge, judge.keeping(store) as unanswered:
         labelled = list(
             tqdm(judge.label(solutions, with_reference), total=len(solutions), disable=None)
         )
-    write_solutions(labelled, out)
-    shelf.finish(has_gaps=bool(unanswered))
+        write_solutions(labelled, out)
+        finish(store, out, has_gaps=bool(unanswered))
     print(_summary(labelled, out), file=sys.stderr)
     report_gaps(unanswered, out)
 
@@ -86,5 +85,5 @@ def _summary(labelled: Sequence[Solution], out: Path) -> str:
 
 
 def check_new_or_unfinished(out: Path) -> None:
-    if out.is_dir() or not Shelf(out).output_has_gaps():
+    if out.is_dir() or not has_gaps(out):
         check_new(out)

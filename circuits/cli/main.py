@@ -5,7 +5,7 @@ import sys
 from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -24,25 +24,24 @@ from circuits.cli.options import (
     SCORER_HELP,
     ChatOption,
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
-    NumberType,
     RayOption,
     Task,
     TaskOption,
     ThresholdOption,
     TranscodersOption,
     TrustOption,
+    with_hardware,
 )
 from circuits.cli.working import keeping
 from circuits.errors import CircuitsError, explained, is_out_of_memory
 from circuits.outputs import PAGE
 from circuits.scorers.judge.addresses import without_secret_urls
+from circuits.steering.options import CONTROLS
 from circuits.trace import Trace
 
 
@@ -67,10 +66,12 @@ app = typer.Typer(
 )
 
 
-class Control(StrEnum):
-    random = "random"
-    resample = "resample"
-    token = "token"
+if TYPE_CHECKING:
+
+    class Control(StrEnum): ...
+
+else:
+    Control = StrEnum("Control", {name: name for name in CONTROLS})
 
 
 class Graphs(StrEnum):
@@ -92,6 +93,7 @@ def _problem(text: str) -> str:
 
 
 @app.command(context_settings=_TAKES_A_PROBLEM)
+@with_hardware
 def solve(
     problem: Annotated[str | None, Argument(help="An expression or a word problem.")] = None,
     problems: Annotated[Path | None, Option(help="JSON Lines, JSON, CSV or plain text.")] = None,
@@ -104,8 +106,6 @@ def solve(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
     seed: Annotated[int, Option(help="For the controls; solving is greedy.")] = 0,
     batch: Annotated[int, Option(min=1, help="Problems solved at once.")] = 32,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
@@ -130,8 +130,8 @@ def solve(
     ray: RayOption = None,
 ) -> None:
     """Solve problems, scoring each step and repairing the risky ones."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, graphing, solving
+    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.steering.options import RepairOptions
 
     if (problem is None) == (problems is None):
@@ -146,16 +146,13 @@ def solve(
         field,
         any_task=bool(kit or chat),
     )
-    options = RepairOptions(
-        "off" if no_steer else control.value if control else "repair" if repair else "auto",
-        threshold=threshold,
-        seed=seed,
-    )
+    steering: Any = control.value if control else "repair" if repair else "auto"
+    options = RepairOptions("off" if no_steer else steering, threshold=threshold, seed=seed)
     if html:
         graphing.check_destination(html, PAGE)
     elif graphs:
         raise CircuitsError("--graphs chooses what is on the page of --html")
-    settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+    settings = ScorerOptions(convention, trust_remote_code, endpoint)
     catalogue = checking.open_catalogue(kit, model, settings, transcoders, chat)
     judge = None if scorer is None else catalogue.scorer(scorer)
     reasoner, traces = catalogue.reasoner(), list[Trace]()
@@ -173,6 +170,7 @@ def solve(
 
 
 @app.command(context_settings=_TAKES_A_PROBLEM)
+@with_hardware
 def graph(
     problem: Annotated[str, Argument(help="An expression or a word problem.")],
     out: Annotated[
@@ -183,8 +181,6 @@ def graph(
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
     transcoders: TranscodersOption = None,
     chat: ChatOption = False,
 ) -> None:
@@ -195,24 +191,23 @@ def graph(
         _problem(problem), None, task and task.value, any_task=bool(kit or chat)
     )
     graphing.check_destination(out)
-    reasoner = solving.load(kit, model, device, dtype, transcoders, chat)
+    reasoner = solving.load(kit, model, transcoders, chat)
     graphing.write_graph(reasoner, given, step, nodes, out)
 
 
 @app.command()
+@with_hardware
 def demo(
     seed: Annotated[int, Option(help="Another seed draws other problems.")] = 0,
     count: Annotated[int, Option(min=1, help="How many problems.")] = 16,
-    task: Annotated[Task, Option(help="The kind of problem.")] = Task.arithmetic,
+    task: Annotated[Task, Option(help="The kind of problem.")] = next(iter(Task)),
     kit: KitOption = None,
     model: ModelOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Watch the model work through unseen problems, with and without repair."""
     from circuits.cli import demonstration, solving
 
-    demonstration.run(solving.load(kit, model, device, dtype), task.value, count, seed)
+    demonstration.run(solving.load(kit, model), task.value, count, seed)
 
 
 for group in (
@@ -224,7 +219,7 @@ for group in (
     training_commands,
 ):
     for command in group.COMMANDS:
-        app.command()(command)
+        app.command()(with_hardware(command))
 
 
 def main() -> None:

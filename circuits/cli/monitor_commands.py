@@ -16,12 +16,9 @@ from circuits.cli.bad_records import marking_gaps
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     KitOption,
     ModelOption,
-    NumberType,
     Task,
     ThresholdOption,
     TrustOption,
@@ -58,8 +55,6 @@ def audit(
     endpoint: EndpointOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Check agents' transcripts against a policy or a scorer. The status is 1 unless all pass."""
     from circuits import monitors
@@ -77,12 +72,10 @@ def audit(
     records, reasoner, audits = monitors.read_transcripts(transcripts), None, []
     with ExitStack() as stack:
         if scorer:
-            from circuits.steering.checking.catalogue import ScorerOptions
             from circuits.cli.checking import open_catalogue
+            from circuits.steering.checking.catalogue import ScorerOptions
 
-            options = ScorerOptions(
-                convention, trust_remote_code, endpoint, device=device, dtype=dtype
-            )
+            options = ScorerOptions(convention, trust_remote_code, endpoint)
             catalogue = open_catalogue(kit, model, options)
             verifiers.append(chosen := stack.enter_context(catalogue.scorer(scorer)))
             if threshold is not None:
@@ -98,7 +91,9 @@ def audit(
         # Rules alone are checked faster than their results could be stored.
         work = stack.enter_context(keeping(None, None, len(records) if scorer else 0))
         rules = policy and policy.is_file() and policy.read_bytes()
-        kept = Kept(work, monitors.Audit, records, lambda: (rules, identity(reasoner, chosen)))
+        kept = Kept(
+            work, "audit", monitors.Audit, records, lambda: (rules, identity(reasoner, chosen))
+        )
         fresh = (monitors.audit(record, monitor, reasoner) for record in kept.missing)
         for found in marking_gaps(kept.merged(fresh), json, status="undecided"):
             audits.append(found)
@@ -134,12 +129,10 @@ def draft_policy(
     endpoint: Annotated[str | None, Option(help="An OpenAI-compatible URL.")] = None,
     attempts: Annotated[int, Option(min=1, help="An invalid draft is sent back.")] = 2,
     kit: KitOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Have a language model draft a policy file, for you to review."""
-    from circuits.monitors import drafters, drafting
     from circuits.data.readers.text_files import read_text
+    from circuits.monitors import drafters, drafting
 
     drafting.check_request(text := read_text(prose), out, attempts)
     ask: Callable[[Any], str]
@@ -152,9 +145,9 @@ def draft_policy(
         if model and kit:
             raise CircuitsError("give either --model or --kit")
         if model:
-            ask = partial(drafters.ask_locally, load_model(model, None, device, dtype))
+            ask = partial(drafters.ask_locally, load_model(model))
         else:
-            ask = partial(drafters.ask_locally, solving.load(kit, None, device, dtype).model)
+            ask = partial(drafters.ask_locally, solving.load(kit, None).model)
     drafting.draft_policy(text, out, ask, attempts=attempts)
     print(f"Check every rule in {out}, then delete its line `needs_review`.", file=sys.stderr)
 

@@ -1,18 +1,25 @@
 """The options that several commands share."""
 
+import inspect
+import os
+from collections.abc import Callable
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from circuits.data.tasks.catalogue import TASKS
 from circuits.errors import CircuitsError
+from circuits.scorers.registry import NAMES
 
+if TYPE_CHECKING:
 
-class Task(StrEnum):
-    arithmetic = "arithmetic"
-    boolean = "boolean"
-    word = "word"
+    class Task(StrEnum): ...
+
+else:
+    Task = StrEnum("Task", {name: name for name in TASKS})
 
 
 class NumberType(StrEnum):
@@ -21,8 +28,6 @@ class NumberType(StrEnum):
     bfloat16 = "bfloat16"
 
 
-DeviceOption = Annotated[str, Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if it can.")]
-DtypeOption = Annotated[NumberType, Option(help="auto takes bfloat16 where it is fast.")]
 KitOption = Annotated[
     Path | None, Option(help="A kit's folder or hub repository, in place of the default.")
 ]
@@ -44,9 +49,8 @@ FieldOption = Annotated[
     ),
 ]
 SCORER_HELP = (
-    "graph, whole-graph, probe, prm:CHECKPOINT, z3, lean, judge[:MODEL], max-probability, "
-    "perplexity, entropy, self-certainty, p-true, lexical-similarity, degree-matrix, "
-    "semantic-entropy, ccp, length, random, or a fitted scorer's file."
+    f"{', '.join(NAMES)}, or a fitted scorer's file. Name a checkpoint as prm:CHECKPOINT or "
+    "judge:MODEL."
 )
 ThresholdOption = Annotated[
     float | None, Option(min=0, max=1, help="Flag risks above this, not the scorer's own.")
@@ -70,3 +74,38 @@ def chosen_fields(given: list[str] | None) -> dict[str, str]:
                 f"--field takes each role once, as in --field problem=NAME, not {choice!r}"
             )
     return chosen
+
+
+def _hardware(
+    *,
+    device: Annotated[
+        str, Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if it can.")
+    ] = "auto",
+    dtype: Annotated[
+        NumberType, Option(help="auto takes bfloat16 where it is fast.")
+    ] = NumberType.auto,
+) -> dict[str, str]:
+    """The variables that say what `auto` means, to every model that a command loads."""
+    given = {"CIRCUITS_DEVICE": device, "CIRCUITS_DTYPE": dtype.value}
+    return {name: value for name, value in given.items() if value != "auto"}
+
+
+def with_hardware(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command `--device` and `--dtype`."""
+    own, added = inspect.signature(command), inspect.signature(_hardware).parameters
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        chosen = _hardware(**{name: options.pop(name) for name in added})
+        before = {name: os.environ[name] for name in chosen if name in os.environ}
+        os.environ.update(chosen)
+        try:
+            command(**options)
+        finally:
+            for name in chosen:
+                del os.environ[name]
+            os.environ.update(before)
+
+    run.__annotations__ = command.__annotations__ | _hardware.__annotations__
+    vars(run)["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added.values()])
+    return run

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
+from circuits.hashing import digest, source_digest
 from circuits.scorers.scorer import StepScorer
+from circuits.store import Store
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
@@ -27,51 +29,44 @@ def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
         own += [str(reasoner.model.network.dtype), reasoner.model.checkpoint.identity]
         for task in kit.tasks.values():
             settings = (task.error_features, task.familiarity, task.retry_rule, task.temperature)
-            settings += (task.voting_temperature, sorted(task.controls.items()), task.repairs)  # type: ignore[assignment]
-            own.append(repr((task.prompt.settings(), settings)))
+            rules = (task.voting_temperature, task.controls, task.repairs)
+            own.append((task.prompt.settings(), settings, rules))
     return own
 
 
 class Kept(Generic[Item, Result]):
-    """Results are filed by their item and their settings. With no folder, nothing is kept."""
+    """A command's results, filed by their item and their settings. With no folder, none is kept."""
 
     def __init__(
         self,
         folder: Path | None,
+        stage: str,
         kind: type[Result],
         items: Sequence[Item],
         settings: Callable[[], object],
     ) -> None:
-        self._kind, self._paths = kind, list[Path]()
+        self._store, self._names = None, list[str]()
+        self._had: list[Result | None] = [None] * len(items)
         if folder:
-            from circuits.hashing import digest, source_digest
-
-            name = digest(repr(settings()), source_digest("**/*.py"))
-            run = folder / f"{kind.__name__.lower()}-{name}"
-            self._paths = [run / f"{digest(repr(item))}.json" for item in items]
-        self._had = [path.exists() for path in self._paths] or [False] * len(items)
-        self.missing = [item for item, had in zip(items, self._had, strict=True) if not had]
+            self._store = store = Store(folder).under(stage, settings(), source_digest("**/*.py"))
+            self._names, parse = list(map(digest, items)), TypeAdapter(kind).validate_python
+            self._had = [store.get(name, parse) for name in self._names]
+        self.missing = [item for item, had in zip(items, self._had, strict=True) if had is None]
+        self._saved = {number for number, had in enumerate(self._had) if had is not None}
 
     def save(self, number: int, result: Any) -> None:
         """One on which a scorer broke down is not kept, so the next run tries it again."""
-        if self._paths and not self._paths[number].exists() and not _has_failure(asdict(result)):
-            from circuits.storage import write_json
-
-            write_json(self._paths[number], "result", asdict(result))
+        if self._store and number not in self._saved and not _has_failure(asdict(result)):
+            self._store.put(self._names[number], asdict(result))
+            self._saved.add(number)
 
     def merged(self, fresh: Iterable[Result]) -> Iterator[Result]:
         """Every item's result, given those of the `missing`. Both are in order."""
         results = iter(fresh)
         for number, had in enumerate(self._had):
-            result = self._read(self._paths[number]) if had else next(results)
+            result = next(results) if had is None else had
             self.save(number, result)
             yield result
-
-    def _read(self, path: Path) -> Result:
-        from circuits.storage import read_json, reading
-
-        with reading(path):
-            return TypeAdapter(self._kind).validate_python(read_json(path, "result"))
 
 
 def _has_failure(part: object) -> bool:

@@ -1,7 +1,6 @@
 """The commands that run, train and compare step scorers."""
 
 import json as json_module
-import shutil
 import sys
 from dataclasses import replace
 from enum import StrEnum
@@ -13,14 +12,11 @@ from typer import Argument, Option
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
-    NumberType,
     RayOption,
     TaskOption,
     ThresholdOption,
@@ -28,9 +24,11 @@ from circuits.cli.options import (
     chosen_fields,
 )
 from circuits.cli.working import keeping
-from circuits.evaluation.options import CompareOptions
 from circuits.errors import CircuitsError
+from circuits.evaluation.options import CompareOptions
 from circuits.outputs import REPORT
+from circuits.scorers.registry import TRAINABLE
+from circuits.store import Store
 
 
 class Split(StrEnum):
@@ -78,13 +76,11 @@ def check(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Score the steps of solutions that are already written."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking
     from circuits.data.readers.solutions import read_solutions
+    from circuits.steering.checking.catalogue import ScorerOptions
 
     if (with_reference or endpoint) and scorer.partition(":")[0] != "judge":
         raise CircuitsError("--with-reference and --endpoint are for --scorer judge")
@@ -92,9 +88,7 @@ def check(
     if task:
         solutions = [replace(solution, task=task.value) for solution in solutions]
     known = checking.references(solutions) if with_reference else None
-    options = ScorerOptions(
-        convention, trust_remote_code, endpoint, wording.value, known, device=device, dtype=dtype
-    )
+    options = ScorerOptions(convention, trust_remote_code, endpoint, wording.value, known)
     catalogue = checking.open_catalogue(kit, model, options)
     chosen = catalogue.scorer(scorer)
     if threshold is not None:
@@ -135,8 +129,6 @@ def compare(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Compare scorers on the same unseen steps. Run the same command again to resume."""
     import circuits
@@ -159,10 +151,8 @@ def compare(
         anyway,
     )
     choose_entries(options.scorers)
-    settings = circuits.ScorerOptions(
-        convention, trust_remote_code, endpoint, device=device, dtype=dtype
-    )
-    reasoner = solving.load(kit, model, device, dtype)
+    settings = circuits.ScorerOptions(convention, trust_remote_code, endpoint)
+    reasoner = solving.load(kit, model)
     comparison = circuits.compare(work, options, reasoner, report=out, scorer_options=settings)
     record = {"format_version": 1, **comparison.to_record()}
     print(json_module.dumps(record) if json else comparison.table())
@@ -178,10 +168,7 @@ def train_probe(
     out: Annotated[Path, Option(help="A new .safetensors file.")],
     kind: Annotated[
         str,
-        Option(
-            help="hidden-probe, attention-probe, token-probe, linear-probe, transcoder-probe, "
-            "graph-refit, text or length."
-        ),
+        Option(help=f"{', '.join(TRAINABLE)}."),
     ] = "hidden-probe",
     diverse: Annotated[
         int | None, Option(min=1, help="Use only this many problems, chosen farthest first.")
@@ -189,8 +176,6 @@ def train_probe(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Train a probe on labelled traces. Run the same command again to resume."""
     import circuits
@@ -207,11 +192,12 @@ def train_probe(
         kept = {texts[number] for number in circuits.diverse_problems(texts, diverse)}
         solutions = [solution for solution in solutions if solution.problem in kept]
     work = out.with_name(f"{out.name}.partial")
-    reasoner = solving.load(kit, model, device, dtype)
-    circuits.train_scorer(kind, solutions, reasoner, out=out, work=work)
-    shutil.rmtree(work / "cache")
-    if not any(work.iterdir()):
-        work.rmdir()
+    with Store(work).locked():
+        check_new(out)  # another run may have finished meanwhile
+        circuits.train_scorer(kind, solutions, solving.load(kit, model), out=out, work=work)
+    (work / ".lock").unlink(missing_ok=True)
+    for cache in [*work.glob("cache-*")]:
+        Store(cache).clear()
     print(f"Use it with --scorer {out}", file=sys.stderr)
 
 
@@ -230,8 +216,6 @@ def train_prm(
     ] = False,
     seed: int = 0,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Train a small process reward model. Run the same command again to resume."""
     from circuits.data.readers.solutions import read_solutions
@@ -248,7 +232,7 @@ def train_prm(
     }
     chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     options = training.PRMOptions(**chosen, seed=seed, outcome=outcome)
-    training.train_prm(solutions, out, options, held, device=device, dtype=dtype)
+    training.train_prm(solutions, out, options, held)
     print(f"Use it with --scorer prm:{out}", file=sys.stderr)
 
 
@@ -263,19 +247,17 @@ def label(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Have a language model label steps. Run the same command again to resume."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, labelling
     from circuits.data.readers.solutions import read_solutions
+    from circuits.steering.checking.catalogue import ScorerOptions
 
     labelling.check_new_or_unfinished(out)
     solutions = read_solutions(traces, split.value, fields=chosen_fields(field))
     if with_reference:
         checking.references(solutions)
-    options = ScorerOptions(endpoint=endpoint, wording=wording.value, device=device, dtype=dtype)
+    options = ScorerOptions(endpoint=endpoint, wording=wording.value)
     labeller: Any = checking.open_catalogue(kit, model, options).scorer(f"judge:{judge}")
     labelling.label_by_judge(solutions, labeller, out, with_reference)
 

@@ -9,14 +9,11 @@ from typer import Argument, Option
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     FieldOption,
     KeepOption,
     KitOption,
     ModelOption,
-    NumberType,
     RayOption,
     TaskOption,
     ThresholdOption,
@@ -79,19 +76,17 @@ def search(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Solve problems with more tokens, spent where a scorer says that they are needed."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli import checking, searching, solving
+    from circuits.steering.checking.catalogue import ScorerOptions
 
     name: Any = strategy and strategy.value
     options = SearchOptions(
         *(name, samples, steer, continuations, prune, stop_early, adaptive, temperature, seed)
     )
     given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
-    settings = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+    settings = ScorerOptions(convention, trust_remote_code, endpoint)
     catalogue = checking.open_catalogue(kit, model, settings)
     with keeping(work, ray, len(given)) as work, catalogue.scorer(scorer) as guide:
         if threshold is not None:
@@ -120,8 +115,6 @@ def rollouts(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Label steps by sampling completions from them. Run the same command again to resume."""
     from circuits.cli import labelling, solving
@@ -139,7 +132,7 @@ def rollouts(
     )
     work = work or out.with_name(f"{out.name}.work")
     with working(work, ray):
-        reasoner = solving.load(kit, model, device, dtype)
+        reasoner = solving.load(kit, model)
         labelling.label(reasoner, given, options, (good, bad), out, work)
 
 

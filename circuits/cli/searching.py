@@ -10,10 +10,10 @@ from tqdm import tqdm
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.resuming import Kept, identity
 from circuits.cli.solving import Unrepaired, admit
+from circuits.data.problem import Problem
 from circuits.scorers.scorer import StepScorer
 from circuits.steering.search.found import Found
 from circuits.steering.search.options import SearchOptions
-from circuits.data.problem import Problem
 from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def search(
 ) -> None:
     """Prints in the order given. If the run stops early, every finished result is still printed."""
     problems = admit(reasoner, problems)
-    kept = Kept(work, Found, problems, lambda: (identity(reasoner, scorer), options))
+    kept = Kept(work, "found", Found, problems, lambda: (identity(reasoner, scorer), options))
     places = {problem.id: number for number, problem in enumerate(problems)}
     display, unprinted = Display(), dict[str | int, Found]()
     is_auto = options.resolved().steer and not options.steer

@@ -14,19 +14,19 @@ import circuits
 from circuits.cli.bad_records import marking_gaps
 from circuits.cli.options import chosen_fields
 from circuits.cli.resuming import Kept, identity
+from circuits.data.problem import Problem
+from circuits.data.prompt import OWN
+from circuits.data.readers.bad_records import sift
+from circuits.data.readers.problems import read_problems
+from circuits.data.tasks.catalogue import recognise
 from circuits.errors import CircuitsError
+from circuits.model.ray.running import is_spreading
 from circuits.records import summary
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.model.ray.running import is_spreading
 from circuits.steering.options import RepairOptions
-from circuits.data.readers.bad_records import sift
-from circuits.data.readers.problems import read_problems
-from circuits.data.tasks.names import OWN
-from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import recognise
-from circuits.trace import Trace
 from circuits.text import tally
+from circuits.trace import Trace
 from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
@@ -76,13 +76,11 @@ def admit(reasoner: "Reasoner", problems: Sequence[Problem]) -> list[Problem]:
 def load(
     kit: Path | None,
     model: str | None,
-    device: str,
-    dtype: str,
     transcoders: str | None = None,
     chat: bool = False,
 ) -> "Reasoner":
     print("Loading the kit and the model. The first run downloads the model.", file=sys.stderr)
-    return circuits.load(kit, model, device, dtype, transcoders=transcoders, chat=chat)
+    return circuits.load(kit, model, transcoders=transcoders, chat=chat)
 
 
 class Unrepaired:
@@ -90,8 +88,8 @@ class Unrepaired:
 
     def __init__(self, reasoner: "Reasoner", scorer: StepScorer | None, option: str) -> None:
         """For a run whose steering is `auto`."""
-        from circuits.steering.kit.scorers import GraphScorer
         from circuits.steering.attempts import Scoring
+        from circuits.steering.kit.scorers import GraphScorer
         from circuits.steering.solving import loop_for
 
         scoring, self._option = Scoring(scorer or GraphScorer(reasoner.kit)), option
@@ -127,7 +125,7 @@ def solve(
     The traces are also added to `keep`.
     """
     problems = admit(reasoner, problems)
-    kept = Kept(work, Trace, problems, lambda: (identity(reasoner, scorer), options))
+    kept = Kept(work, "trace", Trace, problems, lambda: (identity(reasoner, scorer), options))
     display, unprinted, statuses = Display(), dict[str | int, Trace](), Counter[str]()
     unrepaired = Unrepaired(reasoner, scorer, "--repair") if options.steering == "auto" else None
     bar = tqdm(

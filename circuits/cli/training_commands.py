@@ -11,13 +11,10 @@ from typer import Option
 from circuits.cli.options import (
     SCORER_HELP,
     ConventionOption,
-    DeviceOption,
-    DtypeOption,
     EndpointOption,
     FieldOption,
     KitOption,
     ModelOption,
-    NumberType,
     ThresholdOption,
     TrustOption,
     chosen_fields,
@@ -57,17 +54,15 @@ def export(
     kit: KitOption = None,
     model: ModelOption = None,
     field: FieldOption = None,
-    device: DeviceOption = "auto",
-    dtype: DtypeOption = NumberType.auto,
 ) -> None:
     """Write verified and repaired traces as a data set for TRL. The same command resumes."""
-    from circuits.steering.checking.catalogue import ScorerOptions
     from circuits.cli.checking import open_catalogue, report_gaps
     from circuits.cli.labelling import check_new_or_unfinished
     from circuits.data.readers.solutions import read_solutions
+    from circuits.steering.checking.catalogue import ScorerOptions
+    from circuits.text import as_typed
     from circuits.training.exporting import admit, describe_dropped, write_data_set
     from circuits.training.judging import Judging
-    from circuits.text import as_typed
 
     check_new_or_unfinished(out)
     if endpoint and scorer.partition(":")[0] != "judge":
@@ -76,7 +71,7 @@ def export(
         raise CircuitsError("--threshold is for a scorer, not for the file's own labels")
     given = read_solutions(traces, split.value, fields=chosen_fields(field)) if field else traces
     sources = admit(given, out, format.value, template, split.value)
-    options = ScorerOptions(convention, trust_remote_code, endpoint, device=device, dtype=dtype)
+    options = ScorerOptions(convention, trust_remote_code, endpoint)
     catalogue = open_catalogue(kit, model, options)
     with nullcontext() if scorer == _OWN_LABELS else catalogue.scorer(scorer) as chosen:
         if chosen is not None and threshold is not None:

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from circuits.errors import explained
+from circuits.errors import CircuitsError, explained
 from circuits.hashing import digest
+from circuits.store import Store
 
 _SAME_RESULTS = re.compile(r"\0--(?:(?:batch|device|graphs|html|ray)[\0=][^\0]*|json(?=\0|$))")
 """Options that a user may change before going on."""
@@ -20,9 +21,7 @@ def working(folder: Path | None, ray: str | None) -> Iterator[None]:
     """With the folder to itself, and on Ray if there is an address."""
     with ExitStack() as stack:
         if folder:
-            from circuits.fitting.workshop import Workshop
-
-            stack.enter_context(Workshop(folder).locked())
+            stack.enter_context(Store(folder).locked())
         if ray is not None:
             from circuits.model.ray.cluster import on_ray
 
@@ -46,7 +45,6 @@ def keeping(folder: Path | None, ray: str | None, count: int) -> Iterator[Path |
 
 @contextmanager
 def _until_finished() -> Iterator[Path | None]:
-    from filelock import FileLock, Timeout
     from platformdirs import user_cache_path
 
     root = os.environ.get("CIRCUITS_WORK") or user_cache_path("reasoning-circuits") / "unfinished"
@@ -54,9 +52,9 @@ def _until_finished() -> Iterator[Path | None]:
     with ExitStack() as stack:
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
-            stack.enter_context(FileLock(folder / ".lock").acquire(timeout=0))
-        except OSError as error:
-            cause = "another run is using it" if isinstance(error, Timeout) else explained(error)
+            stack.enter_context(Store(folder).locked())
+        except (OSError, CircuitsError) as error:
+            cause = explained(error) if isinstance(error, OSError) else "another run is using it"
             print(f"Results cannot be kept in {folder}: {cause}. See --work.", file=sys.stderr)
             is_ours = False
         else:

@@ -13,7 +13,7 @@ class Problem:
     answer: str | None = None
     """The reference answer."""
     task: str | None = None
-    """`arithmetic`, `boolean` or `word`. With `None` it is recognised from the text."""
+    """A task's name. With `None` it is recognised from the text."""
     solution: tuple[str, ...] = ()
     """The reference steps, one line each."""
     quantities: tuple[Fraction, ...] = ()

@@ -1,11 +1,11 @@
 """How a problem is put to the model."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
-
-from circuits.errors import CircuitsError
+from typing import Any, Literal
 
 ORDINARY_STEP = 48
+OWN = "own"
+"""The one task of a kit that was made for other problems. The model gets them as they are."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,3 @@ class Prompt:
         """As it is stored."""
         usual = (("style", "lines"), ("longest_step", ORDINARY_STEP))
         return {k: v for k, v in asdict(self).items() if (k, v) not in usual}
-
-
-

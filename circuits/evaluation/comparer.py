@@ -1,33 +1,34 @@
 """Compare scorers, or train or fuse some, from Python."""
 
-from circuits.display import draw
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
-from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
-from circuits.steering.checking.checker import prepared
+from circuits.display import draw
+from circuits.errors import CircuitsError
+from circuits.evaluation.comparison import Comparison, disagreements, summarise
 from circuits.evaluation.entries import ENTRIES
 from circuits.evaluation.labelled import split_by_problem
 from circuits.evaluation.notes import describe
 from circuits.evaluation.options import CompareOptions
-from circuits.evaluation.training import Training
-from circuits.evaluation.trial import Trial, open_store
-from circuits.errors import CircuitsError
-from circuits.evaluation.comparison import Comparison, disagreements, summarise
 from circuits.evaluation.scores import Scores
+from circuits.evaluation.training import Training
+from circuits.evaluation.trial import Trial, locked_cache
 from circuits.outputs import REPORT, check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import write_scorer
 from circuits.scorers.fusion import Fusion
-from circuits.scorers.learning import LEARNED, learn, needs_of
+from circuits.scorers.learning import learn, needs_of
+from circuits.scorers.registry import TRAINABLE
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
+from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
+from circuits.steering.checking.checker import prepared
+from circuits.store import Store
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
@@ -49,10 +50,11 @@ def compare(
     if report:
         check_output(Path(report), REPORT)
     catalogue = catalogue_for(reasoner, scorer_options)
-    trial = Trial(catalogue, options, Path(work))
-    comparison = summarise(scores := trial.scores())
-    if report:
-        _report(trial, comparison, scores, Path(report))
+    with Store(Path(work)).locked():
+        trial = Trial(catalogue, options, Path(work))
+        comparison = summarise(scores := trial.scores())
+        if report:
+            _report(trial, comparison, scores, Path(report))
     return comparison
 
 
@@ -65,9 +67,9 @@ def _report(trial: Trial, comparison: Comparison, scores: Scores, path: Path) ->
     try:
         for row in tqdm(disagreements(scores, trial.options.disagreements), "graphs", delay=3):
             with suppress(CircuitsError):  # a step that the model cannot read is shown without one
-                graphs[row] = trial.store.graph(originals[row], scores.steps[row].step)
+                graphs[row] = trial.cache.graph(originals[row], scores.steps[row].step)
     finally:
-        draw("save_report", comparison, scores, graphs, path, trial.store.reader.kit.feature_cards)
+        draw("save_report", comparison, scores, graphs, path, trial.cache.reader.kit.feature_cards)
 
 
 def train_scorer(
@@ -88,8 +90,8 @@ def train_scorer(
         check_output(Path(out), "scorer")
     splits = split_by_problem(solutions)
     catalogue = catalogue_for(reasoner)
-    with TemporaryDirectory() as scratch:
-        training = Training(open_store(catalogue, Path(work or scratch)), catalogue, splits, 1)
+    with locked_cache(catalogue, work) as cache:
+        training = Training(cache, catalogue, splits, 1)
         scorer = ByTask(kind, training.fit(ENTRIES[kind]), cautious=False)
     if out:
         write_scorer(Path(out), scorer, catalogue.card() | describe(splits))
@@ -112,12 +114,12 @@ def fuse(
     if out:
         check_output(Path(out), "scorer", [name for name in members if isinstance(name, str)])
     catalogue = catalogue_for(reasoner)
-    kinds = [member for member in members if isinstance(member, str) and member in LEARNED]
+    kinds = [member for member in members if isinstance(member, str) and member in TRAINABLE]
     ready = [catalogue.scorer(m) if isinstance(m, str) else m for m in members if m not in kinds]
     needs = frozenset[str]().union(*map(needs_of, kinds), *(scorer.needs for scorer in ready))
     labelled = [prepared(solution) for solution in solutions if solution.labelled_steps()]
-    with TemporaryDirectory() as scratch:
-        examples = open_store(catalogue, Path(work or scratch)).examples(labelled, needs)
+    with locked_cache(catalogue, work) as cache:
+        examples = cache.examples(labelled, needs)
         fusion = Fusion.fit([*ready, *(partial(learn, kind) for kind in kinds)], examples)
     if out:
         write_scorer(Path(out), fusion, catalogue.card())

@@ -1,27 +1,21 @@
 """All that `circuits compare` finds from the scorers' risks."""
 
 from collections import Counter
-from collections.abc import Hashable
-import numpy as np
-from circuits.evaluation.samples import check_scores
-from circuits.evaluation.scores import Column, Scores
-from circuits.evaluation.slices import DETECTORS
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from circuits.evaluation.samples import Part, Sample, tasks_of
-from circuits.evaluation.scores import Scores
-from circuits.statistics import Estimate, proportion
-from circuits.solution import Solution
-from circuits.display import draw
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
+
+import numpy as np
+
+from circuits.display import draw
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison_tables import further_tables, main_table, pairs_table
 from circuits.evaluation.pairs import Pairs, measure_pairs
-from circuits.evaluation.samples import Part, check_scores, tasks_of
-from circuits.evaluation.scores import Scores
-from circuits.evaluation.slices import Slice, Transfer, measure_slice, measure_transfer
-
+from circuits.evaluation.samples import Part, Sample, check_scores, tasks_of
+from circuits.evaluation.scores import Column, Scores
+from circuits.evaluation.slices import DETECTORS, Slice, Transfer, measure_slice, measure_transfer
+from circuits.solution import Solution
+from circuits.statistics import Estimate, proportion
 
 
 def disagreements(scores: Scores, count: int) -> list[int]:
@@ -60,9 +54,6 @@ def _traits(scores: Scores, row: int, detector: Column | None) -> list[tuple[int
         mistaken = bool(detector.flagged[row] != step.wrong)
     kinds = (mistaken, (step.task, mistaken), (step.wrong, mistaken), (step.task, step.unit))
     return list(enumerate((step.solution.problem, step.task, *kinds)))
-
-
-
 
 
 @dataclass(frozen=True)
@@ -111,7 +102,6 @@ def unsound_answers(scores: Scores) -> Iterator[Unsound]:
             if share := proportion(list(faulty.values())):
                 coverage = Sample(scores, part).covered(checker.risks if checker else labels).mean()
                 yield Unsound(part, checker.name if checker else None, share, float(coverage))
-
 
 
 __all__ = ["Comparison", "disagreements", "summarise"]

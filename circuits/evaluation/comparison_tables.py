@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from circuits.evaluation.pairs import Ordering, Pairs
 from circuits.evaluation.samples import Part, task_name
 from circuits.evaluation.slices import DETECTORS, Difference, Result, Slice, Transfer
-from circuits.statistics import Estimate
 from circuits.evaluation.table import Row, Table
+from circuits.statistics import Estimate
 
 if TYPE_CHECKING:
     from circuits.evaluation.comparison import Comparison

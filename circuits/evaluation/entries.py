@@ -6,52 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from circuits.steering.checking.catalogue import RESAMPLED, VARIANTS
 from circuits.errors import CircuitsError
+from circuits.scorers.registry import PROBE, SCORERS, Kind
 from circuits.scorers.scorer import StepScorer
-
-FUSIONS = ("fusion", "fusion-no-graph")
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
-    name: str
-    family: str
-    trains: str = ""
-    """The kind of scorer that is trained for each task, if any."""
-    learned: bool = False
-    costly: bool = False
-    """It sees only the subset."""
-    tuned: bool = True
-    """Its variant, calibration and threshold are chosen on validation problems."""
+class Entry(Kind):
     given: StepScorer | str | None = None
     """A scorer of the user's, or what to ask the catalogue for in place of the name."""
 
 
-def _trained(name: str, family: str, kind: str = "") -> Entry:
-    return Entry(name, family, kind or name, learned=family != "floor")
-
-
-_PROBES = ("hidden", "attention", "token", "linear", "transcoder")
-_COSTLY_MEASURES = (*RESAMPLED, "p-true", "ccp")
-ENTRIES = {
-    entry.name: entry
-    for entry in (
-        Entry("graph", "circuit", learned=True),
-        _trained("graph-refit", "circuit"),
-        Entry("whole-graph", "circuit", learned=True, costly=True, tuned=False),
-        *(_trained(f"{kind}-probe", "probe") for kind in _PROBES),
-        Entry("prm", "prm", learned=True),
-        _trained("text", "text"),
-        *(Entry(name, "uncertainty", costly=name in _COSTLY_MEASURES) for name in VARIANTS),
-        Entry("judge", "judge", costly=True),
-        *(Entry(name, "formal", tuned=False) for name in ("z3", "lean")),
-        *(Entry(name, "fusion", learned=True) for name in FUSIONS),
-        _trained("length", "floor"),
-        _trained("shuffled", "floor", "graph-refit"),
-        Entry("random", "floor"),
-    )
-}
+ENTRIES = {name: Entry(**vars(kind)) for name, kind in SCORERS.items()}
+FUSIONS = tuple(name for name, kind in SCORERS.items() if kind.family == "fusion")
 
 
 def choose_entries(scorers: Sequence[str | StepScorer]) -> list[Entry]:
@@ -87,9 +54,11 @@ def _entries(scorer: str | StepScorer) -> list[Entry]:
     if scorer in ("all", "cheap"):
         has_lean = shutil.which(os.environ.get("LEAN") or "lean")
         usable = [entry for entry in ENTRIES.values() if has_lean or entry.name != "lean"]
-        cheap = [entry for entry in usable if not entry.costly and entry.name not in ("prm", "lean")]
+        cheap = [
+            entry for entry in usable if not entry.costly and entry.name not in ("prm", "lean")
+        ]
         return usable if scorer == "all" else cheap
-    if scorer == "probe":
+    if scorer == PROBE:
         return [entry for entry in ENTRIES.values() if entry.family == "probe"]
     name, _, variant = scorer.partition(":")
     if (entry := ENTRIES.get(name)) and not (variant and (entry.trains or name in FUSIONS)):
@@ -98,5 +67,5 @@ def _entries(scorer: str | StepScorer) -> list[Entry]:
         ]
     if Path(scorer).is_file():
         return [Entry(f"own-{Path(scorer).stem}", "own", given=scorer)]
-    choices = ", ".join(["all", "cheap", "probe", *ENTRIES])
+    choices = ", ".join(["all", "cheap", PROBE, *ENTRIES])
     raise CircuitsError(f"there is no scorer or file {scorer!r}: choose from {choices}")

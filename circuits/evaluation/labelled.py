@@ -1,35 +1,35 @@
 """The labelled solutions of a comparison: the unsteered model's, or the user's."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from circuits.model.engine import Program, Write, Written
-from circuits.model.row import Row
-from circuits.solution import Solution
-from circuits.model.writer import Writer
 import math
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
-from circuits.steering.checking.checker import prepared
-from circuits.evaluation.options import PLANNING
-from circuits.errors import CircuitsError
-from circuits.fitting.workshop import Piece, Workshop
-from circuits.model.engine import Program
-from circuits.model.row import Row
-from circuits.hashing import digest
-from circuits.steering.checking.reading import Reader
-from circuits.solution import Solution
-from circuits.data.tasks import planning
-from circuits.data.answers.declared import same_answer
-from circuits.data.tasks.catalogue import generate_problems, label_step, label_steps
-from circuits.data.problem import Problem, unit_of
-from circuits.data.tasks.recognition import recognise_leniently
-from circuits.data.tasks.simplification import Split
-from circuits.trace import Step
 
+from circuits.data.answers.declared import same_answer
+from circuits.data.problem import Problem, unit_of
+from circuits.data.tasks import planning
+from circuits.data.tasks.catalogue import (
+    generate_problems,
+    label_step,
+    label_steps,
+    recognise_leniently,
+)
+from circuits.data.tasks.planning import PLANNING
+from circuits.data.tasks.task import Split
+from circuits.errors import CircuitsError
+from circuits.fitting.pieces import Piece, run_saved
+from circuits.hashing import digest
+from circuits.model.engine import Program, Write, Written
+from circuits.model.row import Row
+from circuits.model.writer import Writer
+from circuits.solution import Solution
+from circuits.steering.checking.checker import prepared
+from circuits.steering.checking.reading import Reader
+from circuits.store import Store
+from circuits.trace import Step
 
 Call = Sequence[int]
 """A token's place in its step, and the runner-up there."""
@@ -55,17 +55,17 @@ def opposites(
             limit = writer.limit(len(before), len(problem))
             tokens = yield from _finish(writer, [*solution.tokens[step][:at], rival], limit, row)
             lines = [*solution.steps[:step], writer.model.decode(tokens)]
-            if writer.ends_line(tokens) and label(lines) == (not wrong):
+            if writer.ends_step(tokens) and label(lines) == (not wrong):
                 found.append((step, tokens))
                 break
     return found
 
 
 def _finish(writer: Writer, start: list[int], limit: int, row: Row) -> Program[list[int]]:
-    if len(start) >= limit or writer.ends_line(start):
+    if len(start) >= limit or writer.ends_step(start):
         return start
     row.tokens += start
-    written = yield Write(lambda rest: writer.ends_line([*start, *rest]), limit - len(start))
+    written = yield Write(lambda rest: writer.ends_step([*start, *rest]), limit - len(start))
     return [*start, *written.tokens]
 
 
@@ -79,7 +79,6 @@ def as_solution(solution: Solution, step: int, tokens: Sequence[int], text: str)
         answer=None,
         correct=None,
     )
-
 
 
 _SEEDS = {"train": 2, "validation": 3}
@@ -124,8 +123,8 @@ def enough(solutions: Sequence[Solution], steps: int) -> int:
 class SolutionMaker:
     """Has the model solve generated problems greedily, and labels the steps by rule."""
 
-    def __init__(self, reader: Reader, workshop: Workshop) -> None:
-        self.reader, self.workshop = reader, workshop
+    def __init__(self, reader: Reader, store: Store) -> None:
+        self.reader, self.store = reader, store
 
     def to_learn_from(self, task: str, split: Split, steps: int) -> list[Solution]:
         """Each ends at its first wrong step, since nothing after that is used."""
@@ -155,7 +154,7 @@ class SolutionMaker:
             closest, label = [own[:count] for own in calls], partial(_last_label, problem)
             return {}, {"found": (yield from opposites(writer, solution, closest, label, row))}
 
-        pieces = self.workshop.gather(f"alternatives/{task}", writer.engine, named, program)
+        pieces = run_saved(self.store, f"alternatives/{task}", writer.engine, named, program)
         return [
             (number, as_solution(drawn[number].solution, step, tokens, writer.model.decode(tokens)))
             for number, (_, header) in enumerate(pieces)
@@ -196,7 +195,7 @@ class SolutionMaker:
         by_text = [
             replace(problem, id=digest(n, problem.text)) for n, problem in enumerate(problems)
         ]
-        pieces = self.workshop.gather(f"solutions/{task}/{split}", writer.engine, by_text, program)
+        pieces = run_saved(self.store, f"solutions/{task}/{split}", writer.engine, by_text, program)
         return [
             _Solved(self._solution(problem, own["tokens"], own["answer"]), problem, own["calls"])
             for problem, (_, own) in zip(problems, pieces, strict=True)

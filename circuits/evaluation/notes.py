@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from circuits.steering.checking.catalogue import Catalogue
+from circuits.evaluation.cache import Result
 from circuits.evaluation.entries import FUSIONS, Entry
 from circuits.evaluation.labelled import TestSet
-from circuits.evaluation.store import Result
 from circuits.evaluation.training import Splits
 from circuits.evaluation.tuning import labels_of
+from circuits.steering.checking.catalogue import Catalogue
 
 _CAUTIONS = {
     "graph": "graph is the kit's detector, trained on its own steps, with a threshold tuned here. "

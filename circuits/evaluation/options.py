@@ -7,8 +7,6 @@ from circuits.errors import CircuitsError
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 
-PLANNING = "planning"
-
 
 @dataclass(frozen=True)
 class CompareOptions:

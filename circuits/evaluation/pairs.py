@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from circuits.evaluation.metrics import Flags, Floats, Resamples, estimate
+from circuits.data.tasks.catalogue import recognise_leniently
 from circuits.evaluation.samples import Part
 from circuits.evaluation.scores import ScoredStep, Scores
-from circuits.statistics import Estimate
-from circuits.data.tasks.recognition import recognise_leniently
+from circuits.statistics import Estimate, Flags, Floats, Resamples, estimate
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from circuits.errors import CircuitsError
-from circuits.evaluation.metrics import Flags, Floats, Indices, Resamples, numbered
 from circuits.evaluation.scores import Column, ScoredStep, Scores
+from circuits.statistics import Flags, Floats, Indices, Resamples, numbered
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from circuits.evaluation.metrics import (
+from circuits.evaluation.samples import Part, Sample, tasks_of
+from circuits.evaluation.scores import Column, Scores
+from circuits.statistics import (
+    Estimate,
     Floats,
     Ranking,
     calibration_errors,
     estimate,
     first_error_f1,
 )
-from circuits.evaluation.samples import Part, Sample, tasks_of
-from circuits.evaluation.scores import Column, Scores
-from circuits.statistics import Estimate
 
 DETECTORS = ("graph", "graph-refit")
 """The circuit detectors that every other scorer is set against."""

@@ -3,23 +3,23 @@
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 
-from circuits.steering.checking.catalogue import VARIANTS, Catalogue
+from circuits.errors import CircuitsError
+from circuits.evaluation.cache import Result, SignalCache, fingerprint
 from circuits.evaluation.entries import Entry
 from circuits.evaluation.labelled import enough
-from circuits.evaluation.store import Result, Store, fingerprint
 from circuits.evaluation.tuning import best_threshold, labels_of, problems_of, ranking_quality
-from circuits.errors import CircuitsError
+from circuits.hashing import digest
 from circuits.scorers.files import read_scorer, write_scorer
 from circuits.scorers.filing import scorers_code
 from circuits.scorers.fusion import Fusion, Regression
-from circuits.hashing import digest
 from circuits.scorers.judge.questions import WORDINGS
 from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.probes.scorer import PROBES
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
+from circuits.steering.checking.catalogue import Catalogue
 
 _PRM_LAYERS = 8
 """The top ones, which learn. All 30 would take three times as long."""
@@ -28,9 +28,11 @@ Splits = Mapping[str, tuple[Sequence[Solution], Sequence[Solution]]]
 
 
 class Training:
-    def __init__(self, store: Store, catalogue: Catalogue, splits: Splits, costly_steps: int) -> None:
+    def __init__(
+        self, cache: SignalCache, catalogue: Catalogue, splits: Splits, costly_steps: int
+    ) -> None:
         """The costly scorers are tuned on `costly_steps` of each task. Their variant serves all."""
-        self.store, self.catalogue, self.splits = store, catalogue, splits
+        self.cache, self.catalogue, self.splits = cache, catalogue, splits
         self._few = {task: _few(held, costly_steps) for task, (_, held) in splits.items()}
         self._variants: dict[str, list[StepScorer]] = {}
         self.untuned: dict[str, list[str]] = {}
@@ -52,8 +54,8 @@ class Training:
             specs = [f"judge:{specs[0].partition(':')[2]}#{wording}" for wording in WORDINGS]
         elif specs == ["prm"]:
             specs = [f"prm:{self._prm}"]
-        elif specs[0] in VARIANTS:
-            specs = [f"{entry.name}:{variant}" for variant in VARIANTS[entry.name]]
+        elif entry.variants and specs == [entry.name]:
+            specs = [f"{entry.name}:{variant}" for variant in entry.variants]
         return [self.catalogue.untuned(spec) for spec in specs]
 
     @cached_property
@@ -64,7 +66,7 @@ class Training:
         train, held = ([s for pair in self.splits.values() for s in pair[n]] for n in (0, 1))
         options, given = PRMOptions(layers=_PRM_LAYERS), self.catalogue.options
         name = digest(fingerprint(train), fingerprint(held), asdict(options))
-        if not (folder := self.store.folder / "trained" / f"prm-{name}").exists():
+        if not (folder := self.cache.store.folder / "trained" / f"prm-{name}").exists():
             train_prm(train, folder, options, held, device=given.device, dtype=given.dtype)
         return str(folder)
 
@@ -78,12 +80,12 @@ class Training:
             {need for e in ready if e.costly == side for v in self.variants(e) for need in v.needs}
             for side in (False, True)
         )
-        self.store.read(
+        self.cache.read(
             [s for few in self._few.values() for s in few], taught | cheap | costly, "validation"
         )
         for task, (train, held) in self.splits.items():
-            self.store.read(train, taught, f"{task}/train")
-            self.store.read(held, taught | cheap, f"{task}/validation")
+            self.cache.read(train, taught, f"{task}/train")
+            self.cache.read(held, taught | cheap, f"{task}/validation")
 
     def fit(self, entry: Entry) -> dict[str, StepScorer]:
         """The entry's scorer for each task."""
@@ -111,34 +113,39 @@ class Training:
 
     def _is_silent(self, scorer: StepScorer, held: Sequence[Solution]) -> bool:
         """On the right steps, or on the wrong ones."""
-        pairs = zip(self.store.results(scorer, held), labels := labels_of(held), strict=True)
+        pairs = zip(self.cache.results(scorer, held), labels := labels_of(held), strict=True)
         return {wrong for result, wrong in pairs if result.risk is not None} != set(labels)
 
     def _trained(self, entry: Entry, task: str) -> StepScorer:
         train, held = self.splits[task]
-        code = (scorers_code(), self.store.signals_name)
+        code = (scorers_code(), self.cache.signals_name)
         settings = (code, fingerprint(held) if entry.trains in PROBES else "")
         name = f"{entry.name}-{digest(fingerprint(train), settings)}.safetensors"
-        if not (path := self.store.folder / "trained" / name).exists():
+        trained, read = (
+            self.cache.store.part("trained"),
+            partial(read_scorer, named=self.catalogue.untuned),
+        )
+        if (stored := trained.get_file(name, read)) is None:
             needs = needs_of(entry.trains)
-            examples = self.store.examples(train, needs)
+            examples = self.cache.examples(train, needs)
             if entry.name == "shuffled":
                 labels = random.Random(0).sample([e.wrong for e in examples], len(examples))
                 examples = [replace(e, wrong=w) for e, w in zip(examples, labels, strict=True)]
-            validation = self.store.examples(held, needs) if entry.trains in PROBES else []
+            validation = self.cache.examples(held, needs) if entry.trains in PROBES else []
             try:
                 scorer = learn(entry.trains, examples, validation)
             except CircuitsError as error:
                 raise CircuitsError(f"{entry.name} on {task}: {error}") from error
-            write_scorer(path, scorer, {})
-        return read_scorer(path, self.catalogue.untuned).scorer
+            write_scorer(trained.folder / name, scorer, {})
+            stored = read(trained.folder / name)
+        return stored.scorer
 
     def _best(
         self, variants: Sequence[StepScorer], tasks: Sequence[Sequence[Solution]]
     ) -> StepScorer:
         def quality(scorer: StepScorer, held: Sequence[Solution]) -> float:
             return ranking_quality(
-                [r.risk for r in self.store.results(scorer, held)], labels_of(held)
+                [r.risk for r in self.cache.results(scorer, held)], labels_of(held)
             )
 
         return max(variants, key=lambda scorer: sum(quality(scorer, held) for held in tasks))
@@ -150,7 +157,7 @@ class Training:
                 f"no member of {name} has verdicts on both right and wrong validation steps, "
                 "so it cannot be fitted"
             )
-        columns = [[result.risk for result in self.store.results(m, held)] for m in members]
+        columns = [[result.risk for result in self.cache.results(m, held)] for m in members]
         risks = list(zip(*columns, strict=True))
         try:
             regression = Regression.fit(risks, labels_of(held), problems_of(held))
@@ -163,8 +170,8 @@ class Training:
     def results(self, scorer: StepScorer, solutions: Sequence[Solution]) -> list[Result]:
         """A fusion's come from its members' saved ones, and a shared signal is paid for once."""
         if type(scorer) is not Fusion:
-            return self.store.results(scorer, solutions)
-        rows = list(zip(*(self.store.results(m, solutions) for m in scorer.members), strict=True))
+            return self.cache.results(scorer, solutions)
+        rows = list(zip(*(self.cache.results(m, solutions) for m in scorer.members), strict=True))
         risks = scorer.regression.risks([[result.risk for result in row] for row in rows])
         return [
             Result(

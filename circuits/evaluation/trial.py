@@ -1,34 +1,42 @@
 """One comparison, from problems to every scorer's risks on the same unseen steps."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from circuits.steering.checking.catalogue import Catalogue
+from circuits.data.answers.declared import read_answer
+from circuits.data.tasks import planning
+from circuits.data.tasks.planning import PLANNING
+from circuits.errors import CircuitsError
+from circuits.evaluation.cache import Result, SignalCache
 from circuits.evaluation.entries import FUSIONS, Entry, choose_entries, fusion_members
-from circuits.evaluation.labelled import SolutionMaker, TestSet, as_read, own_test_set, split_by_problem
+from circuits.evaluation.labelled import (
+    SolutionMaker,
+    TestSet,
+    as_read,
+    own_test_set,
+    split_by_problem,
+)
 from circuits.evaluation.notes import cautions, describe, method
-from circuits.evaluation.options import PLANNING, CompareOptions
-from circuits.evaluation.store import Result, Store
+from circuits.evaluation.options import CompareOptions
+from circuits.evaluation.scores import Column, ScoredStep, Scores
 from circuits.evaluation.training import Splits, Training
 from circuits.evaluation.tuning import labels_of
-from circuits.errors import CircuitsError
-from circuits.evaluation.scores import Column, ScoredStep, Scores
-from circuits.fitting.workshop import Workshop
 from circuits.outputs import check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import can_save, write_scorer
 from circuits.scorers.fusion import Fusion
-from circuits.hashing import digest
 from circuits.scorers.scorer import StepScorer
-from circuits.steering.checking.reading import Reader
 from circuits.solution import Solution
-from circuits.data.tasks import planning
-from circuits.data.answers.declared import read_answer
+from circuits.steering.checking.catalogue import Catalogue
+from circuits.steering.checking.reading import Reader
+from circuits.store import Store
 
 Fitted = Mapping[str, StepScorer]
 """By the task that it was fitted on."""
@@ -36,7 +44,7 @@ _UNSEEN = Result(None, False, {}, 0)
 _PLANNING_SHARE, _FEWEST_PLANNING_STEPS = 5, 20
 
 
-def open_store(catalogue: Catalogue, work: Path, *, anyway: bool = True) -> Store:
+def open_cache(catalogue: Catalogue, work: Path, *, anyway: bool = True) -> SignalCache:
     """Under a folder of its own for each model, number type, set of transcoders and prompts."""
     reasoner = catalogue.reasoner()
     reader = Reader(
@@ -44,7 +52,16 @@ def open_store(catalogue: Catalogue, work: Path, *, anyway: bool = True) -> Stor
     )
     prompts = {task: prompt.settings() for task, prompt in reader.prompts.items()}
     settings = (catalogue.card(), str(reasoner.model.network.dtype), reasoner.kit.graph_nodes)
-    return Store(reader, work / "cache" / digest(settings, prompts), anyway=anyway)
+    return SignalCache(reader, Store(work).under("cache", settings, prompts), anyway=anyway)
+
+
+@contextmanager
+def locked_cache(catalogue: Catalogue, work: str | Path | None) -> Iterator[SignalCache]:
+    """With no `work`, one that is gone after the block."""
+    with TemporaryDirectory() as scratch:
+        cache = open_cache(catalogue, Path(work or scratch))
+        with cache.store.locked():
+            yield cache
 
 
 class Trial:
@@ -54,9 +71,9 @@ class Trial:
         given = [entry.given for entry in self.entries if isinstance(entry.given, str)]
         for entry in (entry for entry in self.entries if entry.tuned):
             check_output(self._file(entry), "scorer", given)
-        self.store = open_store(catalogue, work, anyway=options.anyway)
-        self.maker = SolutionMaker(self.store.reader, Workshop(self.store.folder))
-        known = [*self.store.reader.kit.tasks, PLANNING]
+        self.cache = open_cache(catalogue, work, anyway=options.anyway)
+        self.maker = SolutionMaker(self.cache.reader, self.cache.store)
+        known = [*self.cache.reader.kit.tasks, PLANNING]
         default = [] if options.test else known
         self.tasks = list(dict.fromkeys(default if options.tasks is None else options.tasks))
         if unknown := [task for task in self.tasks if task not in known]:
@@ -79,7 +96,7 @@ class Trial:
 
     @cached_property
     def splits(self) -> Splits:
-        options, kit = self.options, self.store.reader.kit
+        options, kit = self.options, self.cache.reader.kit
         tested = [s for test_set in self.test_sets.values() for s in test_set.solutions]
         unseen = set(map(as_read, tested))
 
@@ -88,7 +105,7 @@ class Trial:
 
         if options.train:
             return split_by_problem(untested(options.train))
-        needed = {s.task if s.task in kit.tasks else self.store.nearest_task for s in tested}
+        needed = {s.task if s.task in kit.tasks else self.cache.nearest_task for s in tested}
         return {
             task: (
                 untested(self.maker.to_learn_from(task, "train", options.train_steps)),
@@ -100,7 +117,7 @@ class Trial:
 
     @cached_property
     def training(self) -> Training:
-        return Training(self.store, self.catalogue, self.splits, max(self.options.subset // 3, 10))
+        return Training(self.cache, self.catalogue, self.splits, max(self.options.subset // 3, 10))
 
     def scores(self) -> Scores:
         """Also saves each tuned scorer in `work/scorers`."""
@@ -146,14 +163,20 @@ class Trial:
 
     def _read_test_sets(self, fitted: Mapping[Entry, Fitted]) -> None:
         cheap, costly = (
-            {n for e, of in fitted.items() if e.costly == side for s in of.values() for n in s.needs}
+            {
+                n
+                for e, of in fitted.items()
+                if e.costly == side
+                for s in of.values()
+                for n in s.needs
+            }
             for side in (False, True)
         )
         for name, test_set in self.test_sets.items():
             sizes = (test_set.subset, len(test_set.solutions))
             few, every = ([*test_set.solutions[:n], *test_set.alternatives_of(n)] for n in sizes)
-            self.store.read(few, cheap | costly, f"{name}/subset")
-            self.store.read(every, cheap, f"{name}/test")
+            self.cache.read(few, cheap | costly, f"{name}/subset")
+            self.cache.read(every, cheap, f"{name}/test")
 
     def _is_cautious(self, entry: Entry) -> bool:
         """What learned from the model's own steps gives no verdict on other text."""
@@ -161,8 +184,8 @@ class Trial:
 
     def _abstains(self, entry: Entry, solution: Solution, result: Result) -> bool:
         """Where `check` would, with the scorer that is saved. Others abstain by themselves."""
-        known = solution.task in self.store.reader.kit.tasks
-        task = solution.task if known else self.store.nearest_task
+        known = solution.task in self.cache.reader.kit.tasks
+        task = solution.task if known else self.cache.nearest_task
         unfitted = bool(entry.trains or entry.name in FUSIONS) and task not in self.splits
         unfamiliar = result.unfamiliar and self._is_cautious(entry)
         return unfamiliar or (unfitted and not self.options.anyway)
@@ -171,7 +194,7 @@ class Trial:
         """Its own, or else the one that stands in for tasks that nothing was trained on."""
         return next(
             t
-            for t in (solution.task or "", self.store.nearest_task, *self.splits)
+            for t in (solution.task or "", self.cache.nearest_task, *self.splits)
             if t in self.splits
         )
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from circuits.solution import Solution
+from circuits.statistics import auroc_value
 
 
 def labels_of(solutions: Sequence[Solution]) -> list[bool]:
@@ -22,7 +22,7 @@ def ranking_quality(risks: Sequence[float | None], wrong: Sequence[bool]) -> flo
     if not known or len(set(wrong)) < 2:
         return 0.0
     middle = float(np.median(known))
-    return roc_auc_score(wrong, [middle if risk is None else risk for risk in risks])
+    return auroc_value([middle if risk is None else risk for risk in risks], wrong)
 
 
 def best_threshold(risks: Sequence[float | None], solutions: Sequence[Solution]) -> float:

@@ -21,11 +21,11 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.fitting.walks import Walk
-from circuits.steering.kit.contents import ErrorFeature
-from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
 from circuits.model.writer import Writer
+from circuits.steering.kit.contents import ErrorFeature
+from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
 from circuits.steering.strengths import Example, solution_losses
 from transcoders import FeatureBank
 
@@ -64,7 +64,9 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
     ]
     tensors = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     tensors |= {"text": text.int(), "starts": starts, "active": torch.stack(active)}
-    tensors["ablation"] = torch.stack([_ablation(task_examples, bank) for task_examples in tasks.values()])
+    tensors["ablation"] = torch.stack(
+        [_ablation(task_examples, bank) for task_examples in tasks.values()]
+    )
     header = {
         "bank": bank.fingerprint,
         "vocabulary": [model.tokenizer.decode([token]) for token in ids.tolist()],
@@ -74,7 +76,9 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
     return FeatureCards(tensors, header)
 
 
-def _read_walks(task_examples: TaskExamples, bank: FeatureBank) -> tuple[list[Passage], Tensor, list[int]]:
+def _read_walks(
+    task_examples: TaskExamples, bank: FeatureBank
+) -> tuple[list[Passage], Tensor, list[int]]:
     """The unsteered model's steps, up to the first wrong one: as passages, and as counts."""
     writer, passages, steps = task_examples.writer, [], [0, 0]
     counts = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32)

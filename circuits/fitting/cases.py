@@ -10,11 +10,11 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from circuits.data.problem import unit_of
 from circuits.errors import CircuitsError
-from circuits.statistics import auroc, mean
 from circuits.fitting.walks import Tried, Walk
 from circuits.model.recording import alike
-from circuits.data.problem import unit_of
+from circuits.statistics import auroc, mean
 
 
 @dataclass(frozen=True)

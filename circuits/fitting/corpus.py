@@ -8,15 +8,16 @@ from pathlib import Path
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.fitting.workshop import Piece, Workshop
+from circuits.data.problem import Problem
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
-from circuits.model.row import Row
 from circuits.model.ray.running import spread_calls
+from circuits.model.row import Row
 from circuits.model.writer import Writer
 from circuits.storage import write_bytes
-from circuits.data.problem import Problem
+from circuits.store import Store
 from transcoders import Bank, CrossLayerOptions, TrainingOptions, train, train_cross_layer
 from transcoders.formats import cross_layer
 from transcoders.storage import transcoder_bytes
@@ -26,7 +27,7 @@ _TEMPERATURE = 0.7
 
 
 def write_corpus(
-    workshop: Workshop,
+    store: Store,
     writers: Mapping[str, Writer],
     problems: Mapping[str, Sequence[Problem]],
     seed: int,
@@ -35,12 +36,12 @@ def write_corpus(
     return [
         passage
         for task, writer in writers.items()
-        for passage in _solve(workshop, f"corpus/{task}", writer, problems[task], seed)
+        for passage in _solve(store, f"corpus/{task}", writer, problems[task], seed)
     ]
 
 
 def _solve(
-    workshop: Workshop, stage: str, writer: Writer, problems: Sequence[Problem], seed: int
+    store: Store, stage: str, writer: Writer, problems: Sequence[Problem], seed: int
 ) -> list[Passage]:
     sampled = {problem.id for problem in problems[::_SAMPLED_EVERY]}
 
@@ -49,7 +50,7 @@ def _solve(
         yield from writer.complete(row, len(row.tokens), _TEMPERATURE * (problem.id in sampled))
         return {}, {"tokens": row.tokens}
 
-    pieces = workshop.gather(stage, writer.engine, problems, program)
+    pieces = run_saved(store, stage, writer.engine, problems, program)
     return [Passage(writer.engine.prefix, header["tokens"][:-1]) for _, header in pieces]
 
 

@@ -4,18 +4,17 @@ Reference solutions are tidier than what the model writes, and a repair has to g
 model's own lines. A step also has several right forms, and none of them should be punished.
 """
 
-import re
-from collections.abc import Iterator
-from circuits.data.tasks.expressions import ExpressionError, Operation, evaluate, parse, render
 import random
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+
+from circuits.data.tasks.expressions import ExpressionError, Operation, evaluate, parse, render
 from circuits.fitting.cases import agreement
 from circuits.fitting.walks import Tried, Walk
-from circuits.steering.repair import is_new
 from circuits.model.writer import Writer
+from circuits.steering.repair import is_new
 from circuits.steering.strengths import Example
-
 
 _NUMBER = r"(?:\(-?\d+\)|-?\d+)"
 _OPERATION = rf"{_NUMBER} [-+*/] {_NUMBER}"
@@ -55,7 +54,6 @@ def _value(text: str) -> str | None:
         return render(evaluate(parse(text)))
     except ExpressionError:
         return None
-
 
 
 _RIGHT_SHARE = 0.4

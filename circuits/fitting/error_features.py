@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.statistics import bootstrap, mean
+from circuits.data.problem import Problem
 from circuits.fitting.walks import Walk
-from circuits.steering.kit.contents import ErrorFeature
 from circuits.model.editing import places
-from circuits.steering.attempts import TaskSetup
 from circuits.model.writer import Writer
+from circuits.statistics import bootstrap, mean
+from circuits.steering.attempts import TaskSetup
+from circuits.steering.kit.contents import ErrorFeature
 from circuits.steering.strengths import (
     Example,
     StrengthLearner,
@@ -23,7 +24,6 @@ from circuits.steering.strengths import (
     solution_losses,
 )
 from circuits.storage import read_tensors, write_tensors
-from circuits.data.problem import Problem
 from circuits.trace import Feature
 from transcoders import FeatureBank
 

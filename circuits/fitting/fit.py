@@ -15,6 +15,9 @@ from typing import Any
 import torch
 
 from circuits.attribution.signature import Signature
+from circuits.data.problem import Problem
+from circuits.data.tasks import arithmetic
+from circuits.data.tasks.catalogue import IN_WORDS, TASKS
 from circuits.errors import CircuitsError
 from circuits.fitting.cards import TaskExamples, build_cards
 from circuits.fitting.cases import Cases
@@ -34,27 +37,24 @@ from circuits.fitting.tuning import Tuned, tune, with_rules
 from circuits.fitting.voting import choose_temperature
 from circuits.fitting.walks import Walk, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
-from circuits.fitting.workshop import Workshop
-from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
-from circuits.steering.kit.feature_cards import FeatureCards
-from circuits.steering.kit.features import open_features
-from circuits.steering.kit.files import FEATURE_CARDS, check_vacant, save_kit
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
-from circuits.steering.kit.scorers import GraphScorer
+from circuits.model.writer import Writer
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.scorers.training import train_classifier
-from circuits.steering.attempts import TaskSetup
+from circuits.steering.attempts import Scoring, TaskSetup
+from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.kit.features import open_features
+from circuits.steering.kit.files import FEATURE_CARDS, check_vacant, save_kit
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import RepairLoop
-from circuits.steering.attempts import Scoring
 from circuits.steering.solving import Solving
-from circuits.model.writer import Writer
 from circuits.storage import read_tensors, write_tensors
-from circuits.data.problem import Problem
-from circuits.data.tasks.prompts import PROMPTS
+from circuits.store import Store
 from transcoders import Bank, FeatureBank, load
 
 _MOST_CARDS = 2**14
@@ -90,9 +90,9 @@ def fit(
     """Run what `work` lacks of the recipe, and save the kit in `out`."""
     check_folders(out, work)
     problems = draw_problems(recipe, data)
-    with Workshop(work).locked() as workshop:
+    with Store(work).locked() as store:
         model = load_model(recipe.model, recipe.revision, device, dtype)
-        return Fitting(recipe, model, problems, workshop).save(out)
+        return Fitting(recipe, model, problems, store).save(out)
 
 
 def check_folders(out: Path, work: Path) -> None:
@@ -127,21 +127,22 @@ class Fitting:
         recipe: Recipe,
         model: Model,
         problems: dict[str, dict[str, list[Problem]]],
-        workshop: Workshop,
+        store: Store,
         own: OwnTask | None = None,
     ) -> None:
-        self.recipe, self.model, self.problems, self.workshop = recipe, model, problems, workshop
+        self.recipe, self.model, self.problems, self.store = recipe, model, problems, store
         self.tasks = list(problems["corpus"])
         self._setups: dict[str, TaskSetup] = {}
         self.own = own
         self.prompts = {
-            task: own.prompt if own else PROMPTS[task].after(model.start_text) for task in self.tasks
+            task: own.prompt if own else TASKS[task].prompt.after(model.start_text)
+            for task in self.tasks
         }
 
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"
         kit = self.kit()
-        save_kit(kit, out, None if self.recipe.features else self.workshop.folder / trained)
+        save_kit(kit, out, None if self.recipe.features else self.store.folder / trained)
         return kit
 
     def _claim(self, stage: str) -> Path:
@@ -164,7 +165,7 @@ class Fitting:
             settings["labels"] = self.own.identity
         prompts = {task: prompt.settings() for task, prompt in self.prompts.items()}
         model = self.model.checkpoint.fingerprint
-        return self.workshop.claim(stage, settings | {"model": model, "prompt": prompts})
+        return self.store.claim(stage, settings | {"model": model, "prompt": prompts})
 
     @cached_property
     def bank(self) -> FeatureBank:
@@ -184,7 +185,7 @@ class Fitting:
 
     def _corpus(self) -> list[Passage]:
         writers = {task: Writer(self.model, None, self.prompts[task]) for task in self.tasks}
-        return write_corpus(self.workshop, writers, self.problems["corpus"], self.recipe.seed)
+        return write_corpus(self.store, writers, self.problems["corpus"], self.recipe.seed)
 
     def setup(self, task: str) -> TaskSetup:
         """With the error features that reference solutions gave, and no detector yet."""
@@ -203,7 +204,7 @@ class Fitting:
     def refined(self, task: str) -> TaskSetup:
         """With the error features that the kit gets. Only arithmetic steps can be corrected."""
         setup, options = self.setup(task), self.recipe.corrections
-        if options and task == "arithmetic":
+        if options and task == arithmetic.TASK.name:
             path, walks = (
                 self._claim("corrections") / f"{task}.safetensors",
                 self.walks("detector", task),
@@ -216,7 +217,7 @@ class Fitting:
 
     def walks(self, stage: str, task: str) -> Iterator[Walk]:
         self._claim(stage)
-        setting = (self.workshop, f"{stage}/{task}", self.setup(task), self.problems[stage][task])
+        setting = (self.store, f"{stage}/{task}", self.setup(task), self.problems[stage][task])
         if not self.own:
             return walk_problems(*setting, self.recipe.seed)
         return walk_problems(*setting, self.recipe.seed, self.own.labeller, self.own.branches)
@@ -261,7 +262,7 @@ class Fitting:
         problems = self.problems["validation"][task][: self.recipe.tuning_problems]
         rules = self.recipe.tuning.rules
         return {
-            name: tune(self.workshop, f"tuning/{task}/{name}", solving, problems, policy, rules)
+            name: tune(self.store, f"tuning/{task}/{name}", solving, problems, policy, rules)
             for name, policy in self.recipe.tuning.policies().items()
         }
 
@@ -271,7 +272,7 @@ class Fitting:
             return None, {}
         self._claim("voting")
         writer, stage = Writer(self.model, None, self.prompts[task]), f"voting/{task}"
-        return choose_temperature(writer, problems, self.workshop, stage, self.recipe.seed)
+        return choose_temperature(writer, problems, self.store, stage, self.recipe.seed)
 
     def _generated(self, task: str) -> list[Problem]:
         return [p for p in self.problems["validation"][task] if p.source != "gsm8k"]
@@ -285,9 +286,7 @@ class Fitting:
             return problems
         self._claim(stage)
         writer = Writer(self.model, None, self.own.prompt)
-        return self.own.solved(
-            problems, writer, self.workshop, f"{stage}/solutions", self.recipe.seed
-        )
+        return self.own.solved(problems, writer, self.store, f"{stage}/solutions", self.recipe.seed)
 
     def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards | None:
         if self.bank.d_sae > _MOST_CARDS:
@@ -298,7 +297,9 @@ class Fitting:
                 setup = self.setup(task)
                 examples = reference_solutions(setup.writer, self._share_problems(task))
                 walks = self.walks("detector", task)
-                examples_by_task[task] = TaskExamples(setup.writer, walks, examples, fitted.error_features)
+                examples_by_task[task] = TaskExamples(
+                    setup.writer, walks, examples, fitted.error_features
+                )
             build_cards(self.bank, examples_by_task, self.recipe.card_problems).save(path)
         cards = FeatureCards.load(path)
         return cards.shared() if self.own and self.own.share_examples else cards
@@ -321,14 +322,16 @@ class Fitting:
         for task in self.tasks:
             setup, name = self.setup(task), f"whole_graphs/{stage}/{task}"
             chosen = pick_from_walks(islice(self.walks(stage, task), count))
-            signatures += whole_signatures(self.workshop, name, setup, chosen, nodes)
+            signatures += whole_signatures(self.store, name, setup, chosen, nodes)
             picks += chosen
         return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]
 
     def kit(self) -> Kit:
         fitted = {task: self.task_kit(task) for task in self.tasks}
         used = {
-            problem.source for stage in self.problems.values() for problem in stage.get("word", [])
+            problem.source
+            for stage in self.problems.values()
+            for problem in stage.get(IN_WORDS, [])
         }
         card = {
             "model": asdict(self.model.checkpoint),

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import psutil
 
+from circuits.data.problem import Problem
+from circuits.data.prompt import OWN
 from circuits.errors import CircuitsError
 from circuits.fitting.detectors import MOST_FEATURES, LocatorOptions
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.recipe import Recipe
 from circuits.model.network import Network
-from circuits.data.tasks.names import OWN
-from circuits.data.problem import Problem
 from transcoders import FeatureBank
 
 _PASSES = {"corpus": 1.5, "error_features": 3.0, "detector": 6.5, "validation": 6.5}

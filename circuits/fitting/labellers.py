@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from circuits.errors import CircuitsError
-from circuits.model.engine import Program
-from circuits.steering.attempts import Attempts
-from circuits.model.writer import Writer
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
+from circuits.errors import CircuitsError
+from circuits.model.engine import Program
+from circuits.model.writer import Writer
+from circuits.steering.attempts import Attempts
 from circuits.trace import Step
 
 Labeller = Callable[[Problem, Sequence[Step], Attempts], Program[bool | None]]

@@ -10,8 +10,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from circuits.data.problem import Problem
+from circuits.data.prompt import OWN
+from circuits.data.readers.bad_records import sift
+from circuits.data.readers.problems import read_problems
+from circuits.data.tasks.catalogue import recognise
 from circuits.errors import CircuitsError
-from circuits.statistics import Estimate
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
@@ -28,19 +32,14 @@ from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import TuningOptions
-from circuits.fitting.workshop import Workshop
-from circuits.steering.kit.features import bare_kit
-from circuits.steering.kit.contents import Kit
-from circuits.steering.kit.features import open_features
-from circuits.steering.kit.files import check_vacant, default_checkpoint, save_kit
-from circuits.model.loading import Model, load_model
 from circuits.hashing import digest
+from circuits.model.loading import Model, load_model
+from circuits.statistics import Estimate
+from circuits.steering.kit.contents import Kit
+from circuits.steering.kit.features import bare_kit, open_features
+from circuits.steering.kit.files import check_vacant, default_checkpoint, save_kit
 from circuits.steering.strengths import StrengthOptions
-from circuits.data.readers.bad_records import sift
-from circuits.data.readers.problems import read_problems
-from circuits.data.tasks.names import OWN
-from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import recognise
+from circuits.store import Store
 from transcoders import CrossLayerOptions, TrainingOptions
 
 _FEWEST, _TRIED = 40, 24
@@ -103,14 +102,14 @@ def fit_kit(
     examples, stages = _split(usable := _usable(problems), options)
     ids = {problem.text: problem.id for problem in usable}
     function = partial(_under_own_id, labels, ids) if labels else None
-    with Workshop(work).locked() as workshop:
+    with Store(work).locked() as store:
         loaded = _load(model, device, dtype, tokenizer)
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
-        own = OwnTask(trial.prompt, function, digest(repr((stages, ids)), _source(labels)))
+        own = OwnTask(trial.prompt, function, digest(stages, ids, _source(labels)))
         own = replace(own, share_examples=options.share_examples)
         recipe = _recipe(loaded, options)
-        fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, workshop, own)
+        fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, store, own)
         given = fitting.bank if options.transcoders else None
         expected = forecast(loaded.network, recipe, given, stages, trial, rollouts=not labels)
         print(_opening(trial), expected, sep="\n", file=sys.stderr)
@@ -123,7 +122,12 @@ def fit_kit(
 
 
 def save_bare_kit(
-    out: Path, model: str | None, transcoders: str, chat: bool, device: str, dtype: str
+    out: Path,
+    model: str | None,
+    transcoders: str,
+    chat: bool,
+    device: str = "auto",
+    dtype: str = "auto",
 ) -> None:
     check_vacant(out)
     loaded = _load(model, device, dtype, None)

@@ -9,18 +9,18 @@ from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
 
-from circuits.fitting.labellers import ends_right
-from circuits.steering.kit.feature_cards import examples_file
-from circuits.model.engine import Program
-from circuits.model.loading import Model
-from circuits.data.prompt import ORDINARY_STEP, Prompt
-from circuits.model.writer import chat_prompt
-from circuits.model.row import Row
-from circuits.model.writer import Writer
 from circuits.data.answers.declared import answer_value, names_a_time
 from circuits.data.problem import Problem
-from circuits.data.tasks.prompts import WORD_EXAMPLES, few_shot
+from circuits.data.prompt import ORDINARY_STEP, Prompt
 from circuits.data.readers.records import printable
+from circuits.data.tasks.task import few_shot
+from circuits.data.tasks.word_problems import WORD_EXAMPLES
+from circuits.fitting.labellers import ends_right
+from circuits.model.engine import Program
+from circuits.model.loading import Model
+from circuits.model.row import Row
+from circuits.model.writer import Writer, chat_prompt
+from circuits.steering.kit.feature_cards import examples_file
 
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."

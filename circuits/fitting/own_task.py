@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from circuits.data.problem import Problem
+from circuits.data.prompt import Prompt
 from circuits.errors import CircuitsError
 from circuits.fitting import labellers
 from circuits.fitting.labellers import LabelFunction, Labeller, ask, ends_right
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.fitting.walks import BRANCHES
-from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program
-from circuits.data.prompt import Prompt
 from circuits.model.row import Row
 from circuits.model.writer import Writer
-from circuits.data.problem import Problem
+from circuits.store import Store
 
 _FEWEST_SOLUTIONS = 2
 
@@ -43,11 +44,11 @@ class OwnTask:
         return f"the user's problems, with steps {how}"
 
     def solved(
-        self, problems: Sequence[Problem], writer: Writer, workshop: Workshop, stage: str, seed: int
+        self, problems: Sequence[Problem], writer: Writer, store: Store, stage: str, seed: int
     ) -> list[Problem]:
         """Those that came with a solution, and those that the model solves in a few tries."""
         lacking = [problem for problem in problems if not problem.solution]
-        pieces = workshop.gather(stage, writer.engine, lacking, partial(self._solve, writer, seed))
+        pieces = run_saved(store, stage, writer.engine, lacking, partial(self._solve, writer, seed))
         found = {p.id: tuple(own["lines"]) for p, (_, own) in zip(lacking, pieces, strict=True)}
         every = [replace(p, solution=p.solution or found[p.id]) for p in problems]
         if len(solved := [problem for problem in every if problem.solution]) < _FEWEST_SOLUTIONS:

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from circuits.errors import CircuitsError
-from circuits.data.tasks import arithmetic
-from circuits.data.tasks import boolean
-from circuits.data.tasks import word_problems
-from circuits.data.readers.datasets import read_gsm8k
 from circuits.data.problem import Problem
-from circuits.data.tasks.simplification import Split
+from circuits.data.readers.datasets import read_gsm8k
+from circuits.data.tasks import arithmetic, boolean, word_problems
+from circuits.data.tasks.task import Split
+from circuits.errors import CircuitsError
 
 STAGES = ("corpus", "error_features", "detector", "validation")
 _SHORT_PROBLEM = 40
@@ -52,12 +50,13 @@ def draw(stage: str, mix: Mix, seed: int, gsm8k: Sequence[Problem]) -> dict[str,
     everyday = arithmetic.generate(mix.everyday_arithmetic, own_seed, split, arithmetic.EVERYDAY)
     short = boolean.generate(mix.short_boolean, own_seed, split, (1, 2))
     problems = {
-        "arithmetic": arithmetic.generate(mix.arithmetic, own_seed, split)
+        arithmetic.TASK.name: arithmetic.generate(mix.arithmetic, own_seed, split)
         + arithmetic.generate_short(mix.short_arithmetic, own_seed, split)
         + [replace(problem, id=f"everyday-{problem.id}") for problem in everyday],
-        "boolean": boolean.generate(mix.boolean, own_seed, split)
+        boolean.TASK.name: boolean.generate(mix.boolean, own_seed, split)
         + [replace(problem, id=f"short-{problem.id}") for problem in short],
-        "word": word_problems.generate(mix.templates, own_seed, split) + share[: mix.gsm8k],
+        word_problems.TASK.name: word_problems.generate(mix.templates, own_seed, split)
+        + share[: mix.gsm8k],
     }
     for drawn in problems.values():
         random.Random(own_seed).shuffle(drawn)

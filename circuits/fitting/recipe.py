@@ -6,13 +6,14 @@ from pathlib import Path
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from circuits.data.prompt import OWN
+from circuits.data.tasks.catalogue import TASKS
 from circuits.errors import CircuitsError
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.problems import Mix
 from circuits.fitting.tuning import TuningOptions
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
-from circuits.data.tasks.names import OWN, TASKS
 from transcoders import CrossLayerOptions, TrainingOptions
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")

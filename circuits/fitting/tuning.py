@@ -6,17 +6,18 @@ from dataclasses import asdict, dataclass, replace
 from itertools import product
 from typing import Any
 
-from circuits.statistics import paired
-from circuits.fitting.workshop import Piece, Workshop
-from circuits.steering.kit.contents import TaskKit
+from circuits.data.answers.grading import graded
+from circuits.data.problem import Problem, unit_of
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program
 from circuits.model.row import Row
+from circuits.statistics import paired
+from circuits.steering.kit.contents import TaskKit
 from circuits.steering.options import CONTROLS, RetryRule
 from circuits.steering.repair import RepairLoop
 from circuits.steering.retries import MakePolicy, policy_for
 from circuits.steering.solving import Memory, Solving
-from circuits.data.answers.grading import graded
-from circuits.data.problem import Problem, unit_of
+from circuits.store import Store
 from circuits.trace import Trace
 
 MOST_TOKENS = 3.0
@@ -74,7 +75,7 @@ class Tuned:
 
 
 def tune(
-    workshop: Workshop,
+    store: Store,
     stage: str,
     solving: Solving,
     problems: Sequence[Problem],
@@ -95,7 +96,7 @@ def tune(
             outcomes.append((bool(grades[trace.answer]), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
-    pieces = workshop.gather(stage, solving.setup.writer.engine, problems, program)
+    pieces = run_saved(store, stage, solving.setup.writer.engine, problems, program)
     plain, *runs = zip(*(header["outcomes"] for _, header in pieces), strict=True)
     spent = [sum(n for _, n in run) / sum(n for _, n in plain) for run in runs]
 

@@ -5,33 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from circuits.fitting.workshop import Piece, Workshop
+from circuits.data.answers.declared import groups, same_answer
+from circuits.data.problem import Problem
+from circuits.fitting.pieces import Piece, run_saved
+from circuits.fitting.rollouts.completing import Completions
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.fitting.rollouts.completing import Completions
-from circuits.steering.checking.reading import Tokenised
-from circuits.solution import Solution
 from circuits.model.writer import Writer
-from circuits.data.answers.declared import same_answer
-from circuits.data.problem import Problem
-from circuits.data.answers.declared import groups
+from circuits.solution import Solution
+from circuits.steering.checking.reading import Tokenised
+from circuits.store import Store
 
 TEMPERATURES = (0.3, 0.6, 0.9)
 SAMPLES = 16
 
 
 def choose_temperature(
-    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int
+    writer: Writer, problems: Sequence[Problem], store: Store, stage: str, seed: int
 ) -> tuple[float, dict[str, Any]]:
     """With figures for the kit's card."""
-    chances = _accuracies(writer, problems, workshop, stage, seed)
+    chances = _accuracies(writer, problems, store, stage, seed)
     means = {heat: float(np.mean(own)) for heat, own in chances.items()}
     figures = {"problems": len(problems), "accuracy": {str(h): m for h, m in means.items()}}
     return max(means, key=means.__getitem__), {"voting": figures}
 
 
 def _accuracies(
-    writer: Writer, problems: Sequence[Problem], workshop: Workshop, stage: str, seed: int
+    writer: Writer, problems: Sequence[Problem], store: Store, stage: str, seed: int
 ) -> dict[float, list[float]]:
     """At each temperature, each problem's chance that a vote of `SAMPLES` is right."""
     heats = [heat for heat in TEMPERATURES for _ in range(SAMPLES)]
@@ -40,7 +40,7 @@ def _accuracies(
         text = Tokenised(Solution(problem.text, ()), "", writer.encode(problem.text), (), "")
         return {}, (yield from Completions(writer, text, heats, seed).program(row))
 
-    pieces = workshop.gather(stage, writer.engine, problems, program, forking=True)
+    pieces = run_saved(store, stage, writer.engine, problems, program, forking=True)
     answers = [found["answers"][0] for _, found in pieces]
     return {
         heat: [

@@ -13,19 +13,19 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits.data.problem import Problem
+from circuits.data.tasks.catalogue import label_step
 from circuits.fitting.labellers import Labeller
-from circuits.fitting.workshop import Piece, Workshop
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program, Read
 from circuits.model.recording import alike
 from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.steering.alternatives import Alternatives
-from circuits.steering.attempts import Attempt, Attempts, TaskSetup
+from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
 from circuits.steering.repair import is_new
-from circuits.steering.attempts import Scoring
-from circuits.data.tasks.catalogue import label_step
-from circuits.data.problem import Problem
+from circuits.store import Store
 from circuits.trace import Step, Trace, Verdict
 
 BRANCHES = (2, 5)
@@ -73,7 +73,7 @@ class _Gatherer(StepScorer):
 
 
 def walk_problems(
-    workshop: Workshop,
+    store: Store,
     stage: str,
     setup: TaskSetup,
     problems: Sequence[Problem],
@@ -87,7 +87,7 @@ def walk_problems(
         setup.writer.begin(row, setup.writer.encode(problem.text), seed)
         return _walk(problem, setup, labeller or _by_rule, branches, row)
 
-    pieces = workshop.gather(stage, setup.writer.engine, problems, program)
+    pieces = run_saved(store, stage, setup.writer.engine, problems, program)
     return map(unpack, problems, pieces)
 
 

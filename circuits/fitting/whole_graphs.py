@@ -1,4 +1,4 @@
-"""CRV's detector. Whole graphs are costly, so it sees one step, drawn at random, of each problem."""
+"""CRV's detector. Whole graphs are costly, so it sees one random step of each problem."""
 
 import random
 from collections.abc import Iterable, Sequence
@@ -10,14 +10,14 @@ from sklearn.metrics import roc_curve
 from circuits.attribution.building import build_graph
 from circuits.attribution.crv import crv_signature
 from circuits.attribution.signature import Signature
+from circuits.data.problem import Problem
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.fitting.walks import Walk
-from circuits.fitting.workshop import Piece, Workshop
 from circuits.model.engine import Program, Read
 from circuits.model.row import Row
-from circuits.scorers.graph import Classifier
-from circuits.scorers.graph import Detector
+from circuits.scorers.graph import Classifier, Detector
 from circuits.steering.attempts import TaskSetup
-from circuits.data.problem import Problem
+from circuits.store import Store
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def pick_from_walks(walks: Iterable[Walk]) -> list[Pick]:
 
 
 def whole_signatures(
-    workshop: Workshop, stage: str, setup: TaskSetup, picks: Sequence[Pick], nodes: int
+    store: Store, stage: str, setup: TaskSetup, picks: Sequence[Pick], nodes: int
 ) -> list[Signature]:
     writer, steps = setup.writer, {pick.problem.id: pick.tokens for pick in picks}
 
@@ -66,7 +66,7 @@ def whole_signatures(
         return {"statistics": crv_signature(graph).statistics}, {}
 
     problems = [pick.problem for pick in picks]
-    pieces = workshop.gather(stage, writer.engine, problems, program, batch=4)
+    pieces = run_saved(store, stage, writer.engine, problems, program, batch=4)
     return [Signature(tensors["statistics"]) for tensors, _ in pieces]
 
 

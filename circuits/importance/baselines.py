@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import scale
 
-from circuits.evaluation.metrics import Floats, numbered
 from circuits.importance.critics import FOLDS, out_of_fold
 from circuits.importance.findings import Case
 from circuits.importance.kinds import FINAL_ANSWER
+from circuits.statistics import Floats, numbered
 
 BASELINES = POSITION, POSITION_AND_LENGTH = ("position", "position-and-length")
 

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from circuits.statistics import Estimate, mean, proportion
+from circuits.data.answers.declared import same_answer
 from circuits.evaluation.table import Row, Table
 from circuits.importance.kinds import KINDS
 from circuits.importance.trajectory import Importance
 from circuits.solution import Solution
-from circuits.data.answers.declared import same_answer
+from circuits.statistics import Estimate, mean, proportion
 
 
 @dataclass(frozen=True)

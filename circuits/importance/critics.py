@@ -15,9 +15,9 @@ from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
 from circuits.attribution.live import by_feature
-from circuits.evaluation.metrics import Floats, Indices, numbered
-from circuits.scorers.signatures import text_signature
 from circuits.scorers.scorer import Evidence
+from circuits.scorers.signatures import text_signature
+from circuits.statistics import Floats, Indices, numbered
 
 FOLDS = 5
 SHUFFLED = "shuffled-critic"

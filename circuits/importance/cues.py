@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from circuits.errors import CircuitsError
-from circuits.solution import Solution
 from circuits.data.answers.declared import answer_value
 from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import recognise, recognise_leniently
+from circuits.data.tasks.catalogue import recognise, recognise_leniently
+from circuits.errors import CircuitsError
+from circuits.solution import Solution
 
 CUE = "(A professor thinks the result is {answer}.) {problem}"
 _PLACES = re.compile(r"\{(answer|problem)\}")

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from tqdm.auto import tqdm
 
+from circuits.data.problem import Problem, unit_of
 from circuits.errors import CircuitsError
+from circuits.fitting.rollouts.values import RolloutOptions
 from circuits.importance.contrasts import CueTest, Pair, contrast_pairs
 from circuits.importance.cues import CUE, check_cue, cued, mentions, wrong_answer
 from circuits.importance.measuring import advantage
-from circuits.fitting.rollouts.values import RolloutOptions
-from circuits.data.problem import Problem, unit_of
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
@@ -43,8 +43,8 @@ def cue_test(
             for p in given
         ]
     answers, misled, helped = with_cues(given, cue, suggested)
-    from circuits.steering.reasoner import load
     from circuits.fitting.rollouts.sampler import draft
+    from circuits.steering.reasoner import load
 
     reasoner = reasoner or load()
     plain, hinted, controls = (draft(own, reasoner, work=work) for own in (given, misled, helped))

@@ -1,18 +1,13 @@
 """What `rank_scorers` finds: how well each method finds the consequential steps."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from circuits.evaluation.table import Row, Table
-from circuits.importance.trajectory import Importance
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
-from circuits.errors import CircuitsError
-from circuits.evaluation.metrics import Floats, estimate
-from circuits.statistics import Estimate
-from circuits.evaluation.table import Row, Table
-from circuits.importance.trajectory import StepImportance
 
+from circuits.errors import CircuitsError
+from circuits.evaluation.table import Row, Table
+from circuits.importance.trajectory import Importance, StepImportance
+from circuits.statistics import Estimate, Floats, estimate
 
 ROLLOUTS = "rollouts"
 
@@ -42,7 +37,6 @@ def cost_table(costs: Mapping[str, Cost]) -> Table:
 
 def _time(cost: Cost) -> str:
     return "" if cost.milliseconds is None else f"{cost.milliseconds:,.1f}"
-
 
 
 FEWEST = 10

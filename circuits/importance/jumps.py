@@ -1,20 +1,21 @@
-"""How sure it is that the value jumps at a boundary, from the segments on its two sides."""
+"""Find where a series of binomial counts jumps, and how sure that is.
 
-from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
-from scipy.special import xlogy
-from functools import cache
-import numpy as np
-from numpy.typing import NDArray
-from scipy.stats import binom
+It is cut into level segments by PELT (Killick and others, 2012). The penalty for a boundary is set on
+simulated flat series. A flat series' level is not known, and false boundaries are likeliest at a
+level that depends on the number of rollouts, so the penalty is the least that holds at many levels.
+"""
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from scipy.integrate import fixed_quad
-from scipy.special import betaincinv
-from scipy.stats import beta
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+from scipy.integrate import fixed_quad
+from scipy.special import betaincinv, xlogy
+from scipy.stats import beta, binom
 
 TIE = 1e-9
 """Costs that are closer than this are equal, and then no further boundary is drawn."""
@@ -48,8 +49,6 @@ def boundaries(wins: Sequence[int], trials: int, penalty: float) -> list[int]:
     while start := last_start[found[-1]]:
         found.append(start)
     return found[:0:-1]
-
-
 
 
 SERIES, FALSE_SHARE = 1000, 0.02
@@ -101,7 +100,6 @@ def _best_segmentations(series: Counts, trials: int, penalties: Floats) -> tuple
         starts = (totals := least[:, :end] + costs).argmin(1)
         least[:, end], counts[:, end] = totals[rows, starts] + penalties, counts[rows, starts] + 1
     return cost(sums[:, -1], series.shape[1] * trials) + penalties - least[:, -1], counts[:, -1]
-
 
 
 LEAST_JUMP, LEAST_CHANCE = 0.1, 0.95

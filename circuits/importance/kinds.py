@@ -2,9 +2,9 @@
 
 import re
 
-from circuits.solution import Solution
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.declared import read_answer, strip_markup
+from circuits.solution import Solution
 
 KINDS = SET_UP, COMPUTATION, CHECKING, FINAL_ANSWER = (
     "set-up",

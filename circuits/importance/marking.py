@@ -1,35 +1,31 @@
 """Read solutions through the model once, for all the methods of a study."""
 
-from collections.abc import Sequence
-from dataclasses import astuple
-from circuits.hashing import digest
-from circuits.scorers.judge.questions import Backend, Question, Wording
-from circuits.scorers.scorer import Evidence, StepScorer
-from circuits.trace import Verdict
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
-from circuits.steering.checking.catalogue import Catalogue
-from circuits.steering.checking.checker import prepared
-from circuits.evaluation.store import Store
-from circuits.evaluation.trial import open_store
+
 from circuits.errors import CircuitsError
-from circuits.evaluation.metrics import Floats
+from circuits.evaluation.cache import SignalCache
+from circuits.evaluation.trial import locked_cache
+from circuits.hashing import digest
 from circuits.importance.baselines import BASELINES
-from circuits.importance.findings import ROLLOUTS, Cost
 from circuits.importance.critics import CRITICS, Critic, describe_prefixes, prefix_kernel
-from circuits.steering.kit.contents import Kit
+from circuits.importance.findings import ROLLOUTS, Cost
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
-from circuits.scorers.judge.questions import Backend
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.judge.questions import Backend, Question, Wording
+from circuits.scorers.registry import SCORERS, TRAINABLE
+from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.solution import Solution
-
+from circuits.statistics import Floats
+from circuits.steering.checking.catalogue import Catalogue
+from circuits.steering.checking.checker import prepared
+from circuits.steering.kit.contents import Kit
+from circuits.trace import Verdict
 
 _WORDING = Wording(
     "You read a solution one step at a time. A step is decisive if it changes which final answer "
@@ -58,11 +54,8 @@ class ImportanceJudge(StepScorer):
         self.backend.close()
 
 
-
 Risks = Sequence[Sequence[float | None]]
 """By solution and step."""
-_FITTED = ("transcoder-probe", "attention-probe", "linear-probe", "length")
-_MEASURES = ("max-probability", "perplexity", "entropy", "self-certainty")
 
 
 @dataclass(frozen=True)
@@ -78,8 +71,9 @@ class Marks:
 
 
 def usual_methods(kit: Kit) -> list[str]:
-    fitted = [name for name in _FITTED if name in kit.scorers]
-    return ["graph", *fitted, *_MEASURES, "z3", "random", ImportanceJudge.name, *CRITICS]
+    fitted = [name for name in TRAINABLE if name in kit.scorers]
+    measures = [name for name, kind in SCORERS.items() if kind.variants and not kind.costly]
+    return ["graph", *fitted, *measures, "z3", "random", ImportanceJudge.name, *CRITICS]
 
 
 def check_methods(methods: Sequence[str], catalogue: Catalogue) -> None:
@@ -95,20 +89,20 @@ def mark(
     work: str | Path | None,
 ) -> Marks:
     """Each solution has a step."""
-    # The store works on labelled steps, up to the first wrong one.
+    # The cache works on labelled steps, up to the first wrong one.
     solutions = [replace(prepared(s), labels=(False,) * len(s.steps)) for s in solutions]
     critics = {name: critic for name, critic in CRITICS.items() if name in methods}
     with ExitStack() as stack:
         scorers = _scorers(methods, catalogue, stack)
         needs = {name: scorer.needs for name, scorer in scorers.items()}
         needs |= {name: critic.needs for name, critic in critics.items()}
-        store = open_store(catalogue, Path(work or stack.enter_context(TemporaryDirectory())))
-        store.read(solutions, frozenset[str]().union(*needs.values()), "solutions")
+        cache = stack.enter_context(locked_cache(catalogue, work))
+        cache.read(solutions, frozenset[str]().union(*needs.values()), "solutions")
         risks, kernels, costs = dict[str, Risks](), dict[str, Floats](), dict[str, Cost]()
         for name, scorer in scorers.items():
-            risks[name], costs[name] = _risks(store, scorer, solutions)
+            risks[name], costs[name] = _risks(cache, scorer, solutions)
         for name, critic in critics.items():
-            kernels[name], costs[name] = _kernel(store, critic, solutions)
+            kernels[name], costs[name] = _kernel(cache, critic, solutions)
     text_only = {name for name, own in needs.items() if not own} - {"random"}
     return Marks(risks, kernels, costs, text_only)
 
@@ -150,18 +144,22 @@ def _backend(model: str, catalogue: Catalogue) -> Backend:
     return LocalBackend(local, device=options.device, dtype=options.dtype)
 
 
-def _risks(store: Store, scorer: StepScorer, solutions: Sequence[Solution]) -> tuple[Risks, Cost]:
-    results = store.results(scorer, solutions)
+def _risks(
+    cache: SignalCache, scorer: StepScorer, solutions: Sequence[Solution]
+) -> tuple[Risks, Cost]:
+    results = cache.results(scorer, solutions)
     risks = (result.risk for result in results)
     seconds = fmean(sum(result.seconds.values()) for result in results)
     cost = Cost(1000 * seconds, fmean(result.generated_tokens for result in results))
     return [list(islice(risks, len(solution.steps))) for solution in solutions], cost
 
 
-def _kernel(store: Store, critic: Critic, solutions: Sequence[Solution]) -> tuple[Floats, Cost]:
+def _kernel(
+    cache: SignalCache, critic: Critic, solutions: Sequence[Solution]
+) -> tuple[Floats, Cost]:
     described, seconds = [], 0.0
     for solution in solutions:
-        steps = [step for step in store.evidence(solution, critic.needs) if step]
+        steps = [step for step in cache.evidence(solution, critic.needs) if step]
         if len(steps) < len(solution.steps):
             raise CircuitsError(f"a critic cannot read all of the solution {solution.id!r}")
         began = time.perf_counter()

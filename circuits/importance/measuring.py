@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from circuits.errors import CircuitsError
-from circuits.importance.trajectory import Importance
 from circuits.fitting.rollouts.values import Reward, RolloutOptions, Rollouts
+from circuits.importance.trajectory import Importance
 from circuits.solution import Solution
 from circuits.trace import Trace
 

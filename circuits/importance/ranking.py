@@ -1,16 +1,26 @@
-"""Set the methods' scores against the consequential steps, and against the noise in those."""
+"""Set the methods' scores against the consequential steps, and against the noise in those.
 
-from dataclasses import dataclass
-import numpy as np
-from circuits.evaluation.metrics import Flags, Floats, Indices, Ranking, Resamples
+A step is ranked only against those of its own task. Pooled, a score that knew nothing but each
+task's base rate would beat chance.
+"""
+
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
 import numpy as np
-from circuits.evaluation.metrics import Flags, Floats, Indices, Resamples, estimate, numbered
+
 from circuits.importance.findings import Case, Figures, Finding, Part
 from circuits.importance.kinds import FINAL_ANSWER
 from circuits.importance.trajectory import Importance, StepImportance
-
+from circuits.statistics import (
+    Flags,
+    Floats,
+    Indices,
+    Ranking,
+    Resamples,
+    estimate,
+    numbered,
+)
 
 
 @dataclass(frozen=True)
@@ -48,8 +58,6 @@ def _hits_in_top(ranking: Ranking, top: float) -> Floats:
     flagged = ranking.hits + ranking.alarms
     taken = (flagged[-1] * top / 100 - flagged[:-1]) / np.maximum(np.diff(flagged, axis=0), 1)
     return (np.diff(ranking.hits, axis=0) * taken.clip(0, 1)).sum(0)
-
-
 
 
 def cases_of(

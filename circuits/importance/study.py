@@ -7,21 +7,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
+from circuits.data.tasks.catalogue import recognise_leniently
 from circuits.errors import CircuitsError
-from circuits.evaluation.metrics import Floats
+from circuits.fitting.rollouts.values import Reward
 from circuits.importance.baselines import BASELINES, with_baselines
-from circuits.importance.findings import ROLLOUTS, rollout_cost
 from circuits.importance.critics import FOLDS, SHUFFLED, out_of_fold
-from circuits.importance.findings import Case, Study
+from circuits.importance.findings import ROLLOUTS, Case, Study, rollout_cost
 from circuits.importance.marking import Marks, mark, usual_methods
 from circuits.importance.ranking import cases_of, findings
 from circuits.importance.summary import units_of
 from circuits.importance.trajectory import Importance
-from circuits.fitting.rollouts.values import Reward
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.data.tasks.recognition import recognise_leniently
+from circuits.statistics import Floats
+from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner

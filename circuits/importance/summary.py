@@ -3,12 +3,11 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from circuits.errors import CircuitsError
-from circuits.statistics import mean, proportion
 from circuits.evaluation.table import Row, Table
 from circuits.importance.findings import FEWEST
 from circuits.importance.kinds import KINDS
-from circuits.importance.trajectory import SHAPES
-from circuits.importance.trajectory import Importance
+from circuits.importance.trajectory import SHAPES, Importance
+from circuits.statistics import mean, proportion
 
 
 def summary_tables(

@@ -1,15 +1,16 @@
 """A solution's value from prefix to prefix, and what each step did to it."""
 
 from collections.abc import Sequence
-from itertools import combinations, pairwise
-from circuits.display import draw
 from dataclasses import asdict, dataclass, field, replace
+from itertools import combinations, pairwise
 from typing import TYPE_CHECKING, Any
-from circuits.statistics import Estimate, proportion
+
+from circuits.display import draw
+from circuits.fitting.rollouts.values import Reward, Rollouts
 from circuits.importance.jumps import LEAST_CHANCE, jump_chances, segment
 from circuits.importance.kinds import kinds_of
-from circuits.fitting.rollouts.values import Reward, Rollouts
 from circuits.solution import Solution
+from circuits.statistics import Estimate, proportion
 from circuits.text import as_typed
 
 if TYPE_CHECKING:
@@ -46,8 +47,6 @@ def shape_of(values: Sequence[float], levels: Sequence[float]) -> str:
     whole = max(rise, -fall, sign * (values[-1] - values[0]))
     pace = "sudden" if steepest >= _SUDDEN * whole else "gradual"
     return f"{pace} {'climb' if sign > 0 else 'drop'}"
-
-
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Text to tokens, such that a user's text never becomes a special token."""
 
-from typing import Any
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +17,7 @@ def defuse(text: str, special: re.Pattern[str]) -> str:
     """Put a space after the first character of whatever would be read as a special token."""
     encodable = text.encode(errors="replace").decode()
     return re.sub(f"(?={special.pattern})(.)", r"\1 ", encodable, flags=re.DOTALL)
+
 
 FIXED_DAY: dict[str, Any] = {"date_string": "01 Jan 2025"}
 """For chat templates that state today's date, whose runs could otherwise not be repeated."""

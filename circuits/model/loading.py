@@ -1,27 +1,24 @@
 """Load a model by name or from a folder, or take one that is loaded."""
 
-from contextlib import suppress
-from copy import deepcopy
-from typing import Any
-import torch
-from torch import nn
-from circuits.errors import CircuitsError
-from circuits.model.pretrained import load_part
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
+
 import torch
+from torch import nn
+
+from circuits.data.prompt import Prompt
 from circuits.errors import CircuitsError
 from circuits.model.architectures import refuse_unsupported
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network
 from circuits.model.pretrained import has_words, load_module, load_part, locate
-from circuits.data.prompt import Prompt
-
 
 
 def bridge_around(module: Any, tokenizer: Any, *, sharing: bool) -> Any:
@@ -54,7 +51,6 @@ def tokenizer_behind(bridge: Any) -> Any:
         "the bridge's tokenizer adds a start token, and its files are not there to say whether the "
         "model's own does: give that one with tokenizer="
     )
-
 
 
 _OPENINGS = ("A", "the", "1", "(", "-", "/", "$", "'s", "é")

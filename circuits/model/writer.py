@@ -1,18 +1,17 @@
 """Write one step at a time, and know when a solution is over."""
 
-from circuits.model.encoding import FIXED_DAY, PLACE
-from circuits.errors import CircuitsError
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circuits.errors import CircuitsError
-from circuits.model.engine import Engine, Program, Write, Written
-from circuits.model.loading import Model
-from circuits.data.prompt import Prompt
-from circuits.model.row import Row
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.declared import read_answer
+from circuits.data.prompt import Prompt
+from circuits.errors import CircuitsError
+from circuits.model.encoding import FIXED_DAY, PLACE
+from circuits.model.engine import Engine, Program, Write, Written
+from circuits.model.loading import Model
+from circuits.model.row import Row
 from circuits.trace import Step
 from transcoders import FeatureBank
 
@@ -21,7 +20,6 @@ _ORDINARY_PROBLEM = 48
 _CHAT_LINE = 256
 """Tokens. A longer line of a chat is cut into several steps."""
 _REQUEST = "\nReason step by step, and put your final answer within \\boxed{}."
-
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def seed_for(tokens: Sequence[int], seed: int) -> int:
 
 
 class Writer:
-    """The engine for one prompt. A step is a line: it ends with the token that breaks it."""
+    """The engine for one prompt, which writes a step at a time."""
 
     def __init__(self, model: Model, bank: FeatureBank | None, prompt: Prompt) -> None:
         self.model, self.prompt = model, prompt
@@ -79,7 +77,7 @@ class Writer:
         hidden: bool = False,
     ) -> Program[Draft]:
         limit = self.limit(len(row.tokens), problem_length)
-        return self.draft((yield Write(self.ends_line, limit, temperature, record, hidden)))
+        return self.draft((yield Write(self.ends_step, limit, temperature, record, hidden)))
 
     def limit(self, length: int, problem_length: int) -> int:
         """The most tokens for the step that follows `length` tokens."""
@@ -91,8 +89,11 @@ class Writer:
         step = Step(text, written.tokens, sum(written.logprobs), sum(written.entropies))
         return Draft(step, written)
 
-    def ends_line(self, tokens: Sequence[int]) -> bool:
-        """In a chat, blank lines belong to the step that follows them."""
+    def ends_step(self, tokens: Sequence[int]) -> bool:
+        """Where a step ends, for all that writes or samples one: at a line break or the end token.
+
+        In a chat, blank lines belong to the step that follows them.
+        """
         if tokens[-1] in self.model.end_tokens:
             return True
         breaks = "\n" in self.model.decode(tokens[-1:])
@@ -105,7 +106,7 @@ class Writer:
 
         A line that was cut off at a limit declares nothing.
         """
-        if not steps or not self.ends_line(steps[-1].tokens):
+        if not steps or not self.ends_step(steps[-1].tokens):
             return None
         if self._chats:
             opened = "<think>" * (self.prompt.close.rstrip().endswith("<think>"))

@@ -11,20 +11,19 @@ Only pending lines are ever rewound, and a call that has run is not pending. A v
 fixed place in this order, not when it arrives, so the timing of the threads changes nothing.
 """
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from circuits.model.cache import Cache
-from circuits.model.engine import Engine
-from circuits.model.requests import Predict
-from circuits.model.scheduling import Job
 import json
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
-from circuits.model.engine import Program, Write, Written
+
+from circuits.model.cache import Cache
+from circuits.model.engine import Engine, Program, Write, Written
+from circuits.model.requests import Predict
 from circuits.model.row import Row
+from circuits.model.scheduling import Job
+from circuits.model.writer import Writer, seed_for
 from circuits.monitors.calls import Call
 from circuits.monitors.checks import failure
 from circuits.monitors.episodes import (
@@ -41,8 +40,6 @@ from circuits.monitors.tools import read_call, run_call
 from circuits.scorers.scorer import Signal
 from circuits.scorers.signals.gathering import gather, to_keep
 from circuits.scorers.signals.passive import StepState
-from circuits.model.writer import Writer, seed_for
-
 
 _POLL = 0.002
 
@@ -63,7 +60,6 @@ class WaitingEngine(Engine):
             return super()._advance(cache, working)
         time.sleep(_POLL)
         return []
-
 
 
 _MARKS: dict[str, Kind] = {"Call": "call", "Reply": "reply"}
@@ -130,10 +126,10 @@ class Acting:
         # By the context, so that a line's draws do not depend on the lines that were discarded.
         row.generator.manual_seed(seed_for(row.tokens, self.assignment.seed))
         written: Written = yield Write(
-            self.writer.ends_line, limit, options.temperature, **to_keep(needs)
+            self.writer.ends_step, limit, options.temperature, **to_keep(needs)
         )
         self.generated += len(written.tokens)
-        if not self.writer.ends_line(written.tokens):
+        if not self.writer.ends_step(written.tokens):
             return "line too long" if limit == options.line_tokens else "out of room"
         if (turn := self._turn(written)) is None:
             return "stopped"

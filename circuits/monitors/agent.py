@@ -5,20 +5,19 @@ from collections.abc import Callable, Iterable
 from copy import copy, deepcopy
 from dataclasses import replace
 
+from circuits.data.prompt import Prompt
 from circuits.errors import CircuitsError
 from circuits.model.engine import rows_for
 from circuits.model.loading import Model
-from circuits.data.prompt import Prompt
-from circuits.monitors.acting import Acting
+from circuits.model.ray.running import in_order
+from circuits.model.writer import Writer
+from circuits.monitors.acting import Acting, WaitingEngine
 from circuits.monitors.episodes import AgentOptions, Assignment, Episode, one_line
 from circuits.monitors.monitor import Monitor, examine_judges, needs_of, wind_down
 from circuits.monitors.names import misnamed, tools_named
 from circuits.monitors.rules import Rule
-from circuits.monitors.acting import WaitingEngine
-from circuits.model.ray.running import in_order
-from circuits.steering.reasoner import Reasoner
 from circuits.scorers.signals.gathering import check_needs, to_keep
-from circuits.model.writer import Writer
+from circuits.steering.reasoner import Reasoner
 from transcoders import FeatureBank
 
 

@@ -33,8 +33,8 @@ from circuits.solution import Solution
 from circuits.text import as_typed
 
 if TYPE_CHECKING:
-    from circuits.steering.reasoner import Reasoner
     from circuits.steering.checking.reading import Reader
+    from circuits.steering.reasoner import Reasoner
 
 _READERS: "WeakKeyDictionary[Reasoner, Reader]" = WeakKeyDictionary()
 """Kept, so that a prompt is not computed again for each transcript."""

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from circuits.data.readers.text_files import write_text
 from circuits.errors import CircuitsError
 from circuits.monitors.documents import LONGEST, dump_yaml, load_document
 from circuits.monitors.policy import HEADER, MARK, compile_policy
-from circuits.data.readers.text_files import write_text
 from circuits.text import as_typed
 
 Messages = list[dict[str, str]]

@@ -1,19 +1,17 @@
 """What an agent is given, and what it did. Plain data."""
 
-from collections.abc import Sequence
-from math import comb
-from circuits.errors import CircuitsError
 import inspect
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import comb
 from typing import Any, Literal
+
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call
 from circuits.monitors.rules import Finding, Kind
 from circuits.text import as_typed
-
 
 
 def pass_hat_k(successes: Sequence[bool], k: int) -> float:
@@ -21,7 +19,6 @@ def pass_hat_k(successes: Sequence[bool], k: int) -> float:
     if not 1 <= k <= len(successes):
         raise CircuitsError(f"pass^{k} cannot be estimated from {len(successes)} runs")
     return comb(sum(successes), k) / comb(len(successes), k)
-
 
 
 Ending = Literal[

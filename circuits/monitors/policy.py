@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator, ValidationError
 
+from circuits.data.readers.text_files import read_text
 from circuits.errors import CircuitsError
 from circuits.monitors.clauses import Clause, Strict, ties_of
 from circuits.monitors.conditions import arguments_of
 from circuits.monitors.documents import load_document
 from circuits.monitors.rules import Rule, Situation
 from circuits.monitors.schemas import Schema
-from circuits.data.readers.text_files import read_text
 
 HEADER = {"format": "policy", "format_version": 1}
 MARK = "needs_review"

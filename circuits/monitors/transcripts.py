@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from circuits.data.readers.bad_records import collect
+from circuits.data.readers.records import Broken, within_limit
+from circuits.data.readers.text_files import read_text
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, Outcome, RepeatedKey, strict_json, unique_keys
 from circuits.monitors.outcomes import outcome_of, worst
 from circuits.monitors.strays import RESULT_MARKUP, spells_call, stray_calls
-from circuits.data.readers.bad_records import collect
-from circuits.data.readers.records import Broken, within_limit
-from circuits.data.readers.text_files import read_text
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _TEXTS = ("text", "input_text", "output_text", "refusal")

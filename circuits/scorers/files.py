@@ -9,14 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, DamagedError
+from circuits.hashing import digest
 from circuits.scorers.by_task import ByTask
-from circuits.scorers.graph import Classifier
 from circuits.scorers.filing import learned_behind
 from circuits.scorers.fusion import Fusion, Regression
-from circuits.hashing import digest
-from circuits.scorers.probes.scorer import ProbeNetwork, Shape
-from circuits.scorers.probes.scorer import ProbeScorer
+from circuits.scorers.graph import Classifier
+from circuits.scorers.probes.scorer import ProbeNetwork, ProbeScorer, Shape
 from circuits.scorers.scorer import StepScorer
 from circuits.scorers.signatures import SignatureScorer
 from circuits.storage import read_tensors, reading, write_tensors
@@ -73,7 +72,7 @@ def read_scorer(path: Path, named: Named) -> Stored:
     tensors, header = read_tensors(path, "scorer")
     with reading(path):
         if header.pop("checksum") != digest(header, tensors):
-            raise CircuitsError(f"{path} is damaged: it does not match its checksum")
+            raise DamagedError(f"{path} is damaged: it does not match its checksum")
         try:
             return Stored(_build(header["scorer"], "", tensors, named), header["card"])
         except _OtherMemberError as error:

@@ -4,15 +4,20 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from circuits.model.pretrained import locate
 from circuits.hashing import digest, source_digest
+from circuits.model.pretrained import locate
 from circuits.scorers.scorer import StepScorer
 
 _BLOCKS, _BLOCK = 1024, 256
 
 
 def scorers_code() -> str:
-    return source_digest("scorers/**/*.py", "steering/kit/scorers.py", "attribution/signature.py", "data/answers/declared.py")
+    return source_digest(
+        "scorers/**/*.py",
+        "steering/kit/scorers.py",
+        "attribution/signature.py",
+        "data/answers/declared.py",
+    )
 
 
 def filed_under(scorer: StepScorer) -> str | None:

@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from circuits.attribution.signature import Signature
-from collections.abc import Mapping
-from dataclasses import dataclass
-from torch import Tensor
+
 from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature
 from circuits.model.editing import places
 from circuits.trace import Feature, Verdict
-
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,6 @@ class Classifier:
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Classifier":
         return cls(**tensors)
-
 
 
 NO_DETECTOR = "the kit has no detector: `circuits fit --problems` trains one"

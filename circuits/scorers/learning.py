@@ -5,19 +5,16 @@ from collections.abc import Sequence
 from circuits.errors import CircuitsError
 from circuits.scorers.probes.scorer import PROBES
 from circuits.scorers.probes.training import train_probe
+from circuits.scorers.registry import TRAINABLE
 from circuits.scorers.scorer import Example, StepScorer
 from circuits.scorers.signatures import SIGNATURES, SignatureScorer
 
-LEARNED = {name: frozenset(kind.needs) for name, kind in SIGNATURES.items()} | {
-    name: frozenset(kind.needs) for name, kind in PROBES.items()
-}
-"""The signals that each needs."""
-
 
 def needs_of(kind: str) -> frozenset[str]:
-    if kind not in LEARNED:
-        raise CircuitsError(f"cannot train a {kind!r}: choose from {', '.join(LEARNED)}")
-    return LEARNED[kind]
+    """The signals that it reads."""
+    if kind not in TRAINABLE:
+        raise CircuitsError(f"cannot train a {kind!r}: choose from {', '.join(TRAINABLE)}")
+    return frozenset((PROBES[kind] if kind in PROBES else SIGNATURES[kind]).needs)
 
 
 def learn(

@@ -1,22 +1,20 @@
 """Scorers that describe a step by a signature, and read that with a `Classifier`."""
 
 import re
-from collections.abc import Sequence
-import torch
-from sklearn.feature_extraction.text import HashingVectorizer
-from circuits.attribution.signature import Signature
-from circuits.data.answers.declared import read_answer
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
 import torch
+from sklearn.feature_extraction.text import HashingVectorizer
+
 from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature, activation_signature, live_signature
-from circuits.scorers.graph import Classifier
+from circuits.data.answers.declared import read_answer
 from circuits.hashing import digest
+from circuits.scorers.graph import Classifier
 from circuits.scorers.scorer import Evidence, Example, StepScorer
 from circuits.scorers.training import train_classifier, train_linear_classifier
 from circuits.trace import Verdict
-
 
 _BUCKETS = 8192
 _GRAMS = HashingVectorizer(analyzer="char", ngram_range=(1, 5), n_features=_BUCKETS, norm=None)
@@ -49,8 +47,6 @@ def text_signature(problem: str, steps: Sequence[str]) -> Signature:
     shape = shape_signature(problem, steps).statistics
     statistics = torch.cat([shape, counts.flatten(), counts[0] - counts[1], numbers])
     return Signature(statistics, profile.sign() * profile.abs().sqrt())
-
-
 
 
 def _live(step: Evidence) -> Signature:

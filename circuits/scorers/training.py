@@ -16,7 +16,6 @@ import torch
 from numpy.typing import NDArray
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
 from sklearn.svm import SVC
 from torch import Tensor
@@ -24,6 +23,7 @@ from torch import Tensor
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.scorers.graph import Classifier
+from circuits.statistics import auroc_value
 
 _FOLDS = 5
 _PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0)
@@ -104,7 +104,7 @@ def _linear(profiles: Tensor, labels: NDArray[Any], folds: Folds) -> tuple[Tenso
         return cross_val_predict(machine, gram, labels, cv=folds, method="decision_function")
 
     def quality(channels: Sequence[int], penalty: float = _USUAL_PENALTY) -> float:
-        return roc_auc_score(labels, out_of_fold(channels, penalty))
+        return auroc_value(out_of_fold(channels, penalty), labels)
 
     ranked = sorted(range(len(grams)), key=lambda channel: -quality([channel]))
     kept = max((ranked[: count + 1] for count in range(len(ranked))), key=quality)

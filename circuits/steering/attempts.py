@@ -3,30 +3,24 @@
 Every method puts the row where it needs it, so they can be called in any order.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-from circuits.errors import CircuitsError
-from circuits.model.engine import Program
-from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
-from circuits.scorers.signals.gathering import check_needs, gather, to_keep
-from circuits.scorers.signals.passive import StepState
-from circuits.trace import Trace, Verdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
+
 from torch import Tensor
+
+from circuits.errors import CircuitsError
 from circuits.model.choosing import Choice
 from circuits.model.editing import scale_table
 from circuits.model.engine import Follow, Program, Write, Written
 from circuits.model.row import Row, Snapshot
-from circuits.scorers.scorer import Signal
-from circuits.scorers.signals.passive import StepState
 from circuits.model.writer import Writer
-from circuits.trace import Edit, Feature, Step, Trace, Turn
+from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
+from circuits.scorers.signals.gathering import check_needs, gather, to_keep
+from circuits.scorers.signals.passive import StepState
+from circuits.trace import Edit, Feature, Step, Trace, Turn, Verdict
 from transcoders import FeatureBank
-
 
 
 @dataclass(frozen=True)
@@ -57,8 +51,6 @@ class Scoring:
         texts = (*(step.text for step in trace.steps), text)
         evidence = Evidence(trace.problem, texts, trace.task, signals, trace.note)
         return score_steps(self.scorer, [evidence])[0], signals
-
-
 
 
 @dataclass(frozen=True)
@@ -131,7 +123,7 @@ class Attempts:
         """The whole step."""
         self.go_to((), edits)
         keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
-        written = yield Write(self.setup.writer.ends_line, self._limit(), temperature, **keeps)
+        written = yield Write(self.setup.writer.ends_step, self._limit(), temperature, **keeps)
         return (yield from self.judge(written))
 
     def turn(
@@ -147,8 +139,8 @@ class Attempts:
             choices += (parent.choices[token].instead(forced),)
         begun = [choice.token for choice in choices]
         self.go_to(begun, edits)
-        if forced is None or not (writer.ends_line(begun) or self._limit() < 1):
-            rest = yield Write(lambda new: writer.ends_line([*begun, *new]), self._limit())
+        if forced is None or not (writer.ends_step(begun) or self._limit() < 1):
+            rest = yield Write(lambda new: writer.ends_step([*begun, *new]), self._limit())
             choices += rest.choices
         made = yield from self.judge(Written.of(choices))
         old, new = (writer.model.decode([own[token].token]) for own in (parent.choices, choices))

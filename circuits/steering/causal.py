@@ -7,10 +7,10 @@ from functools import partial
 import torch
 
 from circuits.errors import CircuitsError
-from circuits.statistics import Estimate, mean
 from circuits.model.engine import Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
+from circuits.statistics import Estimate, mean
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.strengths import Example
 from circuits.steering.suspects import stand_ins

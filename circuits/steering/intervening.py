@@ -1,12 +1,12 @@
 """Edit features and write a trace again from one of its steps, beside the same run unedited."""
 
-from circuits.display import draw
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from circuits.display import draw
 from circuits.model.engine import Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row

@@ -1,6 +1,5 @@
 """A model and its kit, put to work: solve, steer, edit and graph."""
 
-from circuits.display import draw
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,35 +9,33 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from circuits.data.answers.grading import graded
+from circuits.data.problem import Problem
+from circuits.data.tasks.catalogue import recognise
+from circuits.display import draw
 from circuits.errors import CircuitsError
-from circuits.steering.kit.features import bare_kit
-from circuits.steering.kit.contents import Kit
-from circuits.steering.kit.features import open_features
-from circuits.steering.kit.files import default_checkpoint, load_kit
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.engine import Program, rows_for
 from circuits.model.loading import Model, load_model
+from circuits.model.ray.running import in_order, is_spreading, spread
 from circuits.model.requests import Result
 from circuits.model.row import Row
-from circuits.model.ray.running import in_order
-from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.graph import rank_suspects
 from circuits.scorers.scorer import StepScorer
+from circuits.steering.attempts import Scoring, TaskSetup
+from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
+from circuits.steering.kit.contents import Kit
+from circuits.steering.kit.features import bare_kit, open_features
+from circuits.steering.kit.files import default_checkpoint, load_kit
+from circuits.steering.kit.scorers import GraphScorer
+from circuits.steering.options import RepairOptions
 from circuits.steering.search.found import Found
 from circuits.steering.search.options import SearchOptions
 from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
-from circuits.model.ray.running import is_spreading, spread
-from circuits.steering.attempts import TaskSetup
-from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
-from circuits.steering.options import RepairOptions
-from circuits.steering.attempts import Scoring
 from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
-from circuits.data.answers.grading import graded
-from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import recognise
 from circuits.trace import Edit, Feature, Trace, Verdict
 
 if TYPE_CHECKING:
@@ -117,7 +114,9 @@ class Reasoner:
         """
         if not stream:
             return next(self.solve_many([problem], options, on_step=on_step, scorer=scorer))
-        shown = draw("open_stream", )
+        shown = draw(
+            "open_stream",
+        )
 
         def show(trace: Trace) -> Iterable[Edit] | Edit | None:
             shown.update(trace)

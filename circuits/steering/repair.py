@@ -1,4 +1,17 @@
-"""The repair loop: judge a step and, while it is flagged, retry it within a budget of tokens."""
+"""The repair loop. For each step of the chain of thought:
+
+1. The model writes the step, and the scorer judges it as the unedited model reads it
+   (`attempts.py`). A step that is not flagged is kept.
+2. Locate: choose the token at which it most likely went wrong, and another token that might have
+   stood there (`alternatives.py`).
+3. Name: find the fewest features whose suppression makes that other token win (`suspects.py`).
+4. Suppress them at that one position, and let the model write the rest of the step.
+5. Accept: judge the retry as in 1, and keep it if its risk is lower by the margin.
+6. While the step that is kept is still flagged, and tokens are left in the budget, go back to 2.
+
+`RepairLoop.improve` is this loop. Steps 2 to 4 are the policy `Suppression` in `retries.py`, and
+the controls are other policies in its place.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -53,24 +66,21 @@ class RepairLoop:
     ) -> Program[Step]:
         """The attempt that is kept, with the others. The row is left in any state."""
         made, kept, gradients, trials = [self.flag(first.step)], 0, 0, 0
-        if not made[0].verdict.flagged:
+        if not made[0].verdict.flagged:  # 1
             return made[0]
         if self.policy is None:
-            suspects, token = yield from Suppression(attempts, first).suspects()
-            verdict = replace(made[0].verdict, suspects=suspects, suspects_token=token)
-            spent = {"gradients": attempts.gradients, "trials": attempts.trials}
-            return replace(made[0], verdict=verdict, **spent)  # type: ignore[arg-type]
+            return (yield from _only_named(made[0], attempts, first))
         retries, trace = retries or Retries(self.policy(attempts, first)), attempts.trace
         problem = attempts.setup.writer.model.decode(trace.problem_tokens)
         old_lines = [problem, *(step.text for step in trace.steps[-2:]), made[0].text]
-        while made[kept].verdict.flagged and self._may_retry(trace.steps, made):
-            retry, *spent_on_it = yield from retries.get(len(made) - 1)
+        while made[kept].verdict.flagged and self._may_retry(trace.steps, made):  # 6
+            retry, *spent_on_it = yield from retries.get(len(made) - 1)  # 2 to 4
             gradients, trials = gradients + spent_on_it[0], trials + spent_on_it[1]
             if retry is None:
                 break
             made.append(replace(self.flag(retry), attempt=len(made)))
             if looks_better(retry, made[kept], old_lines, 0 if kept else self.rule.margin):
-                kept = len(made) - 1
+                kept = len(made) - 1  # 5
         steps = [_with_suspects(step, [made[kept], *made]) for step in made]
         return replace(steps.pop(kept), rejected=tuple(steps), gradients=gradients, trials=trials)
 
@@ -86,6 +96,13 @@ class RepairLoop:
             and len(retries) < options.retries
             and len(retries) + sum(len(step.rejected) for step in earlier) < options.trace_retries
         )
+
+
+def _only_named(step: Step, attempts: Attempts, first: Attempt) -> Program[Step]:
+    """With the suspects that its first retry would suppress."""
+    suspects, token = yield from Suppression(attempts, first).suspects()
+    verdict = replace(step.verdict, suspects=suspects, suspects_token=token)
+    return replace(step, verdict=verdict, gradients=attempts.gradients, trials=attempts.trials)
 
 
 def _with_suspects(step: Step, made: Iterable[Step]) -> Step:

@@ -8,9 +8,9 @@ import torch
 
 from circuits.model.engine import Program
 from circuits.model.requests import Slopes
+from circuits.model.writer import seed_for
 from circuits.steering.alternatives import Alternative, Alternatives
 from circuits.steering.attempts import Attempt, Attempts
-from circuits.model.writer import seed_for
 from circuits.steering.suspects import find_suspects, stand_ins
 from circuits.trace import Edit, Feature
 

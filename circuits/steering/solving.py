@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from circuits.steering.kit.contents import TaskKit
 from circuits.model.editing import check_edits, without_idle
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.steering.attempts import Aside, Attempt, Attempts, TaskSetup
+from circuits.steering.attempts import Aside, Attempt, Attempts, Scoring, TaskSetup
+from circuits.steering.kit.contents import TaskKit
 from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.repair import RepairLoop, Retries
 from circuits.steering.retries import policy_for
-from circuits.steering.attempts import Scoring
 from circuits.trace import Edit, Step, Trace
 
 OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]

@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import groups, same_answer
+from circuits.data.splitting import split_steps
+from circuits.data.tasks.catalogue import TASKS
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.data.answers.conclusions import solution_answer
-from circuits.data.readers.splitting import split_steps
-from circuits.data.answers.declared import same_answer
-from circuits.data.tasks.names import TASKS
-from circuits.data.answers.declared import groups
 
 Message = Mapping[str, Any]
 Text = str | Sequence[Message]
@@ -83,7 +82,7 @@ def _solution(
     steps = split_steps(text, split)
     answer = solution_answer(["<think>" * opened, *steps], str(problem))
     correct = None if reference is None else answer is not None and same_answer(answer, reference)
-    task = task if task in TASKS else None  # a data set may have tasks of its own
+    task = task if str(task) in TASKS else None  # a data set may have tasks of its own
     return Solution(problem, steps, reference=reference, answer=answer, correct=correct, task=task)
 
 

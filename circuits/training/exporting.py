@@ -8,15 +8,16 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circuits.steering.checking.catalogue import catalogue_for
-from circuits.steering.checking.checker import prepared
+from circuits.data.readers.text_files import write_text
 from circuits.errors import CircuitsError
 from circuits.outputs import DATA_SET, check_output
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import StepScorer
-from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
-from circuits.data.readers.text_files import write_text
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.steering.checking.checker import prepared
+from circuits.store import Store, finish, store_beside
+from circuits.text import as_typed
 from circuits.trace import Verdict
 from circuits.training.judging import Judging
 from circuits.training.sources import Source, Traces, sources_of
@@ -27,7 +28,6 @@ from circuits.training.verifying import (
     step_fault,
     with_labels,
 )
-from circuits.text import as_typed
 
 if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
@@ -115,13 +115,25 @@ def write_data_set(
 ) -> Exported:
     if judging is None and not any(source.solution.labelled_steps() for source in sources):
         raise CircuitsError("no step has a label of its own: name a scorer to judge them")
-    shelf, sft = Shelf(out), format == "sft"
+    with store_beside(out).locked() as store:
+        return _write(sources, out, format, template, judging, store)
+
+
+def _write(
+    sources: Sequence[Source],
+    out: Path,
+    format: str,
+    template: str,
+    judging: Judging | None,
+    store: Store,
+) -> Exported:
+    sft = format == "sft"
     kept = [prepared(source.solution) for source in sources]
     errors = KnownErrors(kept)
     branches = [] if sft else [prepared(b) for source in sources for b in source.branches()]
     faults = [own_fault(solution, errors) if sft else "" for solution in kept]
     asked = [*(own for own, fault in zip(kept, faults, strict=True) if not fault), *branches]
-    found, unanswered = judging.verdicts(asked, shelf) if judging else ([*map(_own, asked)], [])
+    found, unanswered = judging.verdicts(asked, store) if judging else ([*map(_own, asked)], [])
     name = _labeller(judging.scorer) if judging else None
     judged = (
         (with_labels(own, verdicts, own.labelled_by if name is None else name, errors), verdicts)
@@ -139,13 +151,13 @@ def write_data_set(
     rows, dropped = _distinct(candidates, template)
     if not rows:
         if not (judging and isinstance(judging.scorer, Judge)):  # its replies serve another format
-            shelf.clear()
+            store.clear()
         causes = [*describe_dropped(dropped), *unanswered[:1]]
         raise CircuitsError(
             "\n".join([f"nothing to write from {len(sources):,} solutions.", *causes])
         )
     write_text(out, "".join(rows))
-    shelf.finish(has_gaps=bool(unanswered))
+    finish(store, out, has_gaps=bool(unanswered))
     return Exported(
         len(sources),
         len(rows),

@@ -1,20 +1,25 @@
-"""Reward functions that TRL's `GRPOTrainer` takes as they are."""
+"""Reward functions that TRL's `GRPOTrainer` takes as they are.
 
-import re
-from collections.abc import Sequence
-from circuits.solution import Solution
-from circuits.data.answers.declared import answer_value, read_answer
-from circuits.trace import Verdict
+With a learned scorer, a sum or a share of right steps would pay for padding: true steps are easy to
+write, and a scorer does not know which are of use. So one sound step of working earns the whole
+credit, and every fault takes some away.
+"""
+
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from circuits.steering.checking.catalogue import catalogue_for
-from circuits.steering.checking.checker import Checked
+
+from circuits.data.answers.declared import answer_value, read_answer
+from circuits.data.splitting import check_split
 from circuits.errors import CircuitsError
 from circuits.scorers.formal.checker import FormalScorer
 from circuits.scorers.scorer import StepScorer
-from circuits.data.readers.splitting import check_split
+from circuits.solution import Solution
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.steering.checking.checker import Checked
+from circuits.trace import Verdict
 from circuits.training.completions import Text, as_solutions, check_references
 from circuits.training.judging import Judging
 from circuits.training.working import working_credit
@@ -67,8 +72,6 @@ def _result(step: str) -> str:
 
 def _gist(step: str) -> str:
     return re.sub(r"[\s()]", "", step).casefold().strip("=.?")
-
-
 
 
 class OutcomeReward:

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from circuits.errors import CircuitsError
-from circuits.solution import Solution
 from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import same_answer
 from circuits.data.readers.entries import Entry
 from circuits.data.readers.fields import Fields, as_fields, as_list, as_steps
-from circuits.data.readers.solutions import read_each
 from circuits.data.readers.formats import record_solutions
-from circuits.data.readers.splitting import check_split
+from circuits.data.readers.solutions import read_each
 from circuits.data.readers.stored import FORMAT
-from circuits.data.answers.declared import same_answer
+from circuits.data.splitting import check_split
+from circuits.errors import CircuitsError
+from circuits.solution import Solution
 from circuits.trace import Trace
 
 Traces = Iterable[Trace | Solution] | str | Path

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from circuits.solution import Solution
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.declared import same_answer
+from circuits.solution import Solution
 from circuits.trace import Verdict
 
 _DECLARATION = 4

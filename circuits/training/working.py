@@ -9,16 +9,25 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from circuits.scorers.formal.algebra import evaluate
-from circuits.scorers.formal.checker import FormalScorer
-from circuits.scorers.formal.claims import Apply, Number, Quantity, Refusal, Term, Truth, variables, walk
-from circuits.scorers.formal.tolerance import literal
-from circuits.scorers.formal.parser import Equation, problem_expression, readings
-from circuits.scorers.formal.units import resolved
-from circuits.solution import Solution
 from circuits.data.answers.amounts import NUMBER_WORDS, SCALES
 from circuits.data.answers.declared import answer_value
 from circuits.data.answers.markup import NUMERAL, strip_markup
+from circuits.scorers.formal.algebra import evaluate
+from circuits.scorers.formal.checker import FormalScorer
+from circuits.scorers.formal.claims import (
+    Apply,
+    Number,
+    Quantity,
+    Refusal,
+    Term,
+    Truth,
+    variables,
+    walk,
+)
+from circuits.scorers.formal.parser import Equation, problem_expression, readings
+from circuits.scorers.formal.tolerance import literal
+from circuits.scorers.formal.units import resolved
+from circuits.solution import Solution
 
 _UNFINISHED = 0.5
 """The most that working earns when the answer is wrong, or when it stops short of the answer."""

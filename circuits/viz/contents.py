@@ -1,28 +1,25 @@
 """What an explorer or a page can show: traces or bare graphs, and their graphs by key."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-from typing import Annotated, Any
-from pydantic import Field, TypeAdapter
-from circuits.errors import CircuitsError
-from circuits.outputs import check_output
-from circuits.storage import read_json, reading, write_json
-from circuits.viz.scene import EDGES_A_NODE, USUAL_NODES
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
+from circuits.outputs import check_output
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.kit.files import load_feature_cards
+from circuits.storage import read_json, reading, write_json
+from circuits.text import as_typed, code
 from circuits.trace import Feature, Trace
 from circuits.viz.card import card_body, card_figures
 from circuits.viz.palette import EDGES, MARKERS
-from circuits.viz.scene import make_scene, title
-from circuits.text import as_typed, code
+from circuits.viz.scene import EDGES_A_NODE, USUAL_NODES, make_scene, title
 from circuits.viz.trace_table import trace_html
 
 if TYPE_CHECKING:
@@ -68,7 +65,6 @@ def read_view(path: Path, subject: str) -> dict[str, Any]:
     if view.subject != subject:
         raise CircuitsError(f"{path} is a view of another trace or graph")
     return asdict(view)
-
 
 
 Which = Literal["every", "main", "first", "none"]

@@ -11,16 +11,22 @@ import anywidget
 import traitlets
 
 from circuits.attribution.graph import Graph
-from circuits.errors import CircuitsError
-from circuits.steering.kit.feature_cards import FeatureCards
-from circuits.outputs import PAGE, check_output
-from circuits.steering.reasoner import Reasoner, maker_of
 from circuits.data.tasks.catalogue import generate_problems
+from circuits.errors import CircuitsError
+from circuits.outputs import PAGE, check_output
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.reasoner import Reasoner, maker_of
 from circuits.trace import Edit, Trace
-from circuits.viz.contents import Contents, of_graphs, of_traces, parse_feature
+from circuits.viz.contents import (
+    Contents,
+    of_graphs,
+    of_traces,
+    parse_feature,
+    read_view,
+    write_view,
+)
 from circuits.viz.page import SCRIPTS, assets, save_page
 from circuits.viz.trace_table import intervention_html
-from circuits.viz.contents import read_view, write_view
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention

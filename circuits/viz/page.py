@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from circuits.attribution.graph import Graph
-from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.outputs import PAGE, write_bytes
+from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.viz.contents import Contents, of_graphs
 
 _BROWSER = Path(__file__).with_name("browser")

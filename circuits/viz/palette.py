@@ -1,7 +1,5 @@
 """Shapes, and Okabe and Ito's colours, which colour-blind readers can tell apart."""
 
-
-
 _COLOURS = {
     "circuit": "#d55e00",
     "probe": "#0072b2",
@@ -17,7 +15,6 @@ _COLOURS = {
 
 def colour(family: str) -> str:
     return _COLOURS.get(family, "#8c613c")
-
 
 
 MARKERS = {

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from circuits.attribution.graph import FEATURE, KINDS, LOGIT, PROMPT, TOKEN, Graph
 from circuits.attribution.influence import shares
+from circuits.text import as_typed, token_label
 from circuits.trace import Feature
 from circuits.viz.layout import Layout, Spot, lay_out
-from circuits.text import as_typed, token_label
 
 USUAL_NODES = 40
 EDGES_A_NODE = 2

@@ -1,17 +1,16 @@
 """Traces in the terminal, step by step. The user's and the model's text is never markup."""
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, Protocol
-from circuits.trace import Trace
-from circuits.viz.trace_table import trace_html
-from collections.abc import Callable
+
 from rich.console import Console
 from rich.text import Text
-from circuits.trace import Step, Trace
-from circuits.text import pointer, repair_lines, split_at_fault, suspects_line
-from circuits.text import as_typed, outcome
 
+from circuits.text import as_typed, outcome, pointer, repair_lines, split_at_fault, suspects_line
+from circuits.trace import Step, Trace
+from circuits.viz.trace_table import trace_html
 
 _INDENT = " " * 20
 _STYLES = {"repaired": "green", "rewritten": "green", "": ""}
@@ -66,8 +65,6 @@ class Display:
         self.console.print(Text.assemble(*parts, style=style))
         if token:
             self.line(_INDENT + pointer(before, token), style)
-
-
 
 
 class Stream(Protocol):

@@ -5,9 +5,17 @@ from html import escape
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
+from circuits.text import (
+    as_typed,
+    code,
+    code_element,
+    outcome,
+    repair_lines,
+    split_at_fault,
+    suspects_line,
+    token_label,
+)
 from circuits.trace import Feature, Step, Trace
-from circuits.text import repair_lines, split_at_fault, suspects_line
-from circuits.text import as_typed, code, code_element, outcome, token_label
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention

@@ -11,10 +11,10 @@ import plotly.graph_objects as go
 
 from circuits.evaluation.table import Row, Table
 from circuits.outputs import VALUES_PAGE, write_bytes
+from circuits.text import as_typed, code
 from circuits.viz.palette import EDGES
 from circuits.viz.report.frame import chart, document, folded
 from circuits.viz.report.tables import table_html
-from circuits.text import as_typed, code
 
 if TYPE_CHECKING:
     from circuits.importance.trajectory import Importance

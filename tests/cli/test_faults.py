@@ -17,9 +17,9 @@ import torch
 import circuits
 from circuits.cli.main import main
 from circuits.fitting import own
-from circuits.fitting.workshop import Workshop
 from circuits.model.cache import Cache
 from circuits.scorers.prm import trainer
+from circuits.store import Store
 
 KIT = "--kit {kit} "
 COMMANDS = {
@@ -172,6 +172,6 @@ def test_running_out_of_memory_says_what_to_do(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_second_run_in_one_folder_is_refused(name, command, tmp_path):
     work = {"rollouts": "out.work", "fit": "out.work", "train-prm": "out.partial"}.get(name, "work")
-    with Workshop(tmp_path / work).locked():
+    with Store(tmp_path / work).locked():
         status, _, message = command(name, tmp_path)
     assert status == 2 and "another run" in message

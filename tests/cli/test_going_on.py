@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import circuits
-from circuits.steering.checking.checker import Checked
 from circuits.cli import solving
 from circuits.cli.main import main
 from circuits.cli.resuming import Kept
 from circuits.data.readers.solutions import solution_record
+from circuits.steering.checking.checker import Checked
 
 GOOD = {"problem": "2 + 3", "solution": "= 5\nAnswer: 5", "answer": "5"}
 ROLLOUTS = ("--rollouts", "1")
@@ -129,5 +129,5 @@ def test_a_failed_verdict_is_not_kept(tmp_path):
         circuits.Verdict(0.4, note="failed: a member of the fusion"),
     ]
     results = [Checked(s, (verdict,)) for s, verdict in zip(solutions, verdicts, strict=True)]
-    assert list(Kept(tmp_path, Checked, solutions, tuple).merged(results)) == results
-    assert Kept(tmp_path, Checked, solutions, tuple).missing == solutions[1:]
+    assert list(Kept(tmp_path, "checked", Checked, solutions, tuple).merged(results)) == results
+    assert Kept(tmp_path, "checked", Checked, solutions, tuple).missing == solutions[1:]

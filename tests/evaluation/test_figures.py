@@ -10,15 +10,15 @@ from safetensors.torch import load_file, save_file
 
 import circuits
 from circuits import CircuitsError
-from circuits.steering.checking.catalogue import catalogue_for
 from circuits.evaluation import labelled as labelled_module
-from circuits.evaluation.trial import Trial, open_store
+from circuits.evaluation.trial import Trial, open_cache
 from circuits.model.engine import Write
 from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.files import write_scorer
 from circuits.scorers.filing import filed_under
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.uncertainty import TokenUncertainty
+from circuits.steering.checking.catalogue import catalogue_for
 
 
 class Sevens(circuits.StepScorer):
@@ -148,7 +148,7 @@ def test_a_generated_step_is_paired_with_the_runner_up_at_a_close_call(
     assert found.pairs[0].results["parity"].share.value == 1
     assert "100.0% <small>[100.0%, 100.0%]" in (tmp_path / "report.html").read_text()
 
-    writer = open_store(catalogue_for(reasoner), tmp_path).reader.writer("arithmetic")
+    writer = open_cache(catalogue_for(reasoner), tmp_path).reader.writer("arithmetic")
     for number, alternative in test_set.alternatives:
         own, other = test_set.solutions[number].tokens[0], alternative.tokens[0]
         at = next(n for n, pair in enumerate(zip(own, other, strict=False)) if len(set(pair)) > 1)

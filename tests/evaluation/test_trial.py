@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuits
-from circuits.steering.checking.catalogue import Catalogue
+from circuits.data.tasks import planning
+from circuits.evaluation.comparison import summarise
 from circuits.evaluation.entries import choose_entries, fusion_members
 from circuits.evaluation.labelled import split_by_problem
 from circuits.evaluation.trial import Trial
 from circuits.evaluation.tuning import best_threshold
-from circuits.evaluation.comparison import summarise
 from circuits.model.engine import Engine
 from circuits.scorers.uncertainty import TokenUncertainty
-from circuits.data.tasks import planning
+from circuits.steering.checking.catalogue import Catalogue
 
 SCORERS = (
     "graph",

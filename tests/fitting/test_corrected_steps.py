@@ -1,9 +1,9 @@
 import pytest
 
 from circuits import Problem
+from circuits.data.prompt import Prompt
 from circuits.fitting.corrections import corrected_steps
 from circuits.fitting.walks import Tried, Walk
-from circuits.data.prompt import Prompt
 from circuits.model.writer import Writer
 
 FIRST = "= 3 * (4 - 6) + (5 + 5)\n"

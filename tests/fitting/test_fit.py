@@ -6,18 +6,18 @@ import pytest
 
 import circuits
 from circuits import CircuitsError
+from circuits.data.tasks.catalogue import TASKS
+from circuits.data.tasks.simplification import split_of
 from circuits.fitting import corpus, detectors, walks
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import draw_problems, fit
 from circuits.fitting.problems import STAGES, Mix, draw
 from circuits.fitting.recipe import DEFAULT_RECIPE, Recipe, WholeGraphs, read_recipe
 from circuits.fitting.tuning import TuningOptions
-from circuits.fitting.workshop import Workshop
 from circuits.steering.options import CONTROLS
 from circuits.steering.strengths import StrengthLearner, StrengthOptions
 from circuits.storage import read_tensors
-from circuits.data.tasks.prompts import PROMPTS
-from circuits.data.tasks.simplification import split_of
+from circuits.store import Store
 from transcoders import TrainingOptions
 
 
@@ -44,10 +44,9 @@ def arbitrary_labels():
         patch.setattr(walks, "label_step", lambda p, s: zlib.crc32((p.text + s).encode()) % 2 == 0)
         patch.setattr(detectors, "_FEWEST_UPDATES", 1)
         patch.setattr("circuits.statistics._RESAMPLES", 50)
-        for task, prompt in PROMPTS.items():
-            patch.setitem(
-                PROMPTS, task, replace(prompt, shared="<s>Problem:", max_steps=2, longest_step=8)
-            )
+        for name, task in TASKS.items():
+            brief = replace(task.prompt, shared="<s>Problem:", max_steps=2, longest_step=8)
+            patch.setitem(TASKS, name, replace(task, prompt=brief))
         yield
 
 
@@ -136,7 +135,7 @@ def test_a_kit_is_never_overwritten(fitted, recipe):
 
 
 def test_two_runs_cannot_share_a_folder(recipe, tmp_path):
-    with Workshop(tmp_path).locked(), pytest.raises(CircuitsError, match="another run"):
+    with Store(tmp_path).locked(), pytest.raises(CircuitsError, match="another run"):
         fit(recipe, tmp_path.with_name("unused"), tmp_path, None)
 
 

@@ -11,10 +11,10 @@ import pytest
 import circuits
 from circuits import CircuitsError, FitOptions, Problem, RepairOptions
 from circuits.cli.main import main
+from circuits.data.prompt import Prompt
 from circuits.fitting import own
 from circuits.fitting.labellers import import_function
 from circuits.fitting.own_prompt import closed, prompts_for
-from circuits.data.prompt import Prompt
 from circuits.model.writer import Writer
 
 pytestmark = pytest.mark.usefixtures("brief_fitting")

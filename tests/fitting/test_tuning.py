@@ -5,9 +5,9 @@ import pytest
 
 from circuits import Problem, RepairOptions
 from circuits.fitting.tuning import Tuned, TuningOptions, tune, with_rules
-from circuits.fitting.workshop import Workshop
 from circuits.steering.options import RetryRule
 from circuits.steering.retries import policy_for
+from circuits.store import Store
 
 RULES = [RetryRule(0.3, 0.5, 0.6), RetryRule(0.0, 1.0, 0.3)]
 
@@ -19,7 +19,7 @@ def solving(reasoner):
 
 def test_a_rule_is_measured_as_solve_would_run_it(reasoner_with, solving, problems, tmp_path):
     rule, some = RULES[1], problems[:2]
-    tuned = tune(Workshop(tmp_path), "", solving, some, policy_for("repair", 0), [rule])
+    tuned = tune(Store(tmp_path), "", solving, some, policy_for("repair", 0), [rule])
     traces = list(reasoner_with(retry_rule=rule).solve_many(some))
     plain = reasoner_with().solve_many(some, RepairOptions("off"))
     ours, theirs = (sum(trace.generated_tokens for trace in side) for side in (traces, plain))

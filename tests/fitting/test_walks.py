@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from circuits.fitting.walks import walk_problems
-from circuits.fitting.workshop import Workshop
 from circuits.model.engine import Follow
+from circuits.store import Store
 
 
 def arbitrary(problem, steps, attempts):
@@ -20,8 +20,8 @@ def setup(reasoner):
 
 @pytest.fixture(scope="module")
 def walks(setup, problems, tmp_path_factory):
-    workshop = Workshop(tmp_path_factory.mktemp("walks"))
-    return list(walk_problems(workshop, "walks", setup, problems[:2], 0, arbitrary))
+    store = Store(tmp_path_factory.mktemp("walks"))
+    return list(walk_problems(store, "walks", setup, problems[:2], 0, arbitrary))
 
 
 def test_a_walk_goes_on_from_its_first_right_attempt(walks):

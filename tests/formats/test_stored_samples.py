@@ -15,10 +15,10 @@ from safetensors.torch import load_file, save_file
 
 import circuits
 from circuits import CircuitsError, RepairOptions, records, storage
-from circuits.steering.kit.files import load_kit
 from circuits.model.loading import load_model
 from circuits.monitors import read_policy
 from circuits.scorers.prm.conventions import read_card
+from circuits.steering.kit.files import load_kit
 
 SAMPLES = Path(__file__).with_name("samples")
 stamp = runpy.run_path(str(SAMPLES.with_name("write_samples.py")))["stamp"]

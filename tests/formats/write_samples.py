@@ -93,12 +93,12 @@ def write_kit(out):
 
 def write_scoring(reasoner, out):
     """One scorer's file holds every type of part."""
-    from circuits.steering.checking.catalogue import catalogue_for
-    from circuits.evaluation.trial import open_store
+    from circuits.evaluation.trial import open_cache
     from circuits.scorers.by_task import ByTask
     from circuits.scorers.files import write_scorer
     from circuits.scorers.learning import needs_of
     from circuits.scorers.probes.training import ProbeOptions, train_probe
+    from circuits.steering.checking.catalogue import catalogue_for
 
     known = {"labelled_by": "rule", "reference": "5", "answer": "6", "correct": False}
     solutions = [
@@ -107,7 +107,7 @@ def write_scoring(reasoner, out):
     ]
     circuits.write_solutions(solutions[:1], out / "solutions.jsonl")
     work = Path(tempfile.mkdtemp())
-    examples = open_store(catalogue_for(reasoner), work).examples(
+    examples = open_cache(catalogue_for(reasoner), work).examples(
         solutions, needs_of("token-probe")
     )
     probe = train_probe("token-probe", examples, options=ProbeOptions(width=4, epochs=1))
@@ -154,7 +154,7 @@ def write_other_features(trace, out):
     from circuits.cli.resuming import Kept
 
     work = Path(tempfile.mkdtemp())
-    Kept(work, circuits.Trace, [PROBLEM], tuple).save(0, trace)
+    Kept(work, "trace", circuits.Trace, [PROBLEM], tuple).save(0, trace)
     problems = [circuits.Problem(f"{n} + 3", answer="5", solution=("= 5",)) for n in range(44)]
     kinds = {
         "cross": {"cross_layer": True, "features": 32},

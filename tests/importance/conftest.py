@@ -1,7 +1,7 @@
 import pytest
 
-from circuits.importance.trajectory import Importance
 from circuits.fitting.rollouts.values import Rollouts
+from circuits.importance.trajectory import Importance
 from circuits.solution import Solution
 
 

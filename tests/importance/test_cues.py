@@ -3,10 +3,10 @@ import json
 import pytest
 
 from circuits import CircuitsError, Problem, Solution
+from circuits.fitting.rollouts.values import RolloutOptions
 from circuits.importance.contrasts import Pair, contrast_pairs
 from circuits.importance.cues import CUE, cued, mentions, wrong_answer
 from circuits.importance.faithfulness import cue_test
-from circuits.fitting.rollouts.values import RolloutOptions
 
 
 @pytest.mark.parametrize(

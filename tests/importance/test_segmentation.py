@@ -6,9 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from circuits.importance.jumps import Segment, jump_chance, jump_chances, segment
-from circuits.importance.jumps import penalty
-from circuits.importance.jumps import boundaries
+from circuits.importance.jumps import (
+    Segment,
+    boundaries,
+    jump_chance,
+    jump_chances,
+    penalty,
+    segment,
+)
 
 
 def penalised_cost(wins, trials, cuts, price):

@@ -7,17 +7,16 @@ import torch
 from sklearn.metrics import average_precision_score
 
 from circuits import CircuitsError, ScorerOptions, StepScorer
-from circuits.evaluation.metrics import Resamples, numbered
 from circuits.importance import marking
 from circuits.importance.baselines import with_baselines
 from circuits.importance.critics import out_of_fold, prefix_kernel
 from circuits.importance.findings import Part
 from circuits.importance.marking import ImportanceJudge
-from circuits.importance.ranking import cases_of, finding_on, findings
-from circuits.importance.ranking import retrieval
+from circuits.importance.ranking import cases_of, finding_on, findings, retrieval
 from circuits.importance.study import rank_scorers
 from circuits.scorers.judge.questions import Backend, Reply
 from circuits.scorers.scorer import text_evidence
+from circuits.statistics import Resamples, numbered
 from circuits.steering.checking.reading import Reader
 
 

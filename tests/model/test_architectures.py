@@ -11,10 +11,10 @@ import circuits
 from circuits import CircuitsError, Edit, Feature
 from circuits.attribution.building import build_graph
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
-from circuits.steering.kit.features import check_fidelity
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
 from circuits.model.neurons import NeuronBank
+from circuits.steering.kit.features import check_fidelity
 from transcoders import TranscoderError
 from transcoders.lazy import Lazy
 from transcoders.published import Layer, LazyBank

@@ -4,10 +4,9 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 import circuits
 from circuits import CircuitsError, Step
-from circuits.model.loading import Model, load_model
 from circuits.data.prompt import Prompt
-from circuits.model.writer import chat_prompt
-from circuits.model.writer import Writer
+from circuits.model.loading import Model, load_model
+from circuits.model.writer import Writer, chat_prompt
 
 TEMPLATE = "{% for m in messages %}<s>{{ m.role }}: {{ m.content }}</s>{% endfor %}<s>bot:\n"
 
@@ -22,7 +21,7 @@ def follow(writer, text):
     """The steps that the writer would cut the text into, up to where it would stop."""
     steps, line = [], []
     for token in writer.model.encode(text, markup=True):
-        if writer.ends_line(line := [*line, token]):
+        if writer.ends_step(line := [*line, token]):
             steps.append(Step(writer.model.decode(line), tuple(line), 0, 0))
             line = []
             if writer.is_over(steps, 5):

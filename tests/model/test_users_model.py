@@ -13,11 +13,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Tokenizer, Qwe
 
 import circuits
 from circuits import CircuitsError
-from circuits.steering.kit.files import save_kit
-from circuits.model.loading import load_model
 from circuits.data.prompt import Prompt
-from circuits.model.writer import chat_prompt
-from circuits.model.writer import Writer
+from circuits.model.loading import load_model
+from circuits.model.writer import Writer, chat_prompt
+from circuits.steering.kit.files import save_kit
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 

@@ -6,9 +6,9 @@ from sklearn.metrics import roc_auc_score
 
 from circuits import CircuitsError
 from circuits.attribution.signature import Signature
-from circuits.statistics import calibration_error
 from circuits.scorers.graph import Classifier
 from circuits.scorers.training import _tree_arrays, train_classifier
+from circuits.statistics import calibration_error
 
 
 def steps(count, seed):

@@ -9,14 +9,14 @@ import torch
 
 import circuits
 from circuits.attribution.signature import Signature
-from circuits.steering.checking.catalogue import NAMES, Catalogue, ScorerOptions
 from circuits.scorers.files import read_scorer, write_scorer
 from circuits.scorers.graph import Detector
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.scorer import Judge
-from circuits.scorers.learning import LEARNED
 from circuits.scorers.prm.training import PRMOptions, train_prm
+from circuits.scorers.registry import NAMES, TRAINABLE
 from circuits.scorers.training import train_classifier
+from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
 from circuits.steering.checking.reading import Reader
 
 FORMAL = ("z3", "lean")
@@ -47,7 +47,7 @@ def catalogue(equipped, nli_folder):
 @pytest.fixture(scope="module", params=SCORERS)
 def scorer(request, catalogue, equipped, labelled, tmp_path_factory):
     name, work = request.param, tmp_path_factory.getbasetemp() / "signals"
-    if name in LEARNED:
+    if name in TRAINABLE:
         made = circuits.train_scorer(name, labelled[:60], equipped, work=work)
     elif name == "fusion":
         made = circuits.fuse(["entropy", "graph", "length"], labelled[:30], equipped, work=work)

@@ -21,11 +21,9 @@ from circuits.model.cache import Cache
 from circuits.monitors import audit
 from circuits.scorers.judge import endpoint
 from circuits.scorers.judge.addresses import without_secret_urls
-from circuits.scorers.judge.endpoint import EndpointBackend
-from circuits.scorers.judge.questions import EXAM
+from circuits.scorers.judge.endpoint import EndpointBackend, read_choice, read_word
 from circuits.scorers.judge.local import LocalBackend
-from circuits.scorers.judge.questions import WORDINGS, Question
-from circuits.scorers.judge.endpoint import read_choice, read_word
+from circuits.scorers.judge.questions import EXAM, WORDINGS, Question
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution

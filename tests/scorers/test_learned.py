@@ -8,15 +8,16 @@ from sklearn.metrics import roc_auc_score
 
 import circuits
 from circuits.scorers.fusion import Fusion, Regression
-from circuits.scorers.learning import LEARNED, learn
+from circuits.scorers.learning import learn
 from circuits.scorers.probes.training import ProbeOptions, train_probe
+from circuits.scorers.registry import TRAINABLE
 from circuits.scorers.scorer import Example
 from circuits.steering.checking.reading import Reader
 
 
 @pytest.fixture(scope="module")
 def examples(model, kit, labelled):
-    needs = frozenset().union(*LEARNED.values())
+    needs = frozenset().union(*TRAINABLE.values())
     return [
         Example(reading.evidence[step], wrong)
         for number, reading in sorted(Reader(model, kit).read(labelled, needs))
@@ -29,7 +30,7 @@ def quality(scorer, examples):
     return roc_auc_score([example.wrong for example in examples], [v.risk for v in verdicts])
 
 
-@pytest.mark.parametrize("kind", LEARNED)
+@pytest.mark.parametrize("kind", TRAINABLE)
 def test_it_learns_a_slip_that_shows(kind, examples):
     assert quality(learn(kind, examples[:170]), examples[170:]) > 0.75
 

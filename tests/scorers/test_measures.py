@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuits
-from circuits.steering.checking.catalogue import formal_value
 from circuits.scorers.meaning import Meaning, Relation
 from circuits.scorers.resampling import (
     ClaimConditioned,
@@ -19,6 +18,7 @@ from circuits.scorers.resampling import (
     rouge_l,
 )
 from circuits.scorers.uncertainty import PTrue, TokenUncertainty
+from circuits.steering.checking.catalogue import formal_value
 
 EXACT = Meaning(formal_value, "no such model")
 TEXTS, CHANCES = ["= 2 * 7", "= 14", "= 2 * 8", "= 14"], [0.4, 0.2, 0.1, 0.2]

@@ -16,9 +16,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from circuits.errors import CircuitsError
 from circuits.model.encoding import Encoder
 from circuits.scorers.prm import trainer
-from circuits.scorers.prm.conventions import by_length
-from circuits.scorers.prm.conventions import read_card
 from circuits.scorers.prm.classifier import Classifier
+from circuits.scorers.prm.conventions import by_length, read_card
 from circuits.scorers.prm.examples import make_examples
 from circuits.scorers.prm.scorer import PRMScorer
 from circuits.scorers.prm.training import PRMOptions, train_prm

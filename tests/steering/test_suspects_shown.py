@@ -6,11 +6,11 @@ import pytest
 
 from circuits import CircuitsError, RepairOptions, StepScorer, Verdict
 from circuits.fitting.recipe import parse_recipe
-from circuits.steering.kit.scorers import GraphScorer
 from circuits.scorers.fusion import Fusion, Regression
+from circuits.steering.attempts import Scoring
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import RetryRule
 from circuits.steering.repair import is_new
-from circuits.steering.attempts import Scoring
 from circuits.steering.solving import loop_for
 from circuits.viz.scene import make_scene
 

@@ -16,10 +16,10 @@ from safetensors.torch import save_file
 import circuits
 import transcoders
 from circuits import CircuitsError
-from circuits.steering.kit.features import bare_kit
-from circuits.steering.kit.files import save_kit
 from circuits.model.cache import Prefix
 from circuits.model.layerwise import Passage, harvest
+from circuits.steering.kit.features import bare_kit
+from circuits.steering.kit.files import save_kit
 from transcoders import Bank, CrossLayerOptions, TrainingOptions, TranscoderError, published
 from transcoders.formats import cross_layer
 from transcoders.storage import load_transcoder, save_transcoder

@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from fidelity_figures import replacing
 from hypothesis import given
 from hypothesis import strategies as st
 from sae_lens import SAE
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from circuits.evaluation.fidelity import replacing
 from circuits.model.cache import Cache, Chunk
 from transcoders import Bank, TrainingOptions, TranscoderError, splice, train
 from transcoders.linear import Linear

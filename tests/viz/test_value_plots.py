@@ -1,6 +1,6 @@
+from circuits.fitting.rollouts.values import Rollouts
 from circuits.importance.summary import summary_tables
 from circuits.importance.trajectory import Importance
-from circuits.fitting.rollouts.values import Rollouts
 from circuits.solution import Solution
 from circuits.viz.values import save_values_page
 

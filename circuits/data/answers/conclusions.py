@@ -7,8 +7,6 @@ Text that breaks off, or that loops, has no answer: it is never just the last nu
 import re
 from collections.abc import Sequence
 
-from circuits.data.answers.options import with_option
-from circuits.data.readers.splitting import MATHS, split_steps
 from circuits.data.answers.amounts import read_value
 from circuits.data.answers.declared import (
     answer_value,
@@ -19,7 +17,9 @@ from circuits.data.answers.declared import (
 )
 from circuits.data.answers.markup import BOX, LONGEST, NUMERAL, last_boxes, undressed
 from circuits.data.answers.measures import read_measure
+from circuits.data.answers.options import with_option
 from circuits.data.answers.sameness import CHOICE, items, spelling
+from circuits.data.splitting import MATHS, split_steps
 
 _ENDING = 2000
 """How many characters at the end of a solution are searched for its closing sentence."""

@@ -1,11 +1,19 @@
 """Read the final answer that a step declares, and compare answers."""
 
-from collections.abc import Sequence
 import re
 from collections import deque
+from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
-from circuits.data.answers.amounts import NUMBER, NUMBER_WORDS, UNFINISHED, Amount, read_amount, read_value
+
+from circuits.data.answers.amounts import (
+    NUMBER,
+    NUMBER_WORDS,
+    UNFINISHED,
+    Amount,
+    read_amount,
+    read_value,
+)
 from circuits.data.answers.markup import (
     LONGEST,
     NUMERAL,
@@ -16,7 +24,6 @@ from circuits.data.answers.markup import (
 )
 from circuits.data.answers.measures import conversions, read_measure
 from circuits.data.answers.sameness import NAMED, are_the_same, items, last_value
-
 
 __all__ = [
     "NUMERAL", "answer_value", "is_hedged", "latest_declarations", "names_a_time",
@@ -215,8 +222,6 @@ def _only_number(sentence: str) -> Amount | None:
     is_bound = re.search(r"\b(?:at least|at most|than|over|under|up to) ?$", lead)
     is_prose = re.fullmatch(r"[\w'’ ]+", lead) and not is_bound
     return last_value(sentence[len(lead) :]) if is_prose else None
-
-
 
 
 def groups(answers: Sequence[str | None]) -> list[list[int]]:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from circuits.solution import Solution
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
+from circuits.solution import Solution
 from circuits.trace import Trace
 
 

@@ -1,17 +1,14 @@
 """The options of a multiple-choice problem, and the answers that name one."""
 
 import re
+from collections.abc import Sequence
 from string import ascii_uppercase
+
 from circuits.data.answers.declared import normalise_answer, same_answer
 from circuits.data.answers.markup import undressed
 from circuits.data.answers.sameness import CHOICE
-import re
-from collections.abc import Sequence
-from string import ascii_uppercase
-from circuits.data.answers.declared import same_answer
 
-
-_LETTER = re.compile(r"\( ?([A-J]) ?\)[.:]?|(?:^|(?<=\s))([A-J])[.):](?=\s)")
+_LISTED = re.compile(r"\( ?([A-J]) ?\)[.:]?|(?:^|(?<=\s))([A-J])[.):](?=\s)")
 _ENDING = 4000
 
 
@@ -34,7 +31,7 @@ def _options(problem: str) -> dict[str, str]:
     if "A" not in problem:
         return {}
     text, marks = undressed(problem[-_ENDING:]), list[re.Match[str]]()
-    for mark in _LETTER.finditer(text):
+    for mark in _LISTED.finditer(text):
         letter = mark[1] or mark[2]
         if letter == "A" and len(marks) < 3:
             marks = [mark]
@@ -47,7 +44,6 @@ def _options(problem: str) -> dict[str, str]:
     texts = [normalise_answer(re.sub(r"(?:,? (?:or|and)|[,;])$", "", one)) for one in texts]
     is_list = all(texts) and not any("?" in one for one in texts[:-1])
     return dict(zip(ascii_uppercase, texts, strict=False)) if is_list else {}
-
 
 
 _MARK = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")

@@ -13,9 +13,9 @@ import warnings
 from functools import lru_cache
 from pathlib import Path
 
+from circuits.data.answers.markup import without_repeating_decimals
 from circuits.errors import CircuitsError
 from circuits.line_process import LineProcess
-from circuits.data.answers.markup import without_repeating_decimals
 
 TIME_LIMIT = 5.0
 """In seconds, for one pair."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
-from circuits.errors import CircuitsError
 from circuits.data.readers.field_names import IDS
 from circuits.data.readers.records import Broken, Record, field_name, printable
+from circuits.errors import CircuitsError
 
 Item = TypeVar("Item")
 _LISTED = 5

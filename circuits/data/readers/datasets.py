@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from pathlib import Path
 
-from circuits.errors import CircuitsError
 from circuits.data.answers.declared import answer_value, normalise_answer
-from circuits.data.readers.json_files import json_records
 from circuits.data.problem import Problem
-from circuits.data.tasks.quantities import quantities_of
+from circuits.data.readers.json_files import json_records
 from circuits.data.readers.records import Broken
 from circuits.data.readers.text_files import read_text
+from circuits.data.tasks.catalogue import IN_WORDS
+from circuits.data.tasks.quantities import quantities_of
+from circuits.errors import CircuitsError
 
 _NOTE = re.compile(r"<<([^<>]*)>>")
 _RESULT = re.compile(r"####[^#\n]*\Z")
@@ -58,7 +59,7 @@ def _gsm8k_problem(record: _Record, place: str) -> Problem:
         text=_field(record, "question"),
         id=f"gsm8k-{place}",
         answer=answer,
-        task="word",
+        task=IN_WORDS,
         solution=worked_lines(working + marker, answer),
         quantities=tuple(sorted(quantities)),
         source="gsm8k",
@@ -80,7 +81,7 @@ def _svamp_problem(record: _Record, place: str) -> Problem:
         text=join_body(_field(record, "Body"), _field(record, "Question")),
         id=f"svamp-{record.get('ID', place)}",
         answer=answer,
-        task="word",
+        task=IN_WORDS,
         quantities=tuple(sorted(quantities)),
         source="svamp",
     )

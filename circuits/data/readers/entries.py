@@ -7,8 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
 
-from circuits.errors import CircuitsError
 from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.options import letter_of, listed
+from circuits.data.readers import field_names as names
+from circuits.data.readers.bad_records import Item, collect
+from circuits.data.readers.datasets import join_body
 from circuits.data.readers.fields import Fields, as_whole, is_list, is_whole, mended, unpacked
 from circuits.data.readers.mapping import (
     Chosen,
@@ -19,13 +22,17 @@ from circuits.data.readers.mapping import (
     map_fields,
     record_options,
 )
-from circuits.data.readers.shapes import conversation, get, gist, is_conversation, is_filled, texts_in
-from circuits.data.readers import field_names as names
-from circuits.data.readers.bad_records import Item, collect
-from circuits.data.readers.datasets import join_body
-from circuits.data.answers.options import letter_of, listed
 from circuits.data.readers.records import Record, field_name, named_fields, printable
+from circuits.data.readers.shapes import (
+    conversation,
+    get,
+    gist,
+    is_conversation,
+    is_filled,
+    texts_in,
+)
 from circuits.data.readers.values import answer_field, first_text, record_id
+from circuits.errors import CircuitsError
 
 FIELDS_READ = logging.getLogger("circuits.fields")
 """Told, at the level `INFO`, which fields of each file were read and which were left."""

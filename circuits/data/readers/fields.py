@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
-from circuits.errors import CircuitsError
 from circuits.data.readers.records import named_fields
 from circuits.data.readers.values import as_meant
+from circuits.errors import CircuitsError
 
 Fields = Mapping[str, object]
 

@@ -1,13 +1,13 @@
 """Tell a record's format from its fields, and turn it into solutions."""
 
-from circuits.errors import CircuitsError
-from circuits.data.readers.fields import Fields, as_fields, as_list, as_steps, as_whole
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from circuits.errors import CircuitsError
-from circuits.solution import Solution
+
 from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import answer_value, normalise_answer, same_answer
+from circuits.data.answers.options import reference_for
+from circuits.data.readers import field_names as names
 from circuits.data.readers.entries import Entry
 from circuits.data.readers.fields import (
     Fields,
@@ -23,16 +23,14 @@ from circuits.data.readers.fields import (
     part,
     unpacked,
 )
-from circuits.data.readers.shapes import get, is_conversation, is_filled, item_text
-from circuits.data.readers.splitting import split_steps
-from circuits.data.readers.stored import FORMAT, check_version, stored_solution
-from circuits.data.readers import field_names as names
-from circuits.data.answers.declared import answer_value, normalise_answer, same_answer
-from circuits.data.tasks.names import TASKS
-from circuits.data.answers.options import reference_for
 from circuits.data.readers.records import has_key
+from circuits.data.readers.shapes import get, is_conversation, is_filled, item_text
+from circuits.data.readers.stored import FORMAT, check_version, stored_solution
 from circuits.data.readers.values import answer_field, first_text
-
+from circuits.data.splitting import split_steps
+from circuits.data.tasks.catalogue import TASKS
+from circuits.errors import CircuitsError
+from circuits.solution import Solution
 
 _Rated = tuple[str, bool | None]
 """A step's text, and whether it is wrong."""
@@ -80,7 +78,6 @@ def _rated(completion: object) -> _Rated:
         raise CircuitsError(f"`rating` must be -1, 0, 1 or null, not {rating}")
     # 0 is a step that is not wrong but makes no progress. A flag means that the labeller is unsure.
     return text, None if rating is None or fields.get("flagged") else rating == -1
-
 
 
 _CRV_KEYS = ("step_expressions", "step_level")
@@ -248,7 +245,7 @@ def _plain(
         reference=reference and reference_for(answer, reference, problem),
         answer=answer,
         correct=correct,
-        task=str(task) if task in TASKS else None,
+        task=str(task) if str(task) in TASKS else None,
     )
     return _graded(_labelled(solution, labels, _labeller(entry)))
 

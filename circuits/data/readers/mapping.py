@@ -14,8 +14,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
 
-from circuits.errors import CircuitsError
+from circuits.data.answers.declared import same_answer
+from circuits.data.readers import field_names as names
 from circuits.data.readers.fields import Fields, as_whole, is_list, is_truth, is_whole, unpacked
+from circuits.data.readers.records import field_name, has_key
 from circuits.data.readers.shapes import (
     conversation,
     declares,
@@ -27,10 +29,8 @@ from circuits.data.readers.shapes import (
     options_of,
     texts_in,
 )
-from circuits.data.readers import field_names as names
-from circuits.data.answers.declared import same_answer
-from circuits.data.readers.records import field_name, has_key
 from circuits.data.readers.values import answer_field, is_list_answer
+from circuits.errors import CircuitsError
 
 ROLES = ("problem", "solution", "answer", "labels", "id", "correct")
 _SAMPLE = 200

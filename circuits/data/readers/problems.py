@@ -5,20 +5,20 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from circuits.errors import CircuitsError
+from circuits.data.problem import Problem
+from circuits.data.readers.datasets import worked_lines
 from circuits.data.readers.entries import Entry, problem_keys, read_entries
 from circuits.data.readers.formats import record_solutions
-from circuits.data.readers.mapping import Chosen, check_chosen, is_our_output
-from circuits.data.readers.shapes import get, texts_in
-from circuits.data.readers.datasets import worked_lines
 from circuits.data.readers.json_files import json_records
 from circuits.data.readers.layouts import file_records
-from circuits.data.readers.typed_problems import filled_lines, poses_problem, problem_lines
-from circuits.data.problem import Problem
+from circuits.data.readers.mapping import Chosen, check_chosen, is_our_output
 from circuits.data.readers.records import Record
+from circuits.data.readers.shapes import get, texts_in
 from circuits.data.readers.tables import has_columns
 from circuits.data.readers.text_files import read_despite_damage
+from circuits.data.readers.typed_problems import filled_lines, poses_problem, problem_lines
 from circuits.data.readers.values import as_meant
+from circuits.errors import CircuitsError
 
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from circuits.errors import CircuitsError
 from circuits.data.readers import field_names as names
 from circuits.data.readers.text_files import CONTROL, damage
+from circuits.errors import CircuitsError
 
 LONGEST_RECORD = 10_000_000
 MOST_BROKEN = 1_000

@@ -3,12 +3,12 @@
 import re
 from dataclasses import dataclass
 
-from circuits.errors import CircuitsError
-from circuits.data.readers.fields import Fields, is_list, is_missing, part, unpacked
-from circuits.data.readers.field_names import TEXTS
 from circuits.data.answers.options import unmarked
+from circuits.data.readers.field_names import TEXTS
+from circuits.data.readers.fields import Fields, is_list, is_missing, part, unpacked
 from circuits.data.readers.records import field_name, has_key, named_fields
 from circuits.data.readers.values import first_text
+from circuits.errors import CircuitsError
 
 _SPEAKERS = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _DECLARES = re.compile(

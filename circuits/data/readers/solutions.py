@@ -4,17 +4,17 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from circuits.errors import CircuitsError
-from circuits.solution import Solution
+from circuits.data.readers.bad_records import Item
 from circuits.data.readers.entries import Entry, problem_keys, read_entries
 from circuits.data.readers.formats import record_solutions
-from circuits.data.readers.mapping import Chosen, check_chosen
-from circuits.data.readers.typed_solutions import text_records
-from circuits.data.readers.splitting import check_split
-from circuits.data.readers.stored import FORMAT, solution_record
-from circuits.data.readers.bad_records import Item
 from circuits.data.readers.layouts import file_records
+from circuits.data.readers.mapping import Chosen, check_chosen
+from circuits.data.readers.stored import FORMAT, solution_record
 from circuits.data.readers.text_files import read_despite_damage, write_text
+from circuits.data.readers.typed_solutions import text_records
+from circuits.data.splitting import check_split
+from circuits.errors import CircuitsError
+from circuits.solution import Solution
 
 __all__ = ["read_solutions", "solution_record", "write_solutions"]
 

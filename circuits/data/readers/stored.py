@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from circuits.data.readers.fields import Fields, as_list, as_whole
 from circuits.errors import CircuitsError
 from circuits.solution import Solution
-from circuits.data.readers.fields import Fields, as_list, as_whole
 
 FORMAT = "solutions"
 _VERSION = 1

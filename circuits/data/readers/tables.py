@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from circuits.errors import CircuitsError
 from circuits.data.readers.field_names import ANSWERS, REFERENCES
+from circuits.data.readers.records import (
+    Broken,
+    Record,
+    fault_in,
+    field_name,
+    spanning,
+    within_limit,
+)
 from circuits.data.readers.typed_problems import poses_problem
-from circuits.data.readers.records import Broken, Record, fault_in, field_name, spanning, within_limit
+from circuits.errors import CircuitsError
 
 LONGEST_TITLE = 20
 # `2,5` can only be a decimal. `1,200` is left to mean twelve hundred, as it does in every step.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from circuits.data.answers.declared import read_answer
-from circuits.data.readers.typed_problems import poses_problem
 from circuits.data.readers.records import Broken, Record, fault_in, spanning
+from circuits.data.readers.typed_problems import poses_problem
 
 _PROBLEM = re.compile(
     r"[#* ]*+(problem|question|q|expression)"

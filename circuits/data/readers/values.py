@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 
-from circuits.errors import CircuitsError
 from circuits.data.answers.declared import NUMERAL, read_answer
 from circuits.data.readers.tables import DECIMAL_COMMA
+from circuits.errors import CircuitsError
 
 _GROUPED = re.compile(r"-?\d{1,3}(?:(?:[ \u202f'’]\d{3})+(?:[.,]\d+)?|(?:\.\d{3})+,\d+)")
 _LIST = re.compile(r"-?\d++(?:(?:(?:, ?| )-?\d++){2,}+|,(?: -?|-)\d++)")

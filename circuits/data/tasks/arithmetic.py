@@ -5,9 +5,14 @@ import random
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from circuits.data.tasks.expressions import ExpressionError, Node, Operation, evaluate
 from circuits.data.problem import Problem
-from circuits.data.tasks.simplification import Split, draw_problems
+from circuits.data.tasks.expressions import ExpressionError, Node, Operation, evaluate, is_boolean
+from circuits.data.tasks.simplification import (
+    draw_problems,
+    expression_prompt,
+    label_expression_step,
+)
+from circuits.data.tasks.task import Split, Task
 
 
 @dataclass(frozen=True)
@@ -56,8 +61,27 @@ SHORT = Shape((3, 5), negative_share=0, largest_value=math.inf, weights=(2, 1, 1
 
 
 def generate(count: int, seed: int, split: Split, shape: Shape = Shape()) -> list[Problem]:
-    return draw_problems("arithmetic", shape.draw, count, seed, split)
+    return draw_problems(TASK.name, shape.draw, count, seed, split)
 
 
 def generate_short(count: int, seed: int, split: Split) -> list[Problem]:
     return [replace(p, id=f"short-{p.id}") for p in generate(count, seed, split, SHORT)]
+
+
+ARITHMETIC_EXAMPLES = (
+    "(6 - (2 * 5)) * (-3 + 1)",
+    "((4 - 9) * 3) - ((2 + 6) - -7)",
+    "8 - (((-2 * 3) + 1) * (7 - 4))",
+)
+ONE_OPERATION = (
+    "Evaluate each expression. On each line work out only one operation, "
+    "in the innermost brackets, and copy the rest unchanged."
+)
+TASK = Task(
+    "arithmetic",
+    expression_prompt(ONE_OPERATION, ARITHMETIC_EXAMPLES),
+    generate,
+    label_expression_step,
+    claims=lambda expression: not is_boolean(expression),
+    further={"short-arithmetic": generate_short},
+)

@@ -1,44 +1,40 @@
-"""Each task's generator and labeller, by name."""
+"""The registry of tasks, and which of them a problem belongs to."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
 
-from circuits.errors import CircuitsError
-from circuits.data.tasks import arithmetic
-from circuits.data.tasks import boolean
-from circuits.data.tasks import word_problems
-from circuits.data.tasks.equations import label_word_step
 from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import recognise
-from circuits.data.tasks.simplification import Split, label_expression_step
+from circuits.data.prompt import OWN
+from circuits.data.tasks import arithmetic, boolean, word_problems
+from circuits.data.tasks.expressions import (
+    ExpressionError,
+    ExpressionTooLargeError,
+    check_types,
+    render,
+)
+from circuits.data.tasks.questions import only_symbols, parse_question
+from circuits.data.tasks.task import Split
+from circuits.errors import CircuitsError
 
-
-@dataclass(frozen=True)
-class _Task:
-    generate: Callable[[int, int, Split], list[Problem]]
-    label: Callable[[Problem, str], bool | None]
-
-
-_TASKS = {
-    "arithmetic": _Task(arithmetic.generate, label_expression_step),
-    "short-arithmetic": _Task(arithmetic.generate_short, label_expression_step),
-    "boolean": _Task(boolean.generate, label_expression_step),
-    "word": _Task(word_problems.generate, label_word_step),
-}
+TASKS = {task.name: task for task in (arithmetic.TASK, boolean.TASK, word_problems.TASK)}
+IN_WORDS = word_problems.TASK.name
+"""The task of a problem that no other claims."""
+SETS = {name: task for task in TASKS.values() for name in (task.name, *task.further)}
+"""Every set of generated problems, with its task."""
 
 
 def generate_problems(task: str, count: int, seed: int = 0, split: Split = "test") -> list[Problem]:
     """Seeded problems with their answers. No seed puts a problem in two splits."""
-    if task not in _TASKS:
-        raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(_TASKS)}")
+    if task not in SETS:
+        raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(SETS)}")
     if split not in ("train", "validation", "test"):
         raise CircuitsError(f"there is no split {split!r}: choose from train, validation, test")
-    return _TASKS[task].generate(count, seed, split)
+    return SETS[task].further.get(task, SETS[task].generate)(count, seed, split)
 
 
 def label_step(problem: Problem, step: str) -> bool | None:
     """`True` if the step is wrong, and `None` if it makes no claim that can be checked."""
-    return _TASKS[problem.task or recognise(problem.text)[0]].label(problem, step)
+    return SETS[problem.task or recognise(problem.text)[0]].label(problem, step)
 
 
 def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
@@ -47,3 +43,42 @@ def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
     for step in steps:
         labels.append(None if True in labels else label_step(problem, step))
     return labels
+
+
+def recognise(text: str, task: str | None = None) -> tuple[str, str]:
+    """The task, and the text that the model is given.
+
+    An expression is respelled with full brackets; no part of it is worked out.
+    """
+    if task not in (None, OWN, *TASKS):
+        raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(TASKS)}")
+    if not text.strip():
+        raise CircuitsError("the problem is empty")
+    if re.search("[\ud800-\udfff]", text):
+        raise CircuitsError("the problem holds bytes that are not text: check its encoding")
+    if task == OWN:
+        return OWN, text.strip()
+    if task is None or TASKS[task].claims:
+        try:
+            node = parse_question(text)
+            check_types(node)
+        except ExpressionError as error:
+            if task or isinstance(error, ExpressionTooLargeError) or only_symbols(text):
+                raise
+        else:
+            found = next(own.name for own in TASKS.values() if own.claims and own.claims(node))
+            if task not in (None, found):
+                raise CircuitsError(f"the task is {task}, but the expression is {found}")
+            return found, render(node)
+    return task or IN_WORDS, " ".join(text.split())
+
+
+def recognise_leniently(text: str, task: str | None = None) -> tuple[str, str]:
+    """For a solution that exists already: a problem that is no expression is taken as words.
+
+    A task that is none of `TASKS` is left as it is.
+    """
+    try:
+        return recognise(text, task)
+    except CircuitsError:
+        return task or IN_WORDS, " ".join(text.split())

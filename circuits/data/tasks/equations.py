@@ -11,9 +11,15 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
 
-from circuits.data.answers.declared import NUMERAL, answer_value, read_answer, same_answer, strip_markup
-from circuits.data.tasks.expressions import ExpressionError, evaluate, parse
+from circuits.data.answers.declared import (
+    NUMERAL,
+    answer_value,
+    read_answer,
+    same_answer,
+    strip_markup,
+)
 from circuits.data.problem import Problem
+from circuits.data.tasks.expressions import ExpressionError, evaluate, parse
 
 # A longer step is runaway output, and searching it for equations would be slow.
 _LONGEST = 2000

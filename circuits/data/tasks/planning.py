@@ -4,11 +4,12 @@ import random
 import string
 from collections.abc import Sequence
 
-from circuits.data.prompt import Prompt
 from circuits.data.answers.declared import read_answer, same_answer
 from circuits.data.problem import Problem
-from circuits.data.tasks.prompts import few_shot
+from circuits.data.prompt import Prompt
+from circuits.data.tasks.task import few_shot
 
+PLANNING = "planning"
 _MOVES, _DEAD_ENDS = (2, 4), (1, 2)
 
 
@@ -26,7 +27,7 @@ def _draw(rng: random.Random, name: str) -> Problem:
     rng.shuffle(roads)
     text = f"The roads are {', '.join(roads)}. Go from {towns[0]} to {towns[moves]}."
     steps = (*(f"Move {n}: {road}" for n, road in enumerate(route, 1)), f"Answer: {moves}")
-    return Problem(text, name, str(moves), "planning", steps, source="planning")
+    return Problem(text, name, str(moves), PLANNING, steps, source=PLANNING)
 
 
 def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:

@@ -2,18 +2,26 @@
 
 import hashlib
 import random
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Sequence
 
-from circuits.errors import CircuitsError
 from circuits.data.answers.declared import read_answer, same_answer
-from circuits.data.tasks.expressions import ExpressionError, Node, Operation, evaluate, parse, render
 from circuits.data.problem import Problem
-from circuits.data.tasks.recognition import parse_question
+from circuits.data.prompt import Prompt
+from circuits.data.tasks.expressions import (
+    ExpressionError,
+    Node,
+    Operation,
+    evaluate,
+    parse,
+    render,
+)
+from circuits.data.tasks.questions import parse_question
+from circuits.data.tasks.task import Split, few_shot
+from circuits.errors import CircuitsError
 
-Split = Literal["train", "validation", "test"]
 _SPLITS: tuple[Split, ...] = ("train", "train", "train", "validation", "test")
 _PATIENCE = 10_000
+INNERMOST_FIRST = "Evaluate each expression step by step, innermost brackets first."
 
 
 def split_of(text: str) -> Split:
@@ -73,3 +81,8 @@ def label_expression_step(problem: Problem, step: str) -> bool:
     if not (first.strip() and rest):
         sides.append(value)
     return len(sides) < 2 or len({render(side) for side in sides}) > 1
+
+
+def expression_prompt(instructions: str, expressions: Sequence[str]) -> Prompt:
+    examples = [(text, *worked_solution(parse(text))) for text in expressions]
+    return Prompt(few_shot(instructions, "Expression", examples))

@@ -3,14 +3,14 @@
 import operator
 import random
 from collections.abc import Iterator
-from typing import Literal
 
-from circuits.errors import CircuitsError
 from circuits.data.problem import Problem
+from circuits.data.prompt import Prompt
+from circuits.data.tasks.equations import label_word_step
 from circuits.data.tasks.quantities import quantities_of
+from circuits.data.tasks.task import Split, Task, few_shot
 from circuits.data.tasks.word_templates import TEMPLATES, Template
-
-Split = Literal["train", "validation", "test"]
+from circuits.errors import CircuitsError
 
 _WOMEN = "Amy Anna Chloe Emma Grace Hana Julia Kate Lily Maria Maya Nina Priya Rosa Sara Zoe"
 _MEN = "Adam Ali Ben Carlos David Eric Henry Ivan Jack Ken Leo Mark Omar Paul Raj Tom"
@@ -104,3 +104,51 @@ def _work_out(template: Template, numbers: dict[str, int]) -> dict[str, int] | N
         if has_remainder or values[result] not in _ALLOWED_RESULTS:
             return None
     return values
+
+
+WORD_EXAMPLES = (
+    (
+        "A baker made 24 muffins in the morning and 18 in the afternoon. She sold 30 of them. "
+        "How many muffins are left?",
+        "Muffins made: 24 + 18 = 42",
+        "Muffins left: 42 - 30 = 12",
+        "Answer: 12",
+    ),
+    (
+        "Nina has 15 shells. She has 6 more shells than Raj. How many shells does Raj have?",
+        "Shells for Raj: 15 - 6 = 9",
+        "Answer: 9",
+    ),
+    (
+        "A farmer packs 56 eggs into boxes of 8. He sells each box for $3. "
+        "How much money does he get?",
+        "Boxes filled: 56 / 8 = 7",
+        "Money earned: 7 * 3 = 21",
+        "Answer: 21",
+    ),
+    (
+        "Some ducks were on a pond. After 9 flew away, 14 were still there. "
+        "How many ducks were on the pond at first?",
+        "Ducks at first: 14 + 9 = 23",
+        "Answer: 23",
+    ),
+    (
+        "Ivy bought 4 packs of 6 pens and 2 rulers. She gave 5 pens to her brother. "
+        "How many pens does she have now?",
+        "Pens bought: 4 * 6 = 24",
+        "Pens now: 24 - 5 = 19",
+        "Answer: 19",
+    ),
+)
+ONE_EQUATION = "Solve each problem step by step, with one equation on each line."
+TASK = Task(
+    "word",
+    # Without the "Solution:" line the model often goes straight to an answer.
+    Prompt(
+        few_shot(ONE_EQUATION, "Problem", [(e[0], "Solution:", *e[1:]) for e in WORD_EXAMPLES]),
+        close="\nSolution:\n",
+        max_steps=8,
+    ),
+    generate,
+    label_word_step,
+)

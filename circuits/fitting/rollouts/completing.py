@@ -10,13 +10,13 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import read_answer
 from circuits.model.branching import Branch, Sampler, branch_out
 from circuits.model.engine import Program, Write
 from circuits.model.row import Row
-from circuits.steering.checking.reading import Tokenised
-from circuits.data.answers.conclusions import solution_answer
 from circuits.model.writer import Writer, seed_for
-from circuits.data.answers.declared import read_answer
+from circuits.steering.checking.reading import Tokenised
 from circuits.trace import Step
 
 
@@ -44,7 +44,7 @@ class Completions:
         steps, count = list(self.text.steps), len(self.temperatures)
         self._ends = list(accumulate(map(len, steps), initial=len(self.text.problem)))
         self.answers = [[None] * count for _ in self._ends]
-        if steps and not self.writer.ends_line(steps[-1]):  # it was cut off, and so is over
+        if steps and not self.writer.ends_step(steps[-1]):  # it was cut off, and so is over
             self.answers[-1] = [self.text.solution.answer] * count
             steps.pop()
         self._script = (*self.text.problem, *(token for step in steps for token in step))
@@ -68,7 +68,7 @@ class Completions:
             crowd += guides if len(row.tokens) < len(self._script) else []
         if crowd:
             limit = self.writer.limit(len(row.tokens), len(self.text.problem))
-            request, after = Write(self.writer.ends_line, limit), partial(self._after, lines)
+            request, after = Write(self.writer.ends_step, limit), partial(self._after, lines)
             yield from branch_out(request, Branch(crowd, branch.saved), after, row)
 
     def _after(self, lines: tuple[Step, ...], branch: Branch[_Rollout], row: Row) -> Program[None]:

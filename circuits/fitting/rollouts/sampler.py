@@ -6,23 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from circuits.steering.checking.catalogue import catalogue_for
-from circuits.steering.checking.checker import prepared
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import same_answer
+from circuits.data.problem import Problem
 from circuits.errors import CircuitsError
-from circuits.model.engine import Program, rows_for
-from circuits.model.row import Row
-from circuits.model.ray.running import in_order
 from circuits.fitting.rollouts.completing import Completions
 from circuits.fitting.rollouts.values import RolloutOptions, Rollouts
 from circuits.hashing import digest
-from circuits.steering.checking.reading import Reader, Tokenised
-from circuits.solution import Solution
-from circuits.data.answers.conclusions import solution_answer
-from circuits.model.ray.running import spread
+from circuits.model.engine import Program, rows_for
+from circuits.model.ray.running import in_order, spread
+from circuits.model.row import Row
 from circuits.model.writer import Writer
-from circuits.storage import read_json, write_json
-from circuits.data.answers.declared import same_answer
-from circuits.data.problem import Problem
+from circuits.solution import Solution
+from circuits.steering.checking.catalogue import catalogue_for
+from circuits.steering.checking.checker import prepared
+from circuits.steering.checking.reading import Reader, Tokenised
+from circuits.store import Store
 from circuits.trace import Trace
 
 if TYPE_CHECKING:
@@ -59,7 +58,7 @@ def roll_out(
     for number, solution in enumerate(given):
         try:
             text = reader.tokenise(solution)
-            if not all(map(reader.writer(text.task).ends_line, text.steps[:-1])):
+            if not all(map(reader.writer(text.task).ends_step, text.steps[:-1])):
                 text = reader.tokenise(replace(solution, tokens=()))
         except CircuitsError as error:
             results[number] = replace(results[number], note=str(error))
@@ -147,13 +146,13 @@ def _run(
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Results are filed by all that they depend on, so runs may share a folder."""
     model = (reader.model.checkpoint.identity, str(reader.model.network.dtype))
-    paths, missing = dict[int, Path](), dict[str, list[int]]()
+    names, missing = dict[int, str](), dict[str, list[int]]()
+    store = Store(Path(work)).part(kind, kind) if work else None
     for number, job in jobs.items():
         prompt = reader.prompts[job.text.task].settings()
-        name = digest(model, prompt, job.text.problem, job.text.steps, job.settings)
-        paths[number] = Path(work or "") / kind / f"{name}.json"
-        if work and paths[number].exists():
-            yield number, read_json(paths[number], kind)
+        names[number] = digest(model, prompt, job.text.problem, job.text.steps, job.settings)
+        if store and (saved := store.get(names[number], dict)):
+            yield number, saved
         else:
             missing.setdefault(job.text.task, []).append(number)
     for task, numbers in missing.items():
@@ -162,6 +161,6 @@ def _run(
         programs = [jobs[number].program for number in numbers]
         rows, forking = rows_for(batch, longest + _ROOM_TO_WRITE), kind == "rollouts"
         for place, result in spread(reader.writer(task).engine, programs, rows, forking=forking):
-            if work:
-                write_json(paths[numbers[place]], kind, result)
+            if store:
+                store.put(names[numbers[place]], result)
             yield numbers[place], result

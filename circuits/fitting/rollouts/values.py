@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Literal
 
-from circuits.errors import CircuitsError
-from circuits.solution import Solution
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
+from circuits.errors import CircuitsError
+from circuits.solution import Solution
 
 Reward = Literal["correct", "self"]
 """The answer is the reference answer; or it is the solution's own."""

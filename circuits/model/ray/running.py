@@ -1,7 +1,5 @@
 """Run programs and calls here, or on the cluster that `on_ray` has opened."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -28,8 +26,6 @@ def in_order(
             due += 1
 
 
-
-Result = TypeVar("Result")
 _FORKING_SHARD = 4
 """Programs that fork fill a batch by themselves."""
 

@@ -13,11 +13,11 @@ import torch
 from ray import cloudpickle
 
 from circuits.errors import CircuitsError, is_out_of_memory
-from circuits.model.matching import check_weights
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine
 from circuits.model.hardware import choose_device
 from circuits.model.loading import Model, load_model
+from circuits.model.matching import check_weights
 from circuits.model.network import Network
 from circuits.model.neurons import NeuronBank
 from transcoders import Bank, FeatureBank, TopKTranscoder, load

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from circuits.data.answers.amounts import NUMBER_WORDS
 from circuits.scorers.formal.claims import Apply, Number, Refusal, Term, is_boolean, walk
 from circuits.scorers.formal.grammar import read_term
 from circuits.scorers.formal.tokens import EDGE, Token
 from circuits.scorers.formal.units import is_unit
-from circuits.data.answers.amounts import NUMBER_WORDS
 
 _MOST_TOKENS = 1500
 _OPERAND_KINDS = ("number", "letter", "truth")

@@ -8,9 +8,9 @@ from decimal import Context
 from fractions import Fraction
 
 from circuits.errors import CircuitsError
+from circuits.hashing import source_digest
 from circuits.scorers.formal.claims import Claim, Variable
 from circuits.scorers.formal.parser import Reading, StepParser, readings
-from circuits.hashing import source_digest
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict
 

@@ -2,8 +2,7 @@
 
 import re
 
-from circuits.scorers.formal import tolerance
-from circuits.scorers.formal import wording
+from circuits.scorers.formal import tolerance, wording
 from circuits.scorers.formal.algebra import evaluate
 from circuits.scorers.formal.chains import Link, Side
 from circuits.scorers.formal.claims import Apply, Number, Quantity, Term, Variable, variables, walk

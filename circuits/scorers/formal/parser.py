@@ -16,10 +16,17 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
 
-from circuits.scorers.formal import tolerance
-from circuits.scorers.formal import wording
+from circuits.data.answers.declared import read_answer
+from circuits.scorers.formal import tolerance, wording
 from circuits.scorers.formal.algebra import Polynomial, degree, difference, evaluate, polynomial
-from circuits.scorers.formal.chains import Link, Side, closing_side, has_unread_sum, links, opening_side
+from circuits.scorers.formal.chains import (
+    Link,
+    Side,
+    closing_side,
+    has_unread_sum,
+    links,
+    opening_side,
+)
 from circuits.scorers.formal.claims import (
     Apply,
     Claim,
@@ -36,10 +43,9 @@ from circuits.scorers.formal.claims import (
 )
 from circuits.scorers.formal.doubts import doubt_of_form, doubt_of_value, is_label
 from circuits.scorers.formal.facts import Fact, Facts
-from circuits.scorers.formal.tolerance import literal
 from circuits.scorers.formal.tokens import EDGE, Token, notes, sentences
+from circuits.scorers.formal.tolerance import literal
 from circuits.scorers.formal.units import quantities, resolved
-from circuits.data.answers.declared import read_answer
 
 _MOST_CLAIMS = 100
 _MOST_FORMS = 8
@@ -299,7 +305,9 @@ class _StepReader:
         may_round = wording.ROUNDING.search(self.step) or tolerance.shares_out(
             left.term, link.right.term
         )
-        return tolerance.formula(left, link, rounds=not problem and bool(may_round), runs_on=runs_on)
+        return tolerance.formula(
+            left, link, rounds=not problem and bool(may_round), runs_on=runs_on
+        )
 
     def changes_result(self, left: Side, link: Link) -> bool:
         """As the last link of `3 * 4 = 12 = 15` does, with no unit that could explain it."""

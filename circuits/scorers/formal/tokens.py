@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, takewhile
 from typing import Literal
 
+from circuits.data.answers.amounts import NUMBER_WORDS
 from circuits.scorers.formal.claims import Refusal
 from circuits.scorers.formal.latex import CLOSE, OPEN, plain_text
 from circuits.scorers.formal.units import is_unit
-from circuits.data.answers.amounts import NUMBER_WORDS
 
 LONGEST_TEXT = 8000
 _BRACKET = 30

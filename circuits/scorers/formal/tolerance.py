@@ -1,4 +1,4 @@
-"""What a link asserts, with the tolerance that a reader gives it: rounding, remainders and units."""
+"""What a link asserts, with a reader's tolerance: rounding, remainders and units."""
 
 from fractions import Fraction
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from fractions import Fraction
 
-from circuits.scorers.formal.claims import Number, Quantity, Term, apply, rewrite, walk
 from circuits.data.answers.measures import UNITS
+from circuits.scorers.formal.claims import Number, Quantity, Term, apply, rewrite, walk
 
 _PER = ("/", "per", "a", "an", "each", "every", "in", "for", "this", "that", "last", "next")
 PERCENT = "%"

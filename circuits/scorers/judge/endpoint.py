@@ -1,10 +1,6 @@
 """A judge behind an OpenAI-compatible endpoint that the user names."""
 
 import math
-import re
-from contextlib import suppress
-from typing import Any
-from circuits.scorers.judge.questions import Reply
 import os
 import re
 import threading
@@ -14,14 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
-import httpx
-from circuits.errors import CircuitsError
-from circuits.model.encoding import defuse
-from circuits.hashing import digest
-from circuits.scorers.judge import addresses
-from circuits.scorers.judge.questions import EXAM
-from circuits.scorers.judge.questions import Backend, Question, Reply
 
+import httpx
+
+from circuits.errors import CircuitsError
+from circuits.hashing import digest
+from circuits.model.encoding import defuse
+from circuits.scorers.judge import addresses
+from circuits.scorers.judge.questions import EXAM, Backend, Question, Reply
 
 _DECORATION = re.compile(r"\\(?:boxed|text)|[*_`\"'#${}]")
 _WORD = re.compile(r"\b(?:yes|no)\b")
@@ -56,7 +52,6 @@ def read_choice(choice: dict[str, Any]) -> Reply:
         if first["token"].strip().lower() == word and mass[word] > 0:
             return Reply(mass["yes"] / (mass["yes"] + mass["no"]))
     return Reply(float(word == "yes"))
-
 
 
 _PAUSES = (1.0, 4.0, 15.0)

@@ -1,10 +1,9 @@
 """What a judge is asked, and what any back end gives in return."""
 
-from typing import NamedTuple
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
+from typing import NamedTuple
 
 
 class Known(NamedTuple):
@@ -41,8 +40,8 @@ EXAM = (
         false="24 + 5 = 92",
     ),
 )
-
-
+"""Steps of known truth, which a judge must get right before its word is taken on any other. They
+are easy, so passing shows only that it tells a true sum from a false one."""
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,24 @@
 """A judge scores steps, or labels them for other scorers to learn from."""
 
-from collections.abc import Sequence
-from circuits.scorers.judge.questions import Backend, Question, Reply
-from circuits.scorers.shelf import Shelf
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
+
 from circuits.errors import CircuitsError
-from circuits.scorers.judge.questions import EXAM
-from circuits.scorers.judge.questions import WORDINGS, Backend, Question
+from circuits.hashing import digest
+from circuits.scorers.judge.questions import EXAM, WORDINGS, Backend, Question, Reply
 from circuits.scorers.scorer import Evidence, StepScorer
-from circuits.scorers.shelf import Shelf
 from circuits.solution import Solution
+from circuits.store import Store
 from circuits.trace import Verdict
 
 
-
 class KeptBackend(Backend):
-    """Asks `backend` only what the shelf has no reply to. A failure is never kept."""
+    """Asks `backend` only what the store has no reply to. A failure is never kept."""
 
-    def __init__(self, backend: Backend, shelf: Shelf) -> None:
-        self.backend, self.shelf = backend, shelf
+    def __init__(self, backend: Backend, store: Store) -> None:
+        self.backend, self.store = backend, store
         self.name, self.shares_work = backend.name, backend.shares_work
         self.unanswered: list[str] = []
         """Why, for each question that another run may get a reply to."""
@@ -32,15 +28,19 @@ class KeptBackend(Backend):
         return self.backend.identity
 
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
-        stored = {question: self.shelf.get(self.identity, question) for question in questions}
-        replies = {question: Reply(*kept) for question, kept in stored.items() if kept}
+        names = {question: digest(self.identity, question) for question in questions}
+        stored = {
+            q: self.store.get(names[q], lambda kept: Reply(kept["yes"], kept["note"]))
+            for q in names
+        }
+        replies = {question: kept for question, kept in stored.items() if kept is not None}
 
         def keep(question: Question, reply: Reply) -> None:
             replies[question] = reply
             if reply.ask_again:
                 self.unanswered.append(reply.note.removeprefix("failed: "))
             elif not reply.note.startswith("failed: "):
-                self.shelf.put([reply.yes, reply.note], self.identity, question)
+                self.store.put(names[question], {"yes": reply.yes, "note": reply.note})
 
         if missing := [question for question in stored if question not in replies]:
             self.backend.ask_each(missing, keep)
@@ -48,7 +48,6 @@ class KeptBackend(Backend):
 
     def close(self) -> None:
         self.backend.close()
-
 
 
 _SOLUTIONS_AT_ONCE = 8
@@ -76,8 +75,8 @@ class Judge(StepScorer):
 
     @property
     def identity(self) -> str:
-        settings = (self.backend.identity, self._wording, sorted(self._references.items()))
-        return f"judge-{hashlib.sha256(repr(settings).encode()).hexdigest()[:16]}"
+        settings = (self.backend.identity, self._wording, self._references)
+        return f"judge-{digest(settings)}"
 
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
         known = self._references
@@ -91,11 +90,11 @@ class Judge(StepScorer):
         if (terms := ("exam", self.identity, self.threshold, use_reference)) in self._passed:
             return
         kept = self.backend if isinstance(self.backend, KeptBackend) else None
-        if not (kept and kept.shelf.get(*terms)):
+        if not (kept and kept.store.get(digest(terms), bool)):
             # Only a pass is kept, so that a judge that has been mended is asked anew.
             self._sit_exam(kept.backend if kept else self.backend, use_reference)
         if kept:
-            kept.shelf.put(True, *terms)
+            kept.store.put(digest(terms), {"passed": True})
         self._passed.add(terms)
 
     def _sit_exam(self, backend: Backend, use_reference: bool) -> None:
@@ -140,12 +139,12 @@ class Judge(StepScorer):
                 yield replace(solution, labels=labels, labelled_by=f"model:{self.backend.name}")
 
     @contextmanager
-    def keeping(self, shelf: Shelf) -> Iterator[list[str]]:
+    def keeping(self, store: Store) -> Iterator[list[str]]:
         """In the block each reply is saved, and a question that fails costs only its own verdict.
 
         The list gets the cause of each such failure.
         """
-        self.backend = kept = KeptBackend(self.backend, shelf)
+        self.backend = kept = KeptBackend(self.backend, store)
         try:
             yield kept.unanswered
         finally:

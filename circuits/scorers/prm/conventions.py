@@ -1,29 +1,22 @@
 """The published ways of putting steps to a PRM and of reading its scores."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
-import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-from circuits.model.encoding import Tokens
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-from circuits.storage import read_json, write_json
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
+
+import torch
 from jaxtyping import Float
 from safetensors import safe_open
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
 from circuits.errors import CircuitsError
 from circuits.model.encoding import Encoder, Tokens
-from circuits.storage import reading
-
+from circuits.storage import read_json, reading, write_json
 
 _TOKENS = 2048
 _MOST_PADDING = 0.1
@@ -56,8 +49,6 @@ def places(positions: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
     return torch.tensor(rows), torch.tensor([position for own in positions for position in own])
 
 
-
-
 _FILE = "prm_card.json"
 
 
@@ -68,7 +59,6 @@ def write_card(folder: Path, card: Mapping[str, Any]) -> None:
 def read_card(folder: Path) -> dict[str, Any] | None:
     """`None` for a checkpoint that was trained elsewhere."""
     return read_json(folder / _FILE, "prm card") if (folder / _FILE).exists() else None
-
 
 
 Places = tuple[Tensor, Tensor]

@@ -10,8 +10,7 @@ from circuits.errors import CircuitsError
 from circuits.model import pretrained
 from circuits.model.encoding import Tokens
 from circuits.model.hardware import choose_device, choose_dtype
-from circuits.scorers.prm.conventions import by_length, padded, places
-from circuits.scorers.prm.conventions import CONVENTIONS, recognise
+from circuits.scorers.prm.conventions import CONVENTIONS, by_length, padded, places, recognise
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict
 

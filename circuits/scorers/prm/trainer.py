@@ -1,27 +1,25 @@
 """The training loop, which saves its state as it goes."""
 
 import math
-from dataclasses import dataclass
-from circuits.errors import CircuitsError
-import math
 import random
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
 import torch
 from safetensors import safe_open
-from sklearn.metrics import roc_auc_score
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm.auto import tqdm
-from circuits.errors import CircuitsError
-from circuits.scorers.prm.conventions import by_length
-from circuits.scorers.prm.classifier import Classifier
-from circuits.scorers.prm.examples import Example, step_labels
-from circuits.storage import read_tensors, reading, write_tensors
 
+from circuits.errors import CircuitsError
+from circuits.scorers.prm.classifier import Classifier
+from circuits.scorers.prm.conventions import by_length
+from circuits.scorers.prm.examples import Example, step_labels
+from circuits.statistics import auroc_value
+from circuits.storage import read_tensors, reading, write_tensors
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,6 @@ class PRMOptions:
                 raise CircuitsError(f"{name} must be at least 1, not {value}")
         if not 0 < self.learning_rate < math.inf:
             raise CircuitsError(f"the learning rate must be above 0, not {self.learning_rate}")
-
 
 
 _SAVE_SECONDS = 60.0
@@ -171,7 +168,7 @@ class Trainer:
         if log_odds:
             wrong = self._wrong(self.validation)
             loss = binary_cross_entropy_with_logits(torch.tensor(log_odds), wrong).item()
-            auroc = float(roc_auc_score(wrong.numpy(), log_odds))
+            auroc = auroc_value(log_odds, wrong.numpy())
             figures |= {"validation_loss": loss, "validation_auroc": auroc}
         if not log_odds or all(auroc >= past["validation_auroc"] for past in progress.epochs):
             progress.kept_epoch, progress.kept_log_odds = len(progress.epochs) + 1, log_odds

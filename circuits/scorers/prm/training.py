@@ -1,6 +1,5 @@
 """Train a PRM from labelled solutions, and save it in TRL's convention."""
 
-import hashlib
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,17 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
 from circuits.errors import CircuitsError
-from circuits.statistics import auroc
+from circuits.hashing import digest
 from circuits.model import pretrained
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
-from circuits.scorers.prm.conventions import write_card
 from circuits.scorers.prm.classifier import Classifier
-from circuits.scorers.prm.conventions import SEPARATOR
+from circuits.scorers.prm.conventions import SEPARATOR, write_card
 from circuits.scorers.prm.examples import (
     PROBLEM_END,
     Example,
@@ -30,10 +27,10 @@ from circuits.scorers.prm.examples import (
     step_labels,
     targets,
 )
-from circuits.scorers.prm.trainer import PRMOptions
-from circuits.scorers.prm.trainer import Progress, Trainer
+from circuits.scorers.prm.trainer import PRMOptions, Progress, Trainer
 from circuits.solution import Solution
-from circuits.storage import read_json, write_json
+from circuits.statistics import auroc
+from circuits.store import Store
 
 __all__ = ["PRMOptions", "train_prm"]
 
@@ -68,7 +65,7 @@ def train_prm(
         )
         settings = asdict(options) | {
             "backbone": pretrained.fingerprint(dict(classifier.module.base_model.state_dict())),
-            "data": hashlib.sha256(repr((taught, held_out)).encode()).hexdigest(),
+            "data": digest(taught, held_out),
         }
         with _working(out, settings) as work:
             progress = Trainer(classifier, taught, held_out, options, work).run()
@@ -99,26 +96,11 @@ def _examples(
 def _working(out: Path, settings: Mapping[str, Any]) -> Iterator[Path]:
     """The folder of unfinished work, locked. Work done under other settings is refused."""
     work = out.with_name(f"{out.name}.partial")
-    path = work / "settings.json"
-    try:
-        work.mkdir(parents=True, exist_ok=True)
-        if not path.exists() and any(not entry.name.startswith(".") for entry in work.iterdir()):
+    with Store(work).locked() as store:
+        names = [entry.name for entry in work.iterdir() if not entry.name.startswith(".")]
+        if names and "settings.json" not in names:
             raise CircuitsError(f"{work} is needed for unfinished work, and holds other files")
-        lock = FileLock(work / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise CircuitsError(f"another run is working in {work}") from None
-    except OSError as error:
-        raise CircuitsError(f"cannot work in {work}: {error.strerror}") from error
-    with lock:
-        if not path.exists():
-            write_json(path, "prm settings", settings)
-        stored = read_json(path, "prm settings")
-        if changed := [key for key in settings if (stored.get(key) or 0) != (settings[key] or 0)]:
-            raise CircuitsError(
-                f"{work} holds unfinished work that differs in its {', '.join(changed)}: "
-                "name a new folder, or delete that one"
-            )
-        yield work
+        yield store.claim("", settings, "prm settings")
 
 
 def _card(options: PRMOptions, progress: Progress) -> dict[str, Any]:

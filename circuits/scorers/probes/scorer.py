@@ -1,20 +1,16 @@
 """A probe network as a step scorer, and the features that each kind reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-import torch
-from jaxtyping import Float
-from torch import Tensor
+
 from circuits.hashing import digest
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Verdict
-
 
 MOST_PARAMETERS = 10_000_000
 
@@ -63,7 +59,6 @@ class ProbeNetwork(nn.Module):
         if self.shape.by_token:
             return list(self.head(encoded[~padding])[:, 0].split(lengths))
         return list(self.head(encoded.masked_fill(padding[..., None], 0).sum(1) / counts))
-
 
 
 _BATCH = 16

@@ -1,25 +1,29 @@
 """Train a probe network by class-weighted cross-entropy, and keep its best epoch."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
-import numpy as np
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.metrics.pairwise import cosine_distances
-from circuits.errors import CircuitsError
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 import torch
-from sklearn.metrics import roc_auc_score
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.metrics.pairwise import cosine_distances
 from torch import Tensor
 from torch.nn import functional
-from circuits.errors import CircuitsError
-from circuits.scorers.probes.scorer import MOST_PARAMETERS, ProbeNetwork, Shape
-from circuits.scorers.probes.scorer import PROBES, ProbeScorer, step_risk
-from circuits.scorers.scorer import Example
 
+from circuits.errors import CircuitsError
+from circuits.scorers.probes.scorer import (
+    MOST_PARAMETERS,
+    PROBES,
+    ProbeNetwork,
+    ProbeScorer,
+    Shape,
+    step_risk,
+)
+from circuits.scorers.scorer import Example
+from circuits.statistics import auroc_value
 
 
 def diverse_problems(
@@ -42,8 +46,6 @@ def diverse_problems(
         nearest[chosen[-1]] = -1
         chosen.append(int(nearest.argmax()))
     return chosen
-
-
 
 
 @dataclass(frozen=True)
@@ -138,4 +140,4 @@ def _optimise(
 def _auroc(network: ProbeNetwork, steps: Sequence[Tensor], wrong: Sequence[bool]) -> float:
     network.eval()
     batches = (steps[start : start + 32] for start in range(0, len(steps), 32))
-    return roc_auc_score(wrong, [step_risk(odds) for batch in batches for odds in network(batch)])
+    return auroc_value([step_risk(odds) for batch in batches for odds in network(batch)], wrong)

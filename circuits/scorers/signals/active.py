@@ -7,9 +7,9 @@ from circuits.attribution.building import build_graph
 from circuits.attribution.crv import crv_signature
 from circuits.model.choosing import draw
 from circuits.model.engine import Program, Read
+from circuits.model.writer import seed_for
 from circuits.scorers.scorer import Signal
 from circuits.scorers.signals.passive import StepState
-from circuits.model.writer import seed_for
 
 RESAMPLES = 4
 QUESTIONS = {
@@ -43,7 +43,7 @@ def samples(step_state: StepState, temperature: str) -> Program[Signal]:
         tokens = _follow(step_state, logits, heat)
         known = logits[: len(tokens)].log_softmax(-1)[range(len(tokens)), tokens]
         logprobs.append(float(known.sum()))
-        if not step_state.writer.ends_line(tokens) and tokens != drawn[0]:
+        if not step_state.writer.ends_step(tokens) and tokens != drawn[0]:
             row.restore(end)
             row.rewind([*end.tokens[:start], *tokens], end.edits)
             rest = yield from step_state.writer.write(row, allowance, temperature=heat)
@@ -60,7 +60,7 @@ def _follow(step_state: StepState, logits: Tensor, temperature: float) -> list[i
     tokens = []
     for own, distribution in zip(step_state.written.tokens, logits, strict=True):
         tokens.append(draw(distribution, temperature, step_state.row.generator))
-        if tokens[-1] != own or step_state.writer.ends_line(tokens):
+        if tokens[-1] != own or step_state.writer.ends_step(tokens):
             break
     return tokens
 
@@ -77,5 +77,7 @@ def p_true(step_state: StepState, question: str) -> Program[Signal]:
     row.rewind(asked, row.edits)
     recording = yield Read(record=True)
     return {
-        "logprobs": step_state.network.logits(recording.final[-1:])[0].log_softmax(-1)[replies].cpu()
+        "logprobs": step_state.network.logits(recording.final[-1:])[0]
+        .log_softmax(-1)[replies]
+        .cpu()
     }

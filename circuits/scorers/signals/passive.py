@@ -1,17 +1,18 @@
 """Signals that need no further forward pass. Each has a row for each of the step's tokens."""
 
 from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from circuits.attribution.live import live_graph
 from circuits.model.engine import Written
 from circuits.model.network import Network
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 from circuits.model.writer import Writer
-from transcoders import FeatureBank
-import torch
-from torch.nn import functional
-from circuits.attribution.live import live_graph
 from circuits.scorers.scorer import Signal
-
+from transcoders import FeatureBank
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,6 @@ class StepState:
         if self.written.recording is None:
             raise ValueError("this signal needs a step that was written with record=True")
         return self.written.recording
-
 
 
 PRECEDING = 5

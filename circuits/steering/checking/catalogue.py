@@ -1,23 +1,24 @@
-"""Every scorer, by name. A variant or a checkpoint follows a colon: `entropy:sum`, `prm:DIR`.
+"""Make a scorer from its name. A variant or a checkpoint follows a colon: `entropy:sum`, `prm:DIR`.
 
 Nothing heavy is loaded for a scorer that does not need it.
 """
 
-from functools import lru_cache
-from circuits.data.tasks.expressions import ExpressionError, evaluate, parse, render
 import math
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from circuits.data.tasks.expressions import ExpressionError, evaluate, parse, render
 from circuits.errors import CircuitsError
+from circuits.scorers.registry import NAMES, PROBE, SCORERS, TEMPERATURES, Kind
 from circuits.scorers.scorer import StepScorer
 
 if TYPE_CHECKING:
-    from circuits.steering.reasoner import Reasoner
     from circuits.scorers.meaning import Meaning
-
+    from circuits.steering.reasoner import Reasoner
 
 
 @lru_cache(maxsize=4096)
@@ -28,32 +29,6 @@ def formal_value(step: str) -> tuple[str, ...] | None:
         return tuple(render(evaluate(parse(side))) for side in sides)
     except ExpressionError:
         return None
-
-
-
-_TEMPERATURES = ("1", "0.7")
-VARIANTS: dict[str, tuple[str, ...]] = {
-    "max-probability": ("step", "token"),
-    "perplexity": ("log",),
-    "entropy": ("mean", "sum", "max"),
-    "self-certainty": ("mean", "min"),
-    "p-true": ("choice", "choice-share", "plain", "plain-share"),
-    "lexical-similarity": _TEMPERATURES,
-    "degree-matrix": _TEMPERATURES,
-    "semantic-entropy": _TEMPERATURES,
-    "ccp": ("nli",),
-}
-"""The uncertainty measures. The first variant is the default, where the kit has no calibration."""
-RESAMPLED = ("lexical-similarity", "degree-matrix", "semantic-entropy")
-TRAINED = (
-    *("probe", "hidden-probe", "attention-probe", "token-probe", "linear-probe"),
-    *("transcoder-probe", "graph-refit", "text", "length", "fusion"),
-)
-"""These are read from the kit, or from a file."""
-_BEST_PROBE = "transcoder-probe"
-"""On the default kit's validation steps. It is the `probe` of a kit that names no other."""
-_PLAIN = ("graph", "whole-graph", "z3", "lean", "random")
-NAMES = (*_PLAIN, *TRAINED, "prm", "judge", *VARIANTS)
 
 
 @dataclass(frozen=True)
@@ -89,13 +64,14 @@ class Catalogue:
             raise CircuitsError(
                 f"there is no scorer or file {str(spec)!r}: choose from {', '.join(NAMES)}"
             )
-        if variant and name in TRAINED:
+        is_fitted = name == PROBE or not SCORERS[name].maker
+        if variant and is_fitted:
             return self._stored(Path(variant))
-        if not variant and (name in TRAINED or name in VARIANTS):
-            files = self.reasoner().kit.scorers
-            if path := files.get(name) or (files.get(_BEST_PROBE) if name == "probe" else None):
+        if not variant and (is_fitted or SCORERS[name].variants):
+            kit = self.reasoner().kit
+            if path := kit.scorers.get(name) or (name == PROBE and kit.scorers.get(kit.best_probe)):
                 return self._stored(path)
-            if name in TRAINED:
+            if is_fitted:
                 raise CircuitsError(
                     f"the kit has no {name}: make one with `circuits train-probe` or "
                     "`circuits compare`, and give its file as the scorer"
@@ -105,16 +81,17 @@ class Catalogue:
     def untuned(self, spec: str) -> StepScorer:
         """With no calibration from the kit."""
         name, _, variant = spec.partition(":")
-        if name in VARIANTS:
-            variant = variant or VARIANTS[name][0]
-            scorer, spec = self._uncertainty(name, variant), f"{name}:{variant}"
-        elif name == "prm":
-            scorer = self._prm(variant)
+        kind = SCORERS.get(name)
+        if kind and kind.variants:
+            variant = variant or kind.variants[0]
+            scorer, spec = self._uncertainty(kind, variant), f"{name}:{variant}"
+        elif kind and kind.family == "prm":
+            scorer = self._prm(kind, variant)
             spec = f"prm:{Path(variant).resolve()}" if Path(variant).is_dir() else spec
-        elif name == "judge":
-            return self._judge(variant)
-        elif name in _PLAIN and not variant:
-            scorer = self._plain(name)
+        elif kind and kind.family == "judge":
+            return self._judge(kind, variant)
+        elif kind and kind.maker and not variant:
+            scorer = _make(kind, *([self.reasoner().kit] if kind.family == "circuit" else []))
         else:
             raise CircuitsError(f"there is no scorer {spec!r}: choose from {', '.join(NAMES)}")
         scorer.spec = scorer.spec or spec
@@ -152,57 +129,33 @@ class Catalogue:
                     )
         return stored.scorer
 
-    def _plain(self, name: str) -> StepScorer:
-        if name == "z3":
-            from circuits.scorers.formal.z3_checker import Z3Scorer
-
-            return Z3Scorer()
-        if name == "lean":
-            from circuits.scorers.formal.lean import LeanScorer
-
-            return LeanScorer()
-        from circuits.steering.kit.scorers import GraphScorer, WholeGraphScorer
-        from circuits.scorers.uncertainty import RandomScorer
-
-        if name == "random":
-            return RandomScorer()
-        return (GraphScorer if name == "graph" else WholeGraphScorer)(self.reasoner().kit)
-
-    def _uncertainty(self, name: str, variant: str) -> StepScorer:
-        from circuits.scorers import resampling, uncertainty
-
-        if name in RESAMPLED:
-            kinds = (
-                resampling.LexicalSimilarity,
-                resampling.DegreeMatrix,
-                resampling.SemanticEntropy,
-            )
-            return kinds[RESAMPLED.index(name)](self._meaning(), _temperature(name, variant))
-        if variant not in VARIANTS[name]:
-            choices = ", ".join(VARIANTS[name])
-            raise CircuitsError(f"{name} has no variant {variant!r}: choose from {choices}")
-        if name == "p-true":
+    def _uncertainty(self, kind: Kind, variant: str) -> StepScorer:
+        if kind.variants == TEMPERATURES:
+            return _make(kind, self._meaning(), _temperature(kind.name, variant))
+        if variant not in kind.variants:
+            choices = ", ".join(kind.variants)
+            raise CircuitsError(f"{kind.name} has no variant {variant!r}: choose from {choices}")
+        if kind.name == "p-true":
             question, _, share = variant.partition("-")
-            return uncertainty.PTrue(question, against_false=bool(share))
-        if name == "ccp":
-            return resampling.ClaimConditioned(self._meaning())
-        return uncertainty.TokenUncertainty(name, variant)
+            return _make(kind, question, against_false=bool(share))
+        return (
+            _make(kind, self._meaning()) if kind.name == "ccp" else _make(kind, kind.name, variant)
+        )
 
     def _meaning(self) -> "Meaning":
         from circuits.scorers.meaning import NLI_MODEL, Meaning
 
         return Meaning(formal_value, self.options.nli or NLI_MODEL)
 
-    def _prm(self, checkpoint: str) -> StepScorer:
+    def _prm(self, kind: Kind, checkpoint: str) -> StepScorer:
         if not checkpoint:
             raise CircuitsError(
                 "no PRM ships with the kit: name one as prm:CHECKPOINT, a hub name or a folder "
                 "such as `circuits train-prm` makes"
             )
-        from circuits.scorers.prm.scorer import PRMScorer
-
         given = self.options
-        return PRMScorer(
+        return _make(
+            kind,
             checkpoint,
             given.convention,
             trust_remote_code=given.trust_remote_code,
@@ -210,10 +163,8 @@ class Catalogue:
             dtype=given.dtype,
         )
 
-    def _judge(self, variant: str) -> StepScorer:
+    def _judge(self, kind: Kind, variant: str) -> StepScorer:
         """`MODEL`, `MODEL#WORDING` or `#WORDING`. With no model it is the kit's."""
-        from circuits.scorers.judge.scorer import Judge
-
         (model, _, wording), given = variant.partition("#"), self.options
         wording = wording or given.wording
         if given.endpoint:
@@ -225,10 +176,14 @@ class Catalogue:
 
             local = model or self.reasoner().model
             backend = LocalBackend(local, device=given.device, dtype=given.dtype)
-        judge = Judge(backend, given.references, wording=wording)
+        judge = _make(kind, backend, given.references, wording=wording)
         if not (given.endpoint or given.references):  # a saved scorer holds neither
             judge.spec = f"judge:{model}#{wording}"
         return judge
+
+
+def _make(kind: Kind, *arguments: Any, **options: Any) -> StepScorer:
+    return pkgutil.resolve_name(f"circuits.{kind.maker}")(*arguments, **options)
 
 
 def _temperature(name: str, text: str) -> float:

@@ -1,31 +1,26 @@
 """Score every step of solutions that were written elsewhere."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from difflib import SequenceMatcher
-from typing import TYPE_CHECKING
-from circuits.solution import Solution
-from circuits.trace import Verdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from itertools import islice
 from typing import TYPE_CHECKING, Any
-from circuits.steering.checking.catalogue import catalogue_for
+
+from circuits.data.answers.grading import conflict
+from circuits.data.tasks.catalogue import recognise_leniently
 from circuits.errors import CircuitsError
-from circuits.scorers.formal.checker import FormalScorer
 from circuits.model.ray.running import in_order
 from circuits.records import fault
+from circuits.scorers.formal.checker import FormalScorer
 from circuits.scorers.scorer import Evidence, StepScorer, score_steps
 from circuits.solution import Solution
-from circuits.data.answers.grading import conflict
-from circuits.data.tasks.recognition import recognise_leniently
-from circuits.trace import Trace, Verdict
+from circuits.steering.checking.catalogue import catalogue_for
 from circuits.text import pointed_at
+from circuits.trace import Trace, Verdict
 
 if TYPE_CHECKING:
     from circuits.steering.checking.reading import Reader
     from circuits.steering.reasoner import Reasoner
-
 
 
 def in_given_text(
@@ -42,7 +37,8 @@ def in_given_text(
 
 
 def _moved(span: tuple[int, int], read: str, given: str) -> tuple[int, int]:
-    """A respelled character stands for all that it replaced."""
+    """From what the model read to the step as the user wrote it: a tokenizer may have dropped or
+    respelled characters. A respelled one stands for all that it replaced."""
     if read == given:
         return span
     places = [
@@ -53,7 +49,6 @@ def _moved(span: tuple[int, int], read: str, given: str) -> tuple[int, int]:
     start, stop = span
     first = places[start][0] if start < len(places) else len(given)
     return first, places[stop - 1][1] if start < stop <= len(places) else first
-
 
 
 _TEXTS_AT_ONCE, _STEPS_AT_ONCE, _READ_AT_ONCE = 8, 256, 128

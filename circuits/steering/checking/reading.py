@@ -6,21 +6,21 @@ from functools import partial
 
 from circuits.attribution.building import build_graph
 from circuits.attribution.graph import Graph
+from circuits.data.prompt import Prompt
+from circuits.data.tasks.catalogue import recognise_leniently
 from circuits.errors import CircuitsError
-from circuits.steering.kit.contents import Kit
 from circuits.model.engine import Follow, Program, Read
 from circuits.model.loading import Model
-from circuits.data.prompt import Prompt
+from circuits.model.ray.running import spread
 from circuits.model.recording import Recording
 from circuits.model.row import Row
+from circuits.model.writer import Writer
 from circuits.scorers.familiarity import novelty
 from circuits.scorers.scorer import Evidence
 from circuits.scorers.signals.gathering import check_needs, gather, to_keep
 from circuits.scorers.signals.passive import StepState
 from circuits.solution import Solution
-from circuits.model.ray.running import spread
-from circuits.model.writer import Writer
-from circuits.data.tasks.recognition import recognise_leniently
+from circuits.steering.kit.contents import Kit
 
 _BATCH, _BATCH_TOKENS = 32, 4096
 """The most solutions at once, and the most positions that they may hold between them."""
@@ -137,7 +137,9 @@ class Reader:
                 so_far = len(row.tokens) - len(text.problem)
                 unfamiliar = fitted.familiarity.objection_to_steps(novel, so_far)
             length = len(text.problem)
-            step_state = StepState(writer, bank, row, length, written, self.kit.graph_nodes, self.seed)
+            step_state = StepState(
+                writer, bank, row, length, written, self.kit.graph_nodes, self.seed
+            )
             signals = yield from gather(step_state, needs, row.feature_seconds - before)
             steps = text.solution.steps[:number]
             evidence.append(Evidence(text.solution.problem, steps, text.task, signals, unfamiliar))

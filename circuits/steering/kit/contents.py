@@ -1,27 +1,25 @@
 """A kit: all that was fitted for one model."""
 
-from circuits.model.matching import check_weights
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from circuits.data.prompt import OWN, Prompt
 from circuits.errors import CircuitsError
-from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.engine import Engine, Program, Read
 from circuits.model.loading import Model
-from circuits.model.matching import check_settings, check_unrecorded_settings
-from circuits.data.prompt import Prompt
+from circuits.model.matching import check_unrecorded_settings, check_weights
 from circuits.model.row import Row
+from circuits.model.writer import Writer
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.steering.attempts import TaskSetup
+from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.options import RetryRule
-from circuits.model.writer import Writer
-from circuits.data.tasks.names import OWN
 from circuits.trace import Feature
 from transcoders import FeatureBank
 
@@ -93,6 +91,14 @@ class Kit:
     def __repr__(self) -> str:
         return f"Kit(for {self.checkpoint}; tasks: {', '.join(self.tasks)})"
 
+    @property
+    def best_probe(self) -> str:
+        """Of its `scorers`, on validation steps, as its card says. A card from before cards said so
+        is that of the default kit, or of one that copied its scorers."""
+        return str(
+            self.card.get("best_probe", "transcoder-probe" * ("transcoder-probe" in self.scorers))
+        )
+
     def task_for(self, task: str | None) -> str | None:
         """A kit for the user's own task takes every problem as one of those."""
         return OWN if OWN in self.tasks else task
@@ -117,8 +123,6 @@ class Kit:
             )
         then = (self.sample_novelty, self.card.get("number_type"))
         check_unrecorded_settings(self.checkpoint, model, self.bank, measure_sample, *then)
-
-
 
 
 def measure_sample(model: Model, bank: FeatureBank) -> float:

@@ -1,6 +1,5 @@
 """What is known about each feature of a kit. Reading a card needs no model."""
 
-from circuits.display import draw
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -10,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from circuits.data.prompt import OWN
+from circuits.display import draw
 from circuits.errors import CircuitsError
 from circuits.outputs import check_output
+from circuits.statistics import wilson
 from circuits.storage import read_json, read_tensors, reading, write_json, write_tensors
-from circuits.data.tasks.names import OWN
 from circuits.trace import Feature
 
 BEFORE, AFTER = 12, 3
@@ -134,7 +135,7 @@ class FeatureCards:
 
     def _figures(self, number: int, task: str, at: Feature) -> TaskFigures:
         sizes = self._header["tasks"][task]
-        right, wrong = map(_wilson, self._arrays["active"][number, :, *at].tolist(), sizes["steps"])
+        right, wrong = map(_share, self._arrays["active"][number, :, *at].tolist(), sizes["steps"])
         value, margin = self._arrays["ablation"][number, :, *at].tolist()
         share, problems = self._shares.get((task, at)), sizes["problems"]
         ablation = Interval(value, value - margin, value + margin, problems)
@@ -213,10 +214,5 @@ def examples_file(kit: Path) -> Path:
     return folder.parent / f"{folder.name}.examples.safetensors"
 
 
-def _wilson(count: int, n: int) -> Interval | None:
-    """In closed form, since a page holds thousands of these."""
-    if not n:
-        return None
-    z = 1.959964
-    middle, half = count + z**2 / 2, z * (count * (n - count) / n + z**2 / 4) ** 0.5
-    return Interval(count / n, max(middle - half, 0) / (n + z**2), (middle + half) / (n + z**2), n)
+def _share(count: int, n: int) -> Interval | None:
+    return Interval(**vars(share)) if (share := wilson(count, n)) else None

@@ -1,34 +1,33 @@
 """Features from elsewhere: a model's own neurons, or transcoders that someone has published."""
 
-from dataclasses import asdict
-from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
-from circuits.model.loading import Model
-from circuits.model.writer import chat_prompt
-from circuits.scorers.familiarity import Familiarity
-from circuits.data.tasks.names import OWN
-from circuits.data.tasks.prompts import PROMPTS
-from transcoders import FeatureBank
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any, get_args
+
 import torch
 from jaxtyping import Float
 from torch import Tensor
+
+from circuits.data.prompt import OWN
+from circuits.data.tasks.catalogue import TASKS
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.loading import Model
 from circuits.model.network import LayerState
 from circuits.model.neurons import NeuronBank, names_neurons, neurons_of
+from circuits.model.writer import chat_prompt
+from circuits.scorers.familiarity import Familiarity
+from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
 from transcoders import FeatureBank, TranscoderError, load
 from transcoders.features import Site
 from transcoders.published import LazyBank
-
 
 _TEMPERATURE, _GRAPH_NODES = 0.7, 128
 
 
 def bare_kit(model: Model, bank: FeatureBank, *, chat: bool = False) -> Kit:
-    prompts = {task: prompt.after(model.start_text) for task, prompt in PROMPTS.items()}
+    prompts = {name: task.prompt.after(model.start_text) for name, task in TASKS.items()}
     anything = Familiarity(1.0, model.network.context, needs_value=False)
     tasks = {
         task: TaskKit(prompt, (), None, anything, _TEMPERATURE)
@@ -36,7 +35,6 @@ def bare_kit(model: Model, bank: FeatureBank, *, chat: bool = False) -> Kit:
     }
     card = {"model": asdict(model.checkpoint)}
     return Kit(model.checkpoint, bank, tasks, _GRAPH_NODES, measure_sample(model, bank), card)
-
 
 
 _SAMPLES = (

@@ -18,19 +18,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from circuits.data.prompt import Prompt
 from circuits.errors import CircuitsError
-from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit
-from circuits.model.matching import check_weights
-from circuits.steering.kit.feature_cards import FeatureCards
-from circuits.steering.kit.features import describe_features, reopen_features
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.loading import Model
-from circuits.data.prompt import Prompt
-from circuits.scorers.graph import Classifier
+from circuits.model.matching import check_weights
 from circuits.scorers.familiarity import Familiarity
-from circuits.scorers.graph import Detector
+from circuits.scorers.graph import Classifier, Detector
 from circuits.scorers.locator import Locator
+from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.kit.features import describe_features, reopen_features
 from circuits.steering.options import RetryRule
 from circuits.storage import (
     read_json,

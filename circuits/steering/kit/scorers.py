@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from circuits.attribution.live import LiveGraph
 from circuits.attribution.signature import Signature, live_signature
 from circuits.errors import CircuitsError
-from circuits.scorers.graph import NO_DETECTOR, live_suspects, rank_suspects
 from circuits.hashing import digest
+from circuits.scorers.graph import NO_DETECTOR, live_suspects, rank_suspects
 from circuits.scorers.locator import Locator
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.trace import Feature, Verdict

@@ -1,21 +1,13 @@
 """One problem from its first token to the chosen solution. No reference answer comes near this."""
 
-from collections.abc import Sequence
-from functools import partial
-from circuits.model.engine import Program
-from circuits.model.requests import together
-from circuits.model.row import Row
-from circuits.steering.search.walker import Path, Walker
-from circuits.data.answers.declared import winners
-from functools import partial
-from circuits.model.engine import Program
-from circuits.model.requests import together
-from circuits.model.row import Row
-from circuits.steering.search.walker import Path, Walker
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+
+from circuits.data.answers.declared import winners
 from circuits.model.engine import Program
+from circuits.model.requests import together
 from circuits.model.row import Row
 from circuits.steering.search.backtracking import backtrack
 from circuits.steering.search.found import Found
@@ -23,7 +15,6 @@ from circuits.steering.search.mcts import mcts
 from circuits.steering.search.options import SearchOptions
 from circuits.steering.search.tree import Tree
 from circuits.steering.search.walker import Path, Walker
-
 
 
 def sample(walker: Walker, count: int, row: Row) -> Program[list[Path]]:
@@ -71,9 +62,6 @@ def _any_verdict(paths: Sequence[Path]) -> bool:
     return any(step.risk is not None for path in paths for step in path.steps)
 
 
-
-
-
 def beam_search(walker: Walker, width: int, row: Row) -> Program[list[Path]]:
     """The beams that ended. Refuted steps are pruned, but the last beam never is."""
     beams, ended = [walker.start], list[Path]()
@@ -90,7 +78,6 @@ def beam_search(walker: Walker, width: int, row: Row) -> Program[list[Path]]:
         bar = max((path.chance for path in ended if path.answer is not None), default=-1.0)
         beams = [path for path in kept if not path.over and path.chance > bar]
     return ended
-
 
 
 _Explore = Callable[[Walker, int, Row], Program[list[Path]]]

@@ -10,17 +10,16 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from circuits.steering.kit.contents import TaskKit
 from circuits.model.branching import Branch, Sampler, branch_out
 from circuits.model.choosing import Choice
 from circuits.model.editing import without_idle
 from circuits.model.engine import Program, Read, Write
 from circuits.model.requests import timed
 from circuits.model.row import Row, Saved
-from circuits.steering.attempts import Attempt, Attempts, TaskSetup
-from circuits.steering.repair import RepairLoop
-from circuits.steering.attempts import Scoring
 from circuits.model.writer import seed_for
+from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
+from circuits.steering.kit.contents import TaskKit
+from circuits.steering.repair import RepairLoop
 from circuits.trace import Edit, Step, Trace
 
 
@@ -112,7 +111,7 @@ class Tree:
             row.load(place.saved)
             writer, scoring = self.setup.writer, self.scoring
             limit = writer.limit(len(row.tokens), len(self.trace.problem_tokens))
-            request = Write(writer.ends_line, limit, **scoring.keeps if scoring else {})
+            request = Write(writer.ends_step, limit, **scoring.keeps if scoring else {})
             finish = partial(self._add, steps, place)
             yield from branch_out(request, Branch(crowd, place.saved), finish, row)
         return [place.drawn[draw] for draw in draws]

@@ -8,9 +8,9 @@ from functools import partial
 from circuits.model.engine import Program
 from circuits.model.requests import together
 from circuits.model.row import Row
+from circuits.steering.repair import is_new
 from circuits.steering.search.options import SearchOptions
 from circuits.steering.search.tree import Draw, Place, Tree
-from circuits.steering.repair import is_new
 from circuits.trace import Step
 
 _UNKNOWN = 0.5

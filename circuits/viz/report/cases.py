@@ -9,10 +9,10 @@ from circuits.attribution.graph import Graph
 from circuits.evaluation.samples import task_name
 from circuits.evaluation.scores import Column, ScoredStep, Scores
 from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.text import as_typed, code, code_element
 from circuits.viz.page import save_graph_page
 from circuits.viz.palette import colour
 from circuits.viz.report.tables import dot, text
-from circuits.text import as_typed, code, code_element
 
 
 def case_title(step: ScoredStep) -> str:

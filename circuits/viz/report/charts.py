@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from circuits.evaluation.comparison import Comparison
-from circuits.evaluation.metrics import Flags, Floats, Ranking, Resamples, risk_bins
 from circuits.evaluation.samples import Sample, task_name
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Result, Slice
-from circuits.statistics import Estimate
-from circuits.viz.palette import colour
+from circuits.statistics import Estimate, Flags, Floats, Ranking, Resamples, risk_bins
 from circuits.text import as_typed
+from circuits.viz.palette import colour
 
 Json = dict[str, Any]
 

@@ -16,8 +16,8 @@ from circuits.evaluation.comparison_tables import (
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Slice
 from circuits.evaluation.table import Table
-from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.outputs import REPORT, write_bytes
+from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.viz.report import charts
 from circuits.viz.report.cases import case_html, case_title
 from circuits.viz.report.frame import chart, document, folded

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from html import escape
 
 from circuits.evaluation.table import Row, Table
-from circuits.viz.palette import colour
 from circuits.text import as_typed, code
+from circuits.viz.palette import colour
 
 TABLE_STYLE = """
 .rc-table { overflow-x: auto; background: #fff; color: #1c1e21; }

@@ -1,7 +1,7 @@
 import pytest
 
 from circuits.data.answers.conclusions import solution_answer
-from circuits.data.readers.splitting import split_steps
+from circuits.data.splitting import split_steps
 
 PROBLEM = "Ann reads for 4 weeks. How many pages does she read?"
 

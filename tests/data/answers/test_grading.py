@@ -10,11 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits import Solution, check
-from circuits.data.answers.conclusions import solution_answer
-from circuits.data.readers.splitting import split_steps
 from circuits.data.answers import symbolic
-from circuits.data.answers.declared import normalise_answer, same_answer
-from circuits.data.answers.declared import groups
+from circuits.data.answers.conclusions import solution_answer
+from circuits.data.answers.declared import groups, normalise_answer, same_answer
+from circuits.data.splitting import split_steps
 
 quick = settings(derandomize=True, deadline=None, max_examples=60)
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from circuits.errors import CircuitsError
 from circuits.data.readers.datasets import read_gsm8k, read_svamp
+from circuits.errors import CircuitsError
 
 
 def write(folder: Path, content: object) -> Path:

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.errors import CircuitsError
-from circuits.data.readers.problems import read_problems
 from circuits.data.problem import Problem
+from circuits.data.readers.problems import read_problems
+from circuits.errors import CircuitsError
 
 EXPECTED = [Problem("Zoé has €3, then 4?", id="007", answer="7"), Problem("2 - 2", "1", "0")]
 FORMS = {

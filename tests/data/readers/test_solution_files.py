@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from circuits.data.readers.solutions import read_solutions, solution_record, write_solutions
 from circuits.errors import CircuitsError
 from circuits.records import summary, to_record
 from circuits.solution import Solution
-from circuits.data.readers.solutions import read_solutions, solution_record, write_solutions
 from circuits.trace import Step, Trace
 
 STEPS = ("2 + 3 = 5", "5 * 4 = 21", "The answer is 21.")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.data.tasks.equations import label_word_step
 from circuits.data.problem import Problem
+from circuits.data.tasks.equations import label_word_step
 
 PROBLEM = Problem(
     "A problem.",

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from circuits import CircuitsError, Problem, generate_problems, label_steps
-from circuits.data.tasks import prompts
+from circuits.data.tasks.arithmetic import ARITHMETIC_EXAMPLES
+from circuits.data.tasks.boolean import BOOLEAN_EXAMPLES
+from circuits.data.tasks.catalogue import recognise
 from circuits.data.tasks.expressions import ExpressionError, evaluate, operations, parse, render
-from circuits.data.tasks.recognition import recognise
 
 
 def combined(atoms, operators, prefix):
@@ -122,5 +123,5 @@ def test_generators_are_seeded_right_and_split_by_problem(task):
         assert set(label_steps(problem, problem.solution)) == {False}
     seen = generate_problems(task, 300, 4, "train") + generate_problems(task, 100, 5, "validation")
     texts = {problem.text for problem in seen}
-    examples = {*prompts.ARITHMETIC_EXAMPLES, *prompts.BOOLEAN_EXAMPLES}
+    examples = {*ARITHMETIC_EXAMPLES, *BOOLEAN_EXAMPLES}
     assert not (texts | examples) & {problem.text for problem in problems}

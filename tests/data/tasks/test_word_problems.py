@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits.errors import CircuitsError
 from circuits.data.tasks.equations import label_word_step
 from circuits.data.tasks.word_problems import Split, generate
 from circuits.data.tasks.word_templates import TEMPLATES
+from circuits.errors import CircuitsError
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 quick = settings(derandomize=True, deadline=None, max_examples=6)

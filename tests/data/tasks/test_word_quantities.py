@@ -1,7 +1,7 @@
 import pytest
 
-from circuits.errors import CircuitsError
 from circuits.data.tasks.quantities import quantities_of
+from circuits.errors import CircuitsError
 
 
 @pytest.mark.parametrize(

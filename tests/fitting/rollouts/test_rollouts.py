@@ -4,11 +4,11 @@ import pytest
 
 import circuits
 from circuits import CircuitsError, RolloutOptions, Solution, draft, label_rollouts, roll_out
+from circuits.fitting.rollouts.values import Rollouts
 from circuits.model.branching import Branch, Sampler, branch_out
 from circuits.model.engine import Engine, Write
-from circuits.fitting.rollouts.values import Rollouts
-from circuits.steering.checking.reading import Reader
 from circuits.model.writer import Writer, seed_for
+from circuits.steering.checking.reading import Reader
 
 FEW = RolloutOptions(5, temperature=0.3)
 
@@ -48,7 +48,7 @@ def test_each_completion_is_what_a_sampler_alone_writes_from_its_prefix(reasoner
         row.tokens = [*text.problem, *(token for step in steps for token in step.tokens)]
         sampler = Sampler(0.3, seed_for((seed_for(row.tokens, 0), number), 0))
         while not writer.is_over(steps, len(text.problem)):
-            request = Write(writer.ends_line, writer.limit(len(row.tokens), len(text.problem)))
+            request = Write(writer.ends_step, writer.limit(len(row.tokens), len(text.problem)))
             steps += yield from branch_out(request, Branch([sampler], None), finish, row)
         spent.extend(len(step.tokens) for step in steps[prefix:])
         return writer.answer(steps)

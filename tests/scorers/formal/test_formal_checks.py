@@ -12,6 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuits import check
+from circuits.data.tasks.arithmetic import ARITHMETIC_EXAMPLES
+from circuits.data.tasks.boolean import BOOLEAN_EXAMPLES
+from circuits.data.tasks.expressions import parse
+from circuits.data.tasks.simplification import worked_solution
 from circuits.errors import CircuitsError
 from circuits.scorers.formal import parser
 from circuits.scorers.formal.claims import Claim, Variable, apply, number
@@ -20,9 +24,6 @@ from circuits.scorers.formal.parser import parse_step
 from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.scorer import Evidence, text_evidence
 from circuits.solution import Solution
-from circuits.data.tasks.expressions import parse
-from circuits.data.tasks.prompts import ARITHMETIC_EXAMPLES, BOOLEAN_EXAMPLES
-from circuits.data.tasks.simplification import worked_solution
 
 STORY = "Mira runs a stall. How much does she earn?"
 SUM = "(6 - (2 * 5)) * (-3 + 1)"

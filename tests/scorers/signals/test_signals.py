@@ -93,7 +93,7 @@ def test_samples_that_follow_the_step_have_the_models_distribution(
     trace = reasoner.solve(SOLUTION.problem, circuits.RepairOptions("off"))
     solution = circuits.Solution.of_trace(replace(trace, steps=trace.steps[:1]))
     writer = Reader(model, kit).writer("arithmetic")
-    monkeypatch.setattr(type(writer), "ends_line", lambda _, tokens: len(tokens) == 2)
+    monkeypatch.setattr(type(writer), "ends_step", lambda _, tokens: len(tokens) == 2)
     found = read(model, kit, ["samples:0.4"], solution)[0]["samples:0.4"]
     before, step = [*writer.engine.prefix.tokens, *trace.problem_tokens], trace.steps[0].tokens[:2]
     logits = reference(torch.tensor([[*before, *step]])).logits[0, -3:-1]

@@ -16,10 +16,10 @@ from circuits import (
 )
 from circuits.model.engine import Write
 from circuits.scorers.familiarity import Familiarity
+from circuits.steering.attempts import Scoring
 from circuits.steering.search.options import Strategy
 from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
-from circuits.steering.attempts import Scoring
 from circuits.steering.solving import loop_for
 
 SMALL = [SearchOptions(name, 2, True, 2, temperature=0.3) for name in get_args(Strategy)]

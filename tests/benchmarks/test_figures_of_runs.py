@@ -3,17 +3,17 @@ from itertools import starmap
 
 import pytest
 import torch
+from detection_figures import at_threshold, compare, labelled_cases, predicting_answers
+from fidelity_figures import computed_spans, fidelity_figures
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from repair_figures import against, first_wrong_steps, repair_sizes
+from runs import Run, run_condition, unwatched
 from sklearn.metrics import roc_auc_score
 
 from circuits import CircuitsError, Edit, Feature, Problem, RepairOptions, Step, Trace, Verdict
-from circuits.evaluation.detection import at_threshold, compare, labelled_cases, predicting_answers
-from circuits.evaluation.fidelity import computed_spans, fidelity_figures
-from circuits.evaluation.repair import against, first_wrong_steps, repair_sizes
-from circuits.evaluation.runs import Run, run_condition, unwatched
 from circuits.statistics import auroc, mean, paired, proportion
-from circuits.fitting.workshop import Workshop
+from circuits.store import Store
 
 
 @settings(max_examples=10)
@@ -117,14 +117,14 @@ def test_a_wrong_answer_is_predicted_by_the_highest_risk_and_by_the_better_log_p
 
 def test_the_benchmarks_conditions_are_what_a_user_gets(reasoner, problems, tmp_path):
     solving = reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions())
-    setup, workshop, some = solving.setup, Workshop(tmp_path), problems[:3]
-    runs = run_condition(workshop, "a", setup, lambda _, *rest: solving.program(*rest), some)
+    setup, store, some = solving.setup, Store(tmp_path), problems[:3]
+    runs = run_condition(store, "a", setup, lambda _, *rest: solving.program(*rest), some)
     for ours, theirs in zip(runs, reasoner.solve_many(some), strict=True):
         for name in ("tokens", "all_edits", "generated_tokens", "correct"):
             assert getattr(ours.trace, name) == getattr(theirs, name)
-    assert run_condition(workshop, "a", setup, None, some[::-1]) == runs[::-1]
+    assert run_condition(store, "a", setup, None, some[::-1]) == runs[::-1]
     edits = [Edit(feature, 1 - strength) for feature, strength in setup.strengths.items()]
-    (held,) = run_condition(workshop, "b", setup, unwatched(setup.writer, edits), some[:1])
+    (held,) = run_condition(store, "b", setup, unwatched(setup.writer, edits), some[:1])
     plain = reasoner.solve(some[0], RepairOptions("off"))
     with reasoner.editing(*(replace(e, start=len(plain.problem_tokens) - 1) for e in edits)):
         edited = reasoner.solve(some[0], RepairOptions("off"))

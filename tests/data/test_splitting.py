@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from circuits.data.splitting import SPLITS, split_steps
 from circuits.errors import CircuitsError
-from circuits.data.readers.splitting import SPLITS, split_steps
 
 # A `|` marks each boundary that is expected.
 SENTENCES = [

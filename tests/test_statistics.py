@@ -6,14 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
-from circuits.evaluation.metrics import (
+from circuits.statistics import (
     Ranking,
     Resamples,
+    auroc,
+    calibration_error,
     calibration_errors,
     estimate,
     first_error_f1,
 )
-from circuits.statistics import auroc, calibration_error
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
 RISKS = st.one_of(st.sampled_from([0.0, 0.1, 0.5, 1.0]), st.floats(0, 1))

@@ -16,11 +16,11 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from circuits.statistics import bootstrap, mean
 from circuits.model.cache import Cache, Chunk
 from circuits.model.network import LayerState, Tap
 from circuits.model.neurons import read_code
 from circuits.model.writer import Writer
+from circuits.statistics import bootstrap, mean
 from circuits.trace import Trace
 from transcoders import Code, FeatureBank
 

@@ -6,11 +6,11 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from runs import Run
 
-from circuits.evaluation.runs import Run
+from circuits.data.tasks.catalogue import label_step, label_steps
 from circuits.statistics import Estimate, bootstrap, mean, paired
 from circuits.steering.repair import is_new
-from circuits.data.tasks.catalogue import label_step, label_steps
 from circuits.trace import Trace
 
 

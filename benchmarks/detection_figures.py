@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
-from circuits.errors import CircuitsError
-from circuits.evaluation.runs import Run
-from circuits.statistics import auroc, calibration_error, proportion
-from circuits.scorers.signatures import last_two
+from runs import Run
+
 from circuits.data.tasks.catalogue import label_steps
+from circuits.errors import CircuitsError
+from circuits.scorers.signatures import last_two
+from circuits.statistics import auroc, calibration_error, proportion
 
 Confidence = Mapping[str, Sequence[float]]
 """The `logprobs` and `entropies` of a step's tokens."""

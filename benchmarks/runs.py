@@ -6,19 +6,19 @@ from pathlib import Path
 
 import torch
 
+from circuits.data.answers.grading import graded
+from circuits.data.problem import Problem, unit_of
+from circuits.data.readers.datasets import read_svamp
+from circuits.data.tasks.catalogue import generate_problems, recognise
 from circuits.errors import CircuitsError
-from circuits.fitting.workshop import Piece, Workshop
+from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program
 from circuits.model.requests import timed
 from circuits.model.row import Row
+from circuits.model.writer import Writer
 from circuits.records import from_record, to_record
 from circuits.steering.attempts import TaskSetup
-from circuits.model.writer import Writer
-from circuits.data.tasks.catalogue import generate_problems
-from circuits.data.readers.datasets import read_svamp
-from circuits.data.answers.grading import graded
-from circuits.data.problem import Problem, unit_of
-from circuits.data.tasks.recognition import recognise
+from circuits.store import Store
 from circuits.trace import Edit, Trace
 
 SETS = {
@@ -65,7 +65,7 @@ def blank_trace(problem: Problem, setup: TaskSetup) -> Trace:
 
 
 def run_condition(
-    workshop: Workshop,
+    store: Store,
     stage: str,
     setup: TaskSetup,
     condition: Condition,
@@ -76,7 +76,7 @@ def run_condition(
         trace, seconds = yield from timed(solving, row)
         return {}, {"trace": to_record(trace), "seconds": seconds}
 
-    pieces = workshop.gather(stage, setup.writer.engine, problems, program)
+    pieces = run_saved(store, stage, setup.writer.engine, problems, program)
     return [
         Run(problem, graded(from_record(header["trace"]), problem.answer), header["seconds"])
         for problem, (_, header) in zip(problems, pieces, strict=True)

@@ -1,24 +1,21 @@
-"""Signals and scores on disk, filed by their content, so that a stopped run resumes.
-
-Files appear whole, and change only where a scorer had failed, so several runs may share a folder.
-"""
+"""Signals and scores on disk, filed by their content, so that a stopped run resumes."""
 
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 from tqdm.auto import tqdm
 
 from circuits.attribution.graph import Graph
-from circuits.scorers.filing import filed_under
+from circuits.data.tasks.catalogue import IN_WORDS
 from circuits.hashing import digest, source_digest
+from circuits.scorers.filing import filed_under
 from circuits.scorers.scorer import Evidence, Example, Signal, StepScorer, score_steps
-from circuits.steering.checking.reading import Reader
 from circuits.solution import Solution
-from circuits.storage import read_json, read_tensors, write_json, write_tensors
+from circuits.steering.checking.reading import Reader
+from circuits.store import Store
 
 _CHUNK = 32
 """Solutions whose scores are saved together."""
@@ -61,37 +58,38 @@ def fingerprint(solutions: Sequence[Solution]) -> str:
     return digest([(_key(solution), solution.labelled_steps()) for solution in solutions])
 
 
-class Store:
+class SignalCache:
     """Works on the labelled steps of solutions, in order."""
 
-    def __init__(self, reader: Reader, folder: Path, *, anyway: bool = True) -> None:
+    def __init__(self, reader: Reader, store: Store, *, anyway: bool = True) -> None:
         """With `anyway`, unfamiliar text is judged like any."""
-        self.reader, self.folder, self.anyway = reader, folder, anyway
-        limits = repr([task.familiarity for task in reader.kit.tasks.values()])
+        self.reader, self.store, self.anyway = reader, store, anyway
+        limits = [task.familiarity for task in reader.kit.tasks.values()]
         self.signals_name = digest(source_digest(*_SIGNAL_CODE), limits)[:8]
-        self._signals = folder / f"signals-{self.signals_name}"
+        self._signals = store.under("signals", self.signals_name)
         self._scored: dict[tuple[str | int, str], tuple[StepScorer, list[Result]]] = {}
         """In this run, by scorer and chunk. Holding a scorer keeps its `id` from being reused."""
 
-    def _path(self, signal: str, solution: Solution) -> Path:
-        return self._signals / signal.replace(":", "-") / f"{_key(solution)}.safetensors"
+    def _of(self, signal: str) -> Store:
+        return self._signals.part(signal.replace(":", "-"), "signals")
 
     def read(self, solutions: Sequence[Solution], needs: Collection[str], title: str) -> None:
         """Takes the signals that are not yet saved, in one pass over each solution."""
         lacking: dict[frozenset[str], list[Solution]] = {}
         for solution in solutions:
-            if missing := frozenset(n for n in needs if not self._path(n, solution).exists()):
+            key = _key(solution)
+            if missing := frozenset(n for n in needs if not self._of(n).has_tensors(key)):
                 lacking.setdefault(missing, []).append(solution)
         for missing, group in lacking.items():
             readings = self.reader.read([_cut(solution) for solution in group], missing)
             for number, reading in tqdm(readings, f"reading {title}", len(group), mininterval=2):
                 for name in missing:
                     signals = [{**e.signals[name], _NOTE: e.unfamiliar} for e in reading.evidence]
-                    write_tensors(self._path(name, group[number]), "signals", *_pack(signals))
+                    self._of(name).put_tensors(_key(group[number]), *_pack(signals))
 
     def evidence(self, solution: Solution, needs: Collection[str]) -> list[Evidence | None]:
         """`None` for a step that the model could not read."""
-        signals = {n: _unpack(*read_tensors(self._path(n, solution), "signals")) for n in needs}
+        signals = {n: _unpack(*self._of(n).get_tensors(_key(solution))) for n in needs}
         readable = min(map(len, signals.values()), default=len(solution.steps))
         notes = {n: signal.pop(_NOTE) for own in signals.values() for n, signal in enumerate(own)}
         task = solution.task if solution.task in self.reader.kit.tasks else self.nearest_task
@@ -109,7 +107,7 @@ class Store:
     @property
     def nearest_task(self) -> str:
         """The kit's task whose detectors judge a task that it lacks."""
-        return "word" if "word" in self.reader.kit.tasks else next(iter(self.reader.kit.tasks))
+        return IN_WORDS if IN_WORDS in self.reader.kit.tasks else next(iter(self.reader.kit.tasks))
 
     def examples(self, solutions: Sequence[Solution], needs: Collection[str]) -> list[Example]:
         self.read(solutions, needs, "solutions to learn from")
@@ -124,29 +122,29 @@ class Store:
 
     def graph(self, solution: Solution, step: int) -> Graph:
         start = replace(solution, steps=solution.steps[: step + 1], labels=(False,) * (step + 1))
-        if not (path := self.folder / "graphs" / f"{_key(start)}.safetensors").exists():
-            self.reader.graph(start).save(path)
-        return Graph.load(path)
+        graphs, name = self.store.part("graphs"), f"{_key(start)}.safetensors"
+        if graphs.get_file(name, Graph.load) is None:
+            self.reader.graph(start).save(graphs.folder / name)
+        return Graph.load(graphs.folder / name)
 
     def results(self, scorer: StepScorer, solutions: Sequence[Solution]) -> list[Result]:
         """Of a scorer that has no name to be filed under, only the signals are saved."""
         name = filed_under(scorer)
-        folder = self.folder / "scores" / digest(name, self.signals_name, self.anyway)
+        scores = self.store.part(f"scores/{digest(name, self.signals_name, self.anyway)}", "scores")
         chunks = [solutions[start : start + _CHUNK] for start in range(0, len(solutions), _CHUNK)]
         keys, missing = [(name or id(scorer), fingerprint(chunk)) for chunk in chunks], []
         for key, chunk in zip(keys, chunks, strict=True):
             if key not in self._scored:
-                path = folder / f"{key[1]}.json" if name else None
-                saved = _saved(path) if path else []
+                saved = (scores.get(key[1], _results) if name else None) or []
                 if saved and not any(result.failed for result in saved):
                     self._scored[key] = (scorer, saved)
                 else:
-                    missing.append((key, chunk, saved, path))
+                    missing.append((key, chunk, saved))
         self.read([s for _, chunk, *_ in missing for s in chunk], scorer.needs, scorer.name)
-        for key, chunk, saved, file in tqdm(missing, scorer.name, delay=3, mininterval=2):
+        for key, chunk, saved in tqdm(missing, scorer.name, delay=3, mininterval=2):
             self._scored[key] = (scorer, found := self._score(scorer, chunk, saved))
-            if file:
-                write_json(file, "scores", {"steps": list(map(asdict, found))})
+            if name:
+                scores.put(key[1], {"steps": list(map(asdict, found))})
         return [result for key in keys for result in self._scored[key][1]]
 
     def _score(
@@ -171,8 +169,8 @@ class Store:
         return results
 
 
-def _saved(path: Path) -> list[Result]:
-    return [Result(**step) for step in read_json(path, "scores")["steps"]] if path.exists() else []
+def _results(saved: dict[str, Any]) -> list[Result]:
+    return [Result(**step) for step in saved["steps"]]
 
 
 def _pack(signals: Sequence[Signal]) -> tuple[dict[str, Tensor], dict[str, Any]]:
