@@ -3,13 +3,18 @@ SEED ?= 0
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo lab test lint notebooks install check-install
+.PHONY: demo lab check test lint notebooks install check-install
 
 demo: $(READY)
 	$(BIN)/circuits demo --seed $(SEED)
 
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks
+
+# The linters and the quick tests, which need no download.
+check: lint
+	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 \
+		--dist=loadfile -m "not real and not slow"
 
 test: $(READY)
 	SMALL_NOTEBOOKS=1 $(BIN)/pytest --nbmake --nbmake-timeout=600 tests notebooks

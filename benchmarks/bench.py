@@ -41,7 +41,8 @@ class Bench:
     def fitting(self) -> Fitting:
         """The making of the kit, for baselines that learn from the same data. What the work
         folder of that `circuits fit` lacks is made again."""
-        recipe = parse_recipe(self.kit.card["recipe"], "the kit's card")
+        stored = {key: own for key, own in self.kit.card["recipe"].items() if key != "retries"}
+        recipe = parse_recipe(stored, "the kit's card")  # up to version 3 it had retry rules
         store = Store(self.options.fit_work or self.options.work / "fit")
         fitting = Fitting(recipe, self.model, draw_problems(recipe, self.options.data), store)
         fitting.bank = self.kit.bank

@@ -22,6 +22,7 @@ from circuits.data.tasks.catalogue import label_steps
 from circuits.fitting.pieces import run_saved
 from circuits.fitting.whole_graphs import pick_step, whole_signatures
 from circuits.model.engine import Follow
+from circuits.scorers.locator import Locator
 from circuits.scorers.signatures import last_two
 
 OURS: dict[str, Score] = {"detector": lambda case: case.risk}
@@ -57,11 +58,13 @@ def trained_on(bench: Bench, task: str) -> set[tuple[str, str]]:
 
 def measure_set(bench: Bench, name: str) -> dict[str, Any]:
     read = (bench.runs(name), confidence(bench, name))
-    cases, seen = labelled_cases(*read), trained_on(bench, SETS[name])
-    new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
+    cases, new = labelled_cases(*read), []
+    if isinstance(bench.fitted(name).detector, Locator):  # only its attempts can be made again
+        seen = trained_on(bench, SETS[name])
+        new = [c for c in cases if c.lines not in seen and read_answer(c.texts[-1]) is None]
     return {
         "steps": compare(cases, OURS, UNCERTAINTY),
-        "new_steps": compare(new, OURS, UNCERTAINTY),
+        "new_steps": compare(new, OURS, UNCERTAINTY) if new else None,
         "flags": at_threshold(cases, bench.fitted(name).detector.threshold),
         "answers": predicting_answers(*read),
     }
@@ -120,8 +123,9 @@ def report(measured: dict[str, Any]) -> Iterator[str]:
     figures = measured["sets"]
     yield "### Step AUROC"
     yield aurocs({name: found["steps"] for name, found in figures.items()})
-    yield "### Step AUROC without answer lines, or steps that the training data had word for word"
-    yield aurocs({name: found["new_steps"] for name, found in figures.items()})
+    if new := {name: own for name, found in figures.items() if (own := found["new_steps"])}:
+        yield "### Step AUROC without answer lines, or steps that training had word for word"
+        yield aurocs(new)
     yield "### Flags, and AUROC for a wrong answer"
     yield table(
         ["set", "threshold", "wrong steps flagged, %", "right steps flagged, %"]

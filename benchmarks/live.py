@@ -59,7 +59,8 @@ class Baseline:
 
 
 def watching(reasoner: circuits.Reasoner, texts: Sequence[str]) -> list[Tokens]:
-    traces = list(reasoner.solve_many(texts, circuits.RepairOptions("off"), batch=len(texts)))
+    unflagged = circuits.RepairOptions("off", threshold=1)  # so no suspects are sought
+    traces = list(reasoner.solve_many(texts, unflagged, batch=len(texts)))
     if any(step.risk is None for trace in traces for step in trace.steps):
         raise circuits.CircuitsError("a step got no verdict, so the detector's time is not in this")
     return [trace.tokens[len(trace.problem_tokens) :] for trace in traces]

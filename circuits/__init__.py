@@ -1,4 +1,4 @@
-"""Find where a language model's reasoning goes wrong, and suppress the features behind it.
+"""Find where a language model's chain of thought goes wrong, and suppress the features behind it.
 
     import circuits
     reasoner = circuits.load()

@@ -1,4 +1,4 @@
-"""What a run gives back: plain data, with no tensors and no model."""
+"""A chain of thought, as a run gives it back: plain data, with no tensors and no model."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -1,9 +1,11 @@
 """A tiny random Llama with random transcoders and a random kit, for tests of exactness."""
 
 import os
+import re
 import string
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -315,3 +317,22 @@ def unfinished_work(tmp_path_factory, monkeypatch, request):
     folder = tmp_path_factory.getbasetemp() / "unfinished" / str(id(request.node))
     monkeypatch.setenv("CIRCUITS_WORK", str(folder))
     return folder
+
+
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch):
+    """Runs the Python of the manual's chosen pages in one namespace, and gives that."""
+
+    def run(reasoner, is_chosen):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(circuits, "load", lambda *_, **__: reasoner, raising=False)
+        names, root = {"circuits": circuits, "reasoner": reasoner}, Path(__file__).parents[1]
+        for page in (root / "README.md", *sorted(root.glob("docs/*.md"))):
+            if is_chosen(page.stem):
+                for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S):
+                    exec(compile(block, str(page), "exec"), names)
+        return names
+
+    # They load other models, train or start workers. Every other page runs on the real model.
+    run.on_tiny_models = ("files", "formal", "models", "prms", "ray", "traces")
+    return run

@@ -1,11 +1,9 @@
 """The main path, on the real model with the shipped kit."""
 
 import json
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 from statistics import median
 
 import pytest
@@ -18,14 +16,13 @@ from circuits.model.loading import Model
 from circuits.steering.checking.reading import Reader
 
 pytestmark = pytest.mark.real
-ROOT = Path(__file__).parents[1]
 UNFLAGGED = RepairOptions(threshold=1)
 """The model's own steps, with no search for suspects."""
 
 
 @pytest.fixture(scope="module")
 def real():
-    return circuits.load()
+    return circuits.load(dtype="float32")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +35,7 @@ def rounded(real):
 def test_repair_fixes_more_answers_than_it_breaks_and_with_few_features(which, request):
     """By how much is for the benchmark to say."""
     reasoner = request.getfixturevalue(which)
-    problems = circuits.generate_problems("short-arithmetic", 20, seed=0)
+    problems = circuits.generate_problems("word", 16, seed=0)  # one of each template
     changed = {
         problem: trace
         for problem, trace in zip(problems, reasoner.solve_many(problems), strict=True)
@@ -129,31 +126,6 @@ def test_the_command_solves_from_any_folder(tmp_path):
     assert json.loads(subprocess.check_output(command, cwd=tmp_path))["answer"] == "14"
 
 
-def test_the_manuals_examples_run(real, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(circuits, "load", lambda: real, raising=False)
-    names = {}
-    for page in (
-        "README.md",
-        "docs/usage.md",
-        "docs/exploring.md",
-        "docs/kit.md",
-        "docs/scorers.md",
-        "docs/transcoders.md",
-        "docs/rollouts.md",
-        "docs/importance.md",
-        "docs/search.md",
-        "docs/monitors.md",
-        "docs/training.md",
-    ):
-        for block in re.findall(
-            r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
-        ):
-            exec(block, names)
-    assert names["amplified"].edits[0].scale == 4
-    assert len(names["graph"]) > 256
-
-
 def test_in_bfloat16_the_kit_loads_and_gives_like_risks(real, rounded):
     exact, rough = (one.solve("2 * (3 + 4)", UNFLAGGED) for one in (real, rounded))
     assert rough.tokens == exact.tokens
@@ -175,3 +147,10 @@ def test_the_kits_scorers_rank_the_models_wrong_steps_above_its_right_ones(real,
 
 def test_each_of_the_kits_stored_scorers_opens(real):
     assert {real.scorer(name).name for name in real.kit.scorers} >= {"length", "transcoder-probe"}
+
+
+def test_the_manuals_examples_run(real, run_examples):
+    names = run_examples(real, lambda page: page not in run_examples.on_tiny_models)
+    assert names["amplified"].edits[0].scale == 4
+    assert len(names["graph"]) > 256
+    assert names["turn"].features and names["replayed"].answer == "-48"

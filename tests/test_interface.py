@@ -1,5 +1,6 @@
 """The names and flags of the last release, and those that the manual shows, are all there."""
 
+import json
 import pkgutil
 import re
 import tomllib
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
+import circuits
 from circuits.cli.main import app
 from circuits.fitting.recipe import Recipe
 from circuits.scorers.signals.gathering import check_needs
@@ -57,3 +59,41 @@ def test_every_command_in_the_manual_takes_the_flags_that_it_is_shown_with():
         for flag in set(re.findall(r"(?<!\S)--[a-z][a-z-]*", rest)) - flags_of(command) - {"--help"}
     ]
     assert unknown == []
+
+
+def test_the_examples_that_need_no_real_model_run(
+    reasoner, labelled, run_examples, tmp_path, monkeypatch
+):
+    tiny = Path(reasoner.model.checkpoint.name)
+    monkeypatch.setattr(
+        "circuits.model.pretrained.locate",
+        lambda name, *_: Path(name) if Path(name).is_dir() else tiny,
+    )
+    record = {"problem": "3 + 4", "attempt_1": "Answer: 8", "attempt_2": "3 + 4 = 7\nAnswer: 7"}
+    (tmp_path / "results.jsonl").write_text(json.dumps(record))
+    (tmp_path / "tasks.csv").write_text("rules,task,answer\nAdd them.,3 and 4,7\n")
+    for name in ("traces.jsonl", "labelled.jsonl"):
+        circuits.write_solutions(labelled[:6], tmp_path / name)
+    names = run_examples(reasoner, lambda page: page in set(run_examples.on_tiny_models) - {"ray"})
+    assert "Add them." in names["problems"][0].text and names["checked"].first_error == 1
+    assert len(names["results"]) == 2 and (tmp_path / "steps.jsonl").exists()
+
+
+def test_the_manual_is_short_and_its_links_lead_somewhere():
+    assert MANUAL.count("\n") <= 2200
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")):
+        for name, anchor in re.findall(
+            r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")
+        ):
+            assert (target := page.parent / name if name else page).exists(), (page, name)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+                slugs = [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+                assert anchor in slugs, (page, name, anchor)
+
+
+def test_every_file_that_the_architecture_names_exists():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    paths = re.findall(r"`([\w/]+/[\w.]*)`", page)
+    assert len(paths) > 10
+    assert [p for p in paths if not ((ROOT / "circuits" / p).exists() or (ROOT / p).exists())] == []

@@ -48,7 +48,9 @@ def fit(
     share_examples: Annotated[
         bool, Option("--share-examples", help="Let the kit's feature cards quote your problems.")
     ] = False,
-    recipe: Annotated[Path | None, Option(help="By default, the default kit's.")] = None,
+    recipe: Annotated[
+        Path | None, Option(help="By default, the one for the default model.")
+    ] = None,
     data: Annotated[Path | None, Option(help="For a recipe: holds gsm8k/train.jsonl.")] = None,
     work: Annotated[Path | None, Option(help="For partial results; by default OUT.work.")] = None,
     ray: RayOption = None,

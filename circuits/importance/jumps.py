@@ -1,6 +1,6 @@
 """Find where a series of binomial counts jumps, and how sure that is.
 
-It is cut into level segments by PELT (Killick and others, 2012). The penalty for a boundary is set on
+It is cut into level segments by PELT (Killick and others, 2012). A boundary's penalty is set on
 simulated flat series. A flat series' level is not known, and false boundaries are likeliest at a
 level that depends on the number of rollouts, so the penalty is the least that holds at many levels.
 """

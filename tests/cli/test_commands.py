@@ -12,6 +12,8 @@ from circuits import Edit, Feature, Graph, RepairOptions
 from circuits.cli import solving
 from circuits.steering.solving import Solving
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def file(problems, tmp_path):

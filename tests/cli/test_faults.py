@@ -21,6 +21,7 @@ from circuits.model.cache import Cache
 from circuits.scorers.prm import trainer
 from circuits.store import Store
 
+pytestmark = pytest.mark.slow
 KIT = "--kit {kit} "
 COMMANDS = {
     "solve": KIT + "--problems {problems} --batch 2 --json --work work",
@@ -99,11 +100,11 @@ def result(name, out, folder):
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_command_that_is_killed_at_random_resumes_to_the_same_result(
-    name, command, tmp_path, monkeypatch
+    name, command, tmp_path, monkeypatch, brief_fitting
 ):
-    def doomed(step_state):
+    def doomed(moment):
         torch.set_num_threads(1)
-        on_write(monkeypatch, lambda n: n == step_state and os.kill(os.getpid(), signal.SIGKILL))
+        on_write(monkeypatch, lambda n: n == moment and os.kill(os.getpid(), signal.SIGKILL))
         command(name, tmp_path / "killed")
 
     with monkeypatch.context() as patch:
@@ -112,8 +113,8 @@ def test_a_command_that_is_killed_at_random_resumes_to_the_same_result(
     assert status == 0, message
     chance = random.Random(name)
     for _ in range(2):
-        step_state = chance.randint(2, max(2, len(writes) // 2))
-        process = multiprocessing.get_context("fork").Process(target=doomed, args=(step_state,))
+        moment = chance.randint(2, max(2, len(writes) // 2))
+        process = multiprocessing.get_context("fork").Process(target=doomed, args=(moment,))
         process.start()
         process.join(120)
         assert process.exitcode == -signal.SIGKILL
@@ -172,6 +173,19 @@ def test_running_out_of_memory_says_what_to_do(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_second_run_in_one_folder_is_refused(name, command, tmp_path):
     work = {"rollouts": "out.work", "fit": "out.work", "train-prm": "out.partial"}.get(name, "work")
+    with Store(tmp_path / work).locked():
+        status, _, message = command(name, tmp_path)
+    assert status == 2 and "another run" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "work"),
+    [("train-probe", "{labelled} --out out", "out.partial"), ("compare", "--work work", "work")],
+)
+def test_nor_can_two_probes_or_comparisons_share_one(
+    name, options, work, command, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(COMMANDS, name, KIT + options)
     with Store(tmp_path / work).locked():
         status, _, message = command(name, tmp_path)
     assert status == 2 and "another run" in message

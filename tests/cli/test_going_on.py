@@ -13,6 +13,7 @@ from circuits.cli.resuming import Kept
 from circuits.data.readers.solutions import solution_record
 from circuits.steering.checking.checker import Checked
 
+pytestmark = pytest.mark.slow
 GOOD = {"problem": "2 + 3", "solution": "= 5\nAnswer: 5", "answer": "5"}
 ROLLOUTS = ("--rollouts", "1")
 

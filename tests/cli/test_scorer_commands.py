@@ -8,6 +8,8 @@ import circuits
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import Reply
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def traces(labelled, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 from circuits import read_solutions
 from circuits.model.writer import Writer
 
+pytestmark = pytest.mark.slow
 ROWS = [
     {"id": "b", "question": "not True or False", "answer": "False"},
     {"id": "a", "question": "2 + 3 * 4", "answer": 14},

@@ -20,6 +20,8 @@ from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.uncertainty import TokenUncertainty
 from circuits.steering.checking.catalogue import catalogue_for
 
+pytestmark = pytest.mark.slow
+
 
 class Sevens(circuits.StepScorer):
     name, sign, silent_on, broken_on = "sevens", 1, (), ()

@@ -16,6 +16,7 @@ from circuits.model.engine import Engine
 from circuits.scorers.uncertainty import TokenUncertainty
 from circuits.steering.checking.catalogue import Catalogue
 
+pytestmark = pytest.mark.slow
 SCORERS = (
     "graph",
     "graph-refit",

@@ -20,6 +20,8 @@ from circuits.storage import read_tensors
 from circuits.store import Store
 from transcoders import TrainingOptions
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def recipe(model):

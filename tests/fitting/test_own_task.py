@@ -17,7 +17,7 @@ from circuits.fitting.labellers import import_function
 from circuits.fitting.own_prompt import closed, prompts_for
 from circuits.model.writer import Writer
 
-pytestmark = pytest.mark.usefixtures("brief_fitting")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_fitting")]
 PROBLEMS = [
     Problem(f"Top of {n}, 7?", answer=str(max(n, 7)), solution=(f"max({n}, 7)",)) for n in range(48)
 ]

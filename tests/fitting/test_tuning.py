@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -43,10 +42,13 @@ def outcomes(fixed, broken, tokens):
     ],
     ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly"],
 )
-def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(solving, first, second, best):
+def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(
+    solving, first, second, best, monkeypatch
+):
     rows = zip(outcomes(0, 0, 10), outcomes(*first), outcomes(*second), strict=True)
-    done = SimpleNamespace(gather=lambda *_: [({}, {"outcomes": row}) for row in rows])
-    tuned = tune(done, "", solving, [Problem("", n) for n in range(20)], None, RULES)
+    done = [({}, {"outcomes": row}) for row in rows]
+    monkeypatch.setattr("circuits.fitting.tuning.run_saved", lambda *_: done)
+    tuned = tune(None, "", solving, [Problem("", n) for n in range(20)], None, RULES)
     assert tuned.rule == RULES[best]
     assert (tuned.figures["fixed"], tuned.figures["broken"]) == (first, second)[best][:2]
 

@@ -19,6 +19,7 @@ from transcoders import TranscoderError
 from transcoders.lazy import Lazy
 from transcoders.published import Layer, LazyBank
 
+pytestmark = pytest.mark.slow
 SHARED, PROBLEM, STEP = [0, 9, 30, 12, 44, 71], [5, 17, 60, 40, 23], [8, 31, 77]
 CLOSE = {"atol": 3e-4, "rtol": 2e-3}
 LAYERS, WIDTH, FEATURES = 3, 32, 24

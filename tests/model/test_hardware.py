@@ -16,6 +16,7 @@ from circuits.steering.strengths import Example, solution_losses
 from transcoders import Bank, TrainingOptions, linear, train
 from transcoders.linear import Linear
 
+pytestmark = pytest.mark.slow
 CPU, FAR = torch.device("cpu"), torch.device("cuda", 7)
 MAY_MIX = ("to", "copy_", "__get__", "__set__", "_has_compatible_shallow_copy_type")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

@@ -18,6 +18,7 @@ from circuits.model.loading import load_model
 from circuits.model.writer import Writer, chat_prompt
 from circuits.steering.kit.files import save_kit
 
+pytestmark = pytest.mark.slow
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 
 

@@ -14,6 +14,7 @@ from circuits import CircuitsError, StepScorer
 from circuits.monitors import Agent, AgentOptions, Assignment, Monitor, Rule, audit
 from circuits.scorers.signals.gathering import READ_FEATURES
 
+pytestmark = pytest.mark.slow
 PATIENCE = 20
 
 

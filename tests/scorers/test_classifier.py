@@ -10,6 +10,8 @@ from circuits.scorers.graph import Classifier
 from circuits.scorers.training import _tree_arrays, train_classifier
 from circuits.statistics import calibration_error
 
+pytestmark = pytest.mark.slow
+
 
 def steps(count, seed):
     """The odds of a wrong step depend on one profile entry and, not linearly, on one statistic."""

@@ -19,6 +19,7 @@ from circuits.scorers.training import train_classifier
 from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
 from circuits.steering.checking.reading import Reader
 
+pytestmark = pytest.mark.slow
 FORMAL = ("z3", "lean")
 SCORERS = [name for name in NAMES if name != "probe"]  # which is a kit's name for one of the others
 

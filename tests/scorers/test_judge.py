@@ -29,6 +29,7 @@ from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
 from circuits.training import StepReward
 
+pytestmark = pytest.mark.slow
 KEY = "sk-made-up-for-tests"
 SOLUTION = Solution("2 + 3 * 4?", ("3 * 4 = 12\n", "2 + 12 = 15\n", "So 15\n"), reference="14")
 STEPS = [

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import circuits
 from circuits.scorers.fusion import Fusion, Regression
-from circuits.scorers.learning import learn
+from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.probes.training import ProbeOptions, train_probe
 from circuits.scorers.registry import TRAINABLE
 from circuits.scorers.scorer import Example
@@ -17,7 +17,7 @@ from circuits.steering.checking.reading import Reader
 
 @pytest.fixture(scope="module")
 def examples(model, kit, labelled):
-    needs = frozenset().union(*TRAINABLE.values())
+    needs = frozenset().union(*map(needs_of, TRAINABLE))
     return [
         Example(reading.evidence[step], wrong)
         for number, reading in sorted(Reader(model, kit).read(labelled, needs))

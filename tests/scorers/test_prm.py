@@ -377,7 +377,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(options, trained, tmp_path, m
     with pytest.raises(KeyboardInterrupt):
         train_prm(labelled(64), out, options, validation)
     assert not out.exists()
-    with pytest.raises(CircuitsError, match="seed, data"):
+    with pytest.raises(CircuitsError, match="data, seed"):
         train_prm(labelled(62), out, replace(options, seed=1), validation)
     assert train_prm(labelled(64), out, options, validation) == read_card(trained)
     assert calls == [*range(12), *range(11, 24)]

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from circuits import Edit
 
+pytestmark = pytest.mark.slow
 PATIENCE = 180_000
 SETTINGS = {
     "ServerApp": {"ip": "127.0.0.1", "port": 0, "open_browser": False, "allow_root": True},

@@ -9,6 +9,8 @@ from playwright.sync_api import expect
 import circuits
 from circuits.viz.palette import MARKERS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def explorer(repaired):

@@ -13,6 +13,7 @@ from circuits.solution import Solution
 from circuits.viz.report.charts import curves
 from circuits.viz.report.page import save_report
 
+pytestmark = pytest.mark.slow
 ODD = '</script><s>$x$ "&amp; %{y}'
 
 

@@ -12,6 +12,7 @@ from circuits.attribution.graph import FEATURE
 from circuits.viz.layout import CHARACTER, FONT
 from circuits.viz.scene import make_scene
 
+pytestmark = pytest.mark.slow
 WORDS = st.text("ab 1(\n", min_size=1, max_size=12)
 
 

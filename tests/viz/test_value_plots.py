@@ -1,9 +1,12 @@
+import pytest
+
 from circuits.fitting.rollouts.values import Rollouts
 from circuits.importance.summary import summary_tables
 from circuits.importance.trajectory import Importance
 from circuits.solution import Solution
 from circuits.viz.values import save_values_page
 
+pytestmark = pytest.mark.slow
 ODD = "<s>$x$ </script> %{y}"
 
 

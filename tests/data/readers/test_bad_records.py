@@ -12,6 +12,7 @@ from circuits.data.readers.json_files import DEEPEST
 from circuits.data.readers.records import LONGEST_RECORD, MOST_BROKEN
 from circuits.data.readers.text_files import LARGEST_FILE
 
+pytestmark = pytest.mark.slow
 RECORDS = [
     {"id": f"p{n}", "problem": f"Al has {n}, é. How many?", "solution": f"So, {n}.\nAnswer: {n}"}
     for n in range(3)

@@ -4,7 +4,7 @@ import os
 import signal
 import socket
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import psutil
@@ -15,6 +15,7 @@ import circuits
 from circuits import CircuitsError, FitOptions, Problem, RolloutOptions, SearchOptions
 from circuits.model.ray.running import WORKERS, spread_calls
 
+pytestmark = pytest.mark.slow
 pytest.importorskip("ray")
 
 
@@ -115,3 +116,8 @@ def test_an_address_where_nothing_answers_is_refused_at_once(monkeypatch):
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(CircuitsError, match="no Ray cluster answers"), circuits.on_ray(address):
             pass
+
+
+def test_the_manuals_example_runs(reasoner, run_examples, monkeypatch):
+    monkeypatch.setattr(circuits, "on_ray", lambda _: nullcontext())  # the cluster is open already
+    assert len(run_examples(reasoner, lambda page: page == "ray")["traces"]) == 2

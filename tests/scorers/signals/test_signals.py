@@ -12,6 +12,7 @@ from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.signals import active
 from circuits.steering.checking.reading import Reader
 
+pytestmark = pytest.mark.slow
 SOLUTION = circuits.Solution("2 * (3 + 4)", ("= 2 * 7", "= 14"))
 
 

@@ -22,6 +22,7 @@ from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
 from circuits.steering.solving import loop_for
 
+pytestmark = pytest.mark.slow
 SMALL = [SearchOptions(name, 2, True, 2, temperature=0.3) for name in get_args(Strategy)]
 
 
