@@ -85,7 +85,8 @@ def test_the_manual_is_short_and_its_links_lead_somewhere():
         for name, anchor in re.findall(
             r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")
         ):
-            assert (target := page.parent / name if name else page).exists(), (page, name)
+            target = page.parent / name if name else page
+            assert target.exists(), (page, name)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
                 slugs = [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]

@@ -1,4 +1,4 @@
-"""Put transcoders in the place of a `TransformerBridge`'s MLPs."""
+"""Put transcoders in the place of a `TransformerBridge`'s MLPs: a replacement model."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,6 +1,7 @@
 """The attribution graph of one step, as tensors.
 
 Nodes are in causal order: the shared prompt, tokens, residues, features (by layer), logits.
+A residue is an error node: what the features leave unexplained of an MLP's output.
 Features and logits are the *targets*, the only nodes with inputs. They come last, so row `i` of
 `edges` holds the inputs of node `first_target + i`. The *roots* are what the graph explains: its
 logits or, if it has none, its last feature.

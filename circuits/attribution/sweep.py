@@ -1,7 +1,7 @@
 """The sweep: one backward pass that gives every source's direct effect on a target.
 
-With attention patterns, norm scales and MLP outputs frozen, the residual stream is a linear
-function of the embeddings and the MLP outputs, so no autograd is needed:
+With attention patterns, norm scales and MLP outputs frozen, we have the local replacement model.
+Its residual stream is linear in the embeddings and the MLP outputs, so no autograd is needed:
 
 1. A target is a direction that is read from the residual stream at a layer and some positions.
    It joins the pass at that layer.

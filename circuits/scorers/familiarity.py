@@ -1,4 +1,4 @@
-"""Whether a problem is like those that the kit was fitted on.
+"""Whether a problem is like those that the kit was fitted on, or out of distribution.
 
 Transcoders reconstruct the text that they were trained on well and other text badly, so the size
 of the residue on the problem's tokens measures novelty at almost no cost.
