@@ -145,13 +145,18 @@ def _run(
     kind: str, jobs: dict[int, _Work], reader: Reader, batch: int, work: str | Path | None
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """Results are filed by all that they depend on, so runs may share a folder."""
-    model = (reader.model.checkpoint.identity, str(reader.model.network.dtype))
+    checkpoint, number_type = reader.model.checkpoint, str(reader.model.network.dtype)
+    # Stored rollouts may be filed under the weights alone. A kit of that time has no record of its
+    # model's settings, and takes only those of the config that it names, so they are the same.
+    models = [checkpoint.identity, *[checkpoint.fingerprint] * (not reader.kit.checkpoint.settings)]
     names, missing = dict[int, str](), dict[str, list[int]]()
     store = Store(Path(work)).part(kind, kind) if work else None
     for number, job in jobs.items():
         prompt = reader.prompts[job.text.task].settings()
-        names[number] = digest(model, prompt, job.text.problem, job.text.steps, job.settings)
-        if store and (saved := store.get(names[number], dict)):
+        rest = (prompt, job.text.problem, job.text.steps, job.settings)
+        own = [digest((model, number_type), *rest) for model in models]
+        names[number], found = own[0], (store.get(name, dict) for name in own if store)
+        if saved := next(filter(None, found), None):
             yield number, saved
         else:
             missing.setdefault(job.text.task, []).append(number)

@@ -135,3 +135,15 @@ def test_the_rewards_compare_with_the_reference_and_with_the_own_answer():
 def test_bad_options_are_refused(bad):
     with pytest.raises(CircuitsError):
         RolloutOptions(**bad)
+
+
+def test_rollouts_that_are_filed_under_the_weights_alone_are_found(
+    model, kit, solutions, tmp_path, monkeypatch
+):
+    unrecorded = replace(kit, checkpoint=replace(kit.checkpoint, settings={}))
+    reasoner = circuits.Reasoner(model, unrecorded)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(model.checkpoint), "identity", model.checkpoint.fingerprint)
+        then = list(roll_out(solutions, FEW, reasoner, work=tmp_path))
+    monkeypatch.setattr(Engine, "run", None)
+    assert list(roll_out(solutions, FEW, reasoner, work=tmp_path)) == then
