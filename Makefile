@@ -11,10 +11,11 @@ demo: $(READY)
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks
 
-# The linters and the quick tests, which need no download.
+# The linters and the quick tests, which need no download. Slow files are not even imported.
 check: lint
 	OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses=auto --maxprocesses=4 \
-		--dist=loadfile -m "not real and not slow"
+		--dist=loadfile -m "not real and not slow" \
+		$(addprefix --ignore=,$(shell grep -rl "^pytestmark.*mark.slow" tests --include="*.py"))
 
 test: $(READY)
 	SMALL_NOTEBOOKS=1 $(BIN)/pytest --nbmake --nbmake-timeout=600 tests notebooks

@@ -67,7 +67,7 @@ def test_the_examples_that_need_no_real_model_run(
     tiny = Path(reasoner.model.checkpoint.name)
     monkeypatch.setattr(
         "circuits.model.pretrained.locate",
-        lambda name, *_: Path(name) if Path(name).is_dir() else tiny,
+        lambda name, *_, **__: Path(name) if Path(name).is_dir() else tiny,
     )
     record = {"problem": "3 + 4", "attempt_1": "Answer: 8", "attempt_2": "3 + 4 = 7\nAnswer: 7"}
     (tmp_path / "results.jsonl").write_text(json.dumps(record))

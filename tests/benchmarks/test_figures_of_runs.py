@@ -15,6 +15,8 @@ from circuits import CircuitsError, Edit, Feature, Problem, RepairOptions, Step,
 from circuits.statistics import auroc, mean, paired, proportion
 from circuits.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @settings(max_examples=10)
 @given(st.lists(st.tuples(st.integers(0, 4), st.booleans()), max_size=20))

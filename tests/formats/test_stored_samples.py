@@ -20,6 +20,7 @@ from circuits.monitors import read_policy
 from circuits.scorers.prm.conventions import read_card
 from circuits.steering.kit.files import load_kit
 
+pytestmark = pytest.mark.slow
 SAMPLES = Path(__file__).with_name("samples")
 stamp = runpy.run_path(str(SAMPLES.with_name("write_samples.py")))["stamp"]
 STAMPED = {found: path for path in sorted(SAMPLES.rglob("*.*")) if (found := stamp(path))}

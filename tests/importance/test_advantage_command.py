@@ -6,6 +6,7 @@ import pytest
 from circuits.cli import solving
 from circuits.cli.main import main
 
+pytestmark = pytest.mark.slow
 TRACES = [
     {"id": "a", "problem": "2 + 3", "steps": ["= 5", "Answer: 5"], "answer": "5"},
     {"id": "b", "problem": "2 * 3", "solution": "2 * 3 = 7\nThe answer is 7."},

@@ -15,6 +15,8 @@ from circuits.importance.jumps import (
     segment,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def penalised_cost(wins, trials, cuts, price):
     levels = [np.mean(wins[a:b]) / trials for a, b in pairwise([0, *cuts, len(wins)])]

@@ -19,6 +19,8 @@ from circuits.scorers.scorer import text_evidence
 from circuits.statistics import Resamples, numbered
 from circuits.steering.checking.reading import Reader
 
+pytestmark = pytest.mark.slow
+
 
 def retrieved(scores, labels, tasks=None, top=10):
     tasks = tasks or ["one"] * len(scores)

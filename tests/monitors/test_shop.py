@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from circuits.monitors import Monitor, audit, pass_hat_k, shop
 
+pytestmark = pytest.mark.slow
 TASKS = shop.generate_tasks(12)
 RULES = shop.rules()
 

@@ -24,6 +24,7 @@ from circuits.scorers.prm.training import PRMOptions, train_prm
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
 
+pytestmark = pytest.mark.slow
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
     "{% if add_generation_prompt %}<s>assistant\n{% endif %}"

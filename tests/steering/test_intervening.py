@@ -8,6 +8,7 @@ from circuits import CircuitsError, Edit, Feature, RepairOptions
 from circuits.fitting.error_features import reference_solutions
 from circuits.steering.strengths import solution_losses
 
+pytestmark = pytest.mark.slow
 OFF = RepairOptions("off", threshold=1)
 
 

@@ -11,6 +11,7 @@ from circuits import CircuitsError, Edit, Feature, RepairOptions
 from circuits.records import from_record, to_record
 from circuits.scorers.familiarity import Familiarity
 
+pytestmark = pytest.mark.slow
 OFF = RepairOptions("off", threshold=1)
 AMPLIFY = [Edit(Feature(layer, n), 5.0) for layer in range(3) for n in range(0, 64, 2)]
 

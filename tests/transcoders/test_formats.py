@@ -24,6 +24,7 @@ from transcoders import Bank, CrossLayerOptions, TrainingOptions, TranscoderErro
 from transcoders.formats import cross_layer
 from transcoders.storage import load_transcoder, save_transcoder
 
+pytestmark = pytest.mark.slow
 L, D, F, K = 2, 6, 10, 8
 X = torch.randn(L, 5, D, generator=torch.Generator().manual_seed(1))
 

@@ -9,6 +9,8 @@ import pytest
 import circuits
 from circuits import CircuitsError, Feature, Graph
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_trace_finds_its_reasoner_but_does_not_keep_it_alive(model, kit):
     own = circuits.Reasoner(model, kit)
