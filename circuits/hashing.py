@@ -49,6 +49,8 @@ def _pieces(part: Any) -> Iterator[bytes]:
 
 def _plain(part: object) -> object:
     """As one of Python's own types, whose spelling does not change."""
+    if type(part).__module__ == "numpy" and hasattr(part, "item"):
+        part = part.item()
     if part is None or isinstance(part, bool):
         return part
     if isinstance(part, PurePath | Fraction | Decimal):

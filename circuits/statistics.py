@@ -16,7 +16,7 @@ from scipy import sparse
 
 from circuits.errors import CircuitsError
 
-_RESAMPLES = 1000
+_RESAMPLES, _BLOCK = 1000, 100
 _Z = 1.959963984540054
 
 
@@ -190,7 +190,10 @@ def _aurocs(scores: ArrayLike, wrong: ArrayLike, resamples: Resamples) -> Floats
         raise CircuitsError("AUROC needs both right and wrong cases, and these are of one class")
     if np.isnan(risks).any():
         raise CircuitsError("a score is not a number")
-    return Ranking.of(risks, labels, resamples).auroc()
+    weights = resamples.weights  # in blocks, since a ranking has a row for each threshold
+    blocks = (weights[:, at : at + _BLOCK] for at in range(0, weights.shape[1], _BLOCK))
+    rankings = (Ranking.of(risks, labels, Resamples(resamples.units, own)) for own in blocks)
+    return np.concatenate([ranking.auroc() for ranking in rankings])
 
 
 def auroc(

@@ -34,12 +34,15 @@ class Store:
     """What its files say that they hold."""
 
     @contextmanager
-    def locked(self) -> Iterator[Self]:
-        """No other run can lock it meanwhile. Folders that were made for nothing go again."""
+    def locked(self, *, tidy: bool = False) -> Iterator[Self]:
+        """No other run can lock it meanwhile. If it is left empty, it goes again if it was made
+        for this, or with `tidy`.
+        """
         from filelock import FileLock, Timeout
 
         try:
             made = [own for own in (self.folder, *self.folder.parents) if not own.exists()]
+            made = made or [self.folder] * tidy
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / _LOCK).acquire(timeout=0)
         except Timeout:

@@ -1,4 +1,4 @@
-"""The user's and the model's text, made safe to show. It is never markup."""
+"""The user's and the model's text, and a step's fault, made safe to show. It is never markup."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

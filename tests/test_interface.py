@@ -98,3 +98,16 @@ def test_every_file_that_the_architecture_names_exists():
     paths = re.findall(r"`([\w/]+/[\w.]*)`", page)
     assert len(paths) > 10
     assert [p for p in paths if not ((ROOT / "circuits" / p).exists() or (ROOT / p).exists())] == []
+
+
+def test_the_rule_against_reference_answers_names_every_module_that_detects_or_repairs():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    listed = settings["tool"]["importlinter"]["contracts"][-1]["source_modules"]
+    files = [p for own in ("scorers", "steering") for p in (ROOT / "circuits" / own).rglob("*.py")]
+    modules = {
+        ".".join(p.relative_to(ROOT).with_suffix("").parts) for p in files if p.stem != "__init__"
+    }
+    outside = ("scorers.formal", "steering.checking", "steering.reasoner")
+    outside += ("steering.kit.features", "steering.kit.files")
+    known = [*listed, *(f"circuits.{name}" for name in outside)]
+    assert {m for m in modules if not any(f"{m}.".startswith(f"{own}.") for own in known)} == set()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, make_dataclass
 from enum import StrEnum
 from operator import itemgetter
 
+import numpy as np
 import pytest
 import torch
 
@@ -101,6 +102,7 @@ def test_a_key_depends_on_values_and_not_on_a_classs_name_or_repr():
 
     renamed, word = make_dataclass("Other", ["name", "count"]), StrEnum("Word", "a").a
     assert digest(Quiet(1, "a")) == digest(renamed(word, 1)) != digest(Quiet(2, "a"))
+    assert digest(np.int64(1), np.float32(0.5), np.True_) == digest(1, 0.5, True)
     with pytest.raises(TypeError):
         digest(object())
 

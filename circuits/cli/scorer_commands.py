@@ -180,7 +180,9 @@ def train_probe(
     """Train a probe on labelled traces. Run the same command again to resume."""
     import circuits
     from circuits.cli import solving
+    from circuits.evaluation.trial import open_cache
     from circuits.scorers.learning import needs_of
+    from circuits.steering.checking.catalogue import catalogue_for
 
     check_new(out)
     needs_of(kind)
@@ -192,12 +194,11 @@ def train_probe(
         kept = {texts[number] for number in circuits.diverse_problems(texts, diverse)}
         solutions = [solution for solution in solutions if solution.problem in kept]
     work = out.with_name(f"{out.name}.partial")
-    with Store(work).locked():
+    with Store(work).locked(tidy=True):
         check_new(out)  # another run may have finished meanwhile
-        circuits.train_scorer(kind, solutions, solving.load(kit, model), out=out, work=work)
-    (work / ".lock").unlink(missing_ok=True)
-    for cache in [*work.glob("cache-*")]:
-        Store(cache).clear()
+        reasoner = solving.load(kit, model)
+        circuits.train_scorer(kind, solutions, reasoner, out=out, work=work)
+        open_cache(catalogue_for(reasoner), work).store.clear()
     print(f"Use it with --scorer {out}", file=sys.stderr)
 
 

@@ -106,7 +106,9 @@ def fit_kit(
         loaded = _load(model, device, dtype, tokenizer)
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
-        own = OwnTask(trial.prompt, function, digest(stages, ids, _source(labels)))
+        named = {text: str(name) for text, name in ids.items()}
+        drawn = {stage: [replace(p, id=str(p.id)) for p in own] for stage, own in stages.items()}
+        own = OwnTask(trial.prompt, function, digest(drawn, named, _source(labels)))
         own = replace(own, share_examples=options.share_examples)
         recipe = _recipe(loaded, options)
         fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, store, own)

@@ -1,4 +1,4 @@
-"""What `rank_scorers` finds: how well each method finds the consequential steps."""
+"""What `rank_scorers` finds: how well each method finds the consequential steps, and its cost."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace

@@ -1,4 +1,4 @@
-"""A detector that reads the signature of a step's graph, and names no token."""
+"""A detector that reads the signature of a step's graph with a classifier, and names no token."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields

@@ -1,4 +1,4 @@
-"""What an explorer or a page can show: traces or bare graphs, and their graphs by key."""
+"""What an explorer or a page can show, and the view of it that is saved."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

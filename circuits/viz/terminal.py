@@ -1,4 +1,4 @@
-"""Traces in the terminal, step by step. The user's and the model's text is never markup."""
+"""Traces in the terminal or a notebook, step by step. Their text is never markup."""
 
 import sys
 from collections.abc import Callable

@@ -189,3 +189,12 @@ def test_nor_can_two_probes_or_comparisons_share_one(
     with Store(tmp_path / work).locked():
         status, _, message = command(name, tmp_path)
     assert status == 2 and "another run" in message
+
+
+def test_training_a_probe_removes_its_own_cache_and_no_other(command, tmp_path, monkeypatch):
+    monkeypatch.setitem(COMMANDS, "train-probe", KIT + "{labelled} --kind length --out out")
+    for name in ("cache", "cache-0123"):
+        Store(tmp_path / "old" / "out.partial" / name).put("a", {})
+    assert [command("train-probe", tmp_path / run)[0] for run in ("old", "new")] == [0, 0]
+    assert len(list(tmp_path.glob("old/out.partial/cache*/*"))) == 2
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["out"]

@@ -1,4 +1,4 @@
-"""Read the final answer that a step declares, and compare answers."""
+"""Read the final answer that a step declares, compare answers, and vote among them."""
 
 import re
 from collections import deque

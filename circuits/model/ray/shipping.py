@@ -4,6 +4,7 @@ This is Ray's own way of sending functions, between the processes of one run. No
 """
 
 import io
+import os
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -80,6 +81,10 @@ def _own_bank(layers: list[tuple[dict[str, Any], dict[str, torch.Tensor]]]) -> B
 
 def run_packed(content: bytes, banks: Mapping[str, Any]) -> tuple[object, Exception | None]:
     """On a worker. An error that is the user's to mend comes back as it is, to be raised."""
+    if os.environ.get("CIRCUITS_DEVICE", "").startswith("cuda"):
+        del os.environ[
+            "CIRCUITS_DEVICE"
+        ]  # the caller's: a worker sees only the GPU that it is given
     _BANKS.update(banks)
     try:
         return cloudpickle.loads(content)(), None

@@ -1,4 +1,4 @@
-"""The published ways of putting steps to a PRM and of reading its scores."""
+"""How steps are put to a PRM: the published conventions, batches, and a trained one's card."""
 
 import json
 import re

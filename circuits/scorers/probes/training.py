@@ -1,4 +1,4 @@
-"""Train a probe network by class-weighted cross-entropy, and keep its best epoch."""
+"""Train a probe network by class-weighted cross-entropy, and choose diverse problems for it."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""Signals that need no further forward pass. Each has a row for each of the step's tokens."""
+"""The engine's state after a step, and the signals that need no further pass: a row a token."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Features from elsewhere: a model's own neurons, or transcoders that someone has published."""
+"""Features from elsewhere, a model's neurons or published transcoders, and a bare kit on them."""
 
 import warnings
 from collections.abc import Callable, Mapping
