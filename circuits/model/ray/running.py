@@ -1,4 +1,4 @@
-"""Run programs and calls here, or on the cluster that `on_ray` has opened, and order the results."""
+"""Run programs and calls here or on the cluster that `on_ray` opened, and order the results."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
