@@ -123,8 +123,16 @@ def conversions(given: Measure | None, wanted: Measure | None) -> set[Fraction]:
     if given is None or wanted is None:
         ours, theirs = (m.size if m and m.kind == "count" else Fraction(1) for m in (given, wanted))
         return {Fraction(1), ours / theirs}
+    if (_is_speed(given) and not wanted.per) or (_is_speed(wanted) and not given.per):
+        return set()
     kinds = {given.kind, wanted.kind}
     if "degrees" in kinds and kinds & {"celsius", "fahrenheit"}:
         return {Fraction(1)}
     rates = conversions(wanted.per, given.per)
     return {given.size / wanted.size * rate for rate in rates if len(kinds) == 1}
+
+
+def _is_speed(measure: Measure) -> bool:
+    """`3 km/h` is no distance, whereas `3 km a day` says how far someone goes each day."""
+    per = measure.per
+    return bool(per and measure.kind.endswith("length") and per.kind == "time" and per.size <= 3600)

@@ -274,3 +274,19 @@ PIECES = [
 def test_any_text_gives_no_answer_or_one_that_equals_itself(text, opening):
     answer = solution_answer([f"Answer: {opening}{text}" + "}" * bool(opening)])
     assert answer is None or not normalise_answer(answer) or same_answer(answer, answer)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [
+        ("3 km/h", "3 km", False),
+        ("60 mph", "60 miles", False),
+        ("5 meters per second", "500 cm", False),
+        ("3 km/h", "3", True),
+        ("36 km/h", "10 m/s", True),
+        ("3 km a day", "3 km", True),
+        ("12 dollars per hour", "12 dollars", True),
+    ],
+)
+def test_a_speed_is_no_distance(one, other, same):
+    assert same_answer(one, other) == same_answer(other, one) == same
