@@ -67,6 +67,7 @@ def label_by_judge(
     solutions: Sequence[Solution], judge: "Judge", out: Path, with_reference: bool
 ) -> None:
     with store_beside(out).locked() as store, judge, judge.keeping(store) as unanswered:
+        check_new_or_unfinished(out)  # another run may have finished meanwhile
         labelled = list(
             tqdm(judge.label(solutions, with_reference), total=len(solutions), disable=None)
         )

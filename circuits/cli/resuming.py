@@ -1,7 +1,8 @@
 """Keep a command's results in a folder, so that the same command goes on where it stopped."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -49,7 +50,7 @@ class Kept(Generic[Item, Result]):
         self._had: list[Result | None] = [None] * len(items)
         if folder:
             self._store = store = Store(folder).under(stage, settings(), source_digest("**/*.py"))
-            self._names, parse = list(map(digest, items)), TypeAdapter(kind).validate_python
+            self._names, parse = list(map(_name, items)), TypeAdapter(kind).validate_python
             self._had = [store.get(name, parse) for name in self._names]
         self.missing = [item for item, had in zip(items, self._had, strict=True) if had is None]
         self._saved = {number for number, had in enumerate(self._had) if had is not None}
@@ -67,6 +68,11 @@ class Kept(Generic[Item, Result]):
             result = next(results) if had is None else had
             self.save(number, result)
             yield result
+
+
+def _name(item: Any) -> str:
+    """Through JSON, since to `digest` alone a call's `{}` and `[]` are the same."""
+    return digest(json.dumps(asdict(item) if is_dataclass(item) else item, default=str))  # type: ignore[arg-type]
 
 
 def _has_failure(part: object) -> bool:

@@ -132,3 +132,11 @@ def test_a_failed_verdict_is_not_kept(tmp_path):
     results = [Checked(s, (verdict,)) for s, verdict in zip(solutions, verdicts, strict=True)]
     assert list(Kept(tmp_path, "checked", Checked, solutions, tuple).merged(results)) == results
     assert Kept(tmp_path, "checked", Checked, solutions, tuple).missing == solutions[1:]
+
+
+def test_a_result_is_not_reused_for_an_item_that_differs_only_in_its_brackets(tmp_path):
+    Kept(tmp_path, "trace", circuits.Trace, [{"a": {}}], tuple).save(
+        0, circuits.Trace("", "", "", ())
+    )
+    items = [{"a": {}}, {"a": []}]
+    assert Kept(tmp_path, "trace", circuits.Trace, items, tuple).missing == items[1:]
