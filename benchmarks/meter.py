@@ -25,8 +25,8 @@ class Meter:
     def __enter__(self) -> Self:
         self.before_mb = self.peak_mb = resident_mb()
         self._done = threading.Event()
-        self._setup = threading.Thread(target=self._watch, daemon=True)
-        self._setup.start()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
         self._start = time.perf_counter()
         return self
 
@@ -37,5 +37,5 @@ class Meter:
     def __exit__(self, *_: object) -> None:
         self.seconds = time.perf_counter() - self._start
         self._done.set()
-        self._setup.join()
+        self._watcher.join()
         self.peak_mb = max(self.peak_mb, resident_mb())

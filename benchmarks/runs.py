@@ -9,6 +9,7 @@ import torch
 from circuits.data.answers.grading import graded
 from circuits.data.problem import Problem, unit_of
 from circuits.data.readers.datasets import read_svamp
+from circuits.data.tasks import catalogue
 from circuits.data.tasks.catalogue import generate_problems, recognise
 from circuits.errors import CircuitsError
 from circuits.fitting.pieces import Piece, run_saved
@@ -21,13 +22,7 @@ from circuits.steering.attempts import TaskSetup
 from circuits.store import Store
 from circuits.trace import Edit, Trace
 
-SETS = {
-    "short-arithmetic": "arithmetic",
-    "arithmetic": "arithmetic",
-    "boolean": "boolean",
-    "word": "word",
-    "svamp": "word",
-}
+SETS = {name: task.name for name, task in catalogue.SETS.items()} | {"svamp": catalogue.IN_WORDS}
 """Each test set's task."""
 
 Condition = Callable[[Problem, Trace, Row], Program[Trace]]

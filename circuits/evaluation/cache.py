@@ -123,8 +123,9 @@ class SignalCache:
     def graph(self, solution: Solution, step: int) -> Graph:
         start = replace(solution, steps=solution.steps[: step + 1], labels=(False,) * (step + 1))
         graphs, name = self.store.part("graphs"), f"{_key(start)}.safetensors"
-        if graphs.get_file(name, Graph.load) is None:
-            self.reader.graph(start).save(graphs.folder / name)
+        if (saved := graphs.get_file(name, Graph.load)) is not None:
+            return saved
+        self.reader.graph(start).save(graphs.folder / name)
         return Graph.load(graphs.folder / name)
 
     def results(self, scorer: StepScorer, solutions: Sequence[Solution]) -> list[Result]:

@@ -114,9 +114,7 @@ class Reasoner:
         """
         if not stream:
             return next(self.solve_many([problem], options, on_step=on_step, scorer=scorer))
-        shown = draw(
-            "open_stream",
-        )
+        shown = draw("open_stream")
 
         def show(trace: Trace) -> Iterable[Edit] | Edit | None:
             shown.update(trace)

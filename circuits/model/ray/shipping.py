@@ -81,10 +81,9 @@ def _own_bank(layers: list[tuple[dict[str, Any], dict[str, torch.Tensor]]]) -> B
 
 def run_packed(content: bytes, banks: Mapping[str, Any]) -> tuple[object, Exception | None]:
     """On a worker. An error that is the user's to mend comes back as it is, to be raised."""
+    # That is the caller's GPU: a worker sees only the one that it is given.
     if os.environ.get("CIRCUITS_DEVICE", "").startswith("cuda"):
-        del os.environ[
-            "CIRCUITS_DEVICE"
-        ]  # the caller's: a worker sees only the GPU that it is given
+        del os.environ["CIRCUITS_DEVICE"]
     _BANKS.update(banks)
     try:
         return cloudpickle.loads(content)(), None

@@ -202,5 +202,5 @@ class Trainer:
                 groups.setdefault(key, {})[inner] = tensor.clone()
             self.progress, self.best = Progress(**header), groups.pop("best", {})
             self.classifier.module.load_state_dict(groups.pop("weights"), strict=False)
-            step_states = {int(key): group for key, group in groups.items()}
-            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": step_states})
+            moments = {int(key): group for key, group in groups.items()}
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})

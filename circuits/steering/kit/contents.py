@@ -95,9 +95,7 @@ class Kit:
     def best_probe(self) -> str:
         """Of its `scorers`, on validation steps, as its card says. A card from before cards said so
         is that of the default kit, or of one that copied its scorers."""
-        return str(
-            self.card.get("best_probe", "transcoder-probe" * ("transcoder-probe" in self.scorers))
-        )
+        return str(self.card.get("best_probe", "transcoder-probe"))
 
     def task_for(self, task: str | None) -> str | None:
         """A kit for the user's own task takes every problem as one of those."""
