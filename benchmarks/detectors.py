@@ -35,8 +35,14 @@ RATES = (2e-3, 5e-4)
 """Each detector gets the one that is best on validation steps."""
 
 
+def sized(options, cases):
+    """With fewer prefixes the batch shrinks, so that an epoch still has some updates."""
+    return replace(options, batch=min(options.batch, max(len(cases.prefixes) // 50, 32)))
+
+
 def trained(name, cases, validation, options):
     torch.manual_seed(0)
+    options = sized(options, cases)
     if "shuffled" in name:
         cases, validation = shuffled(cases), shuffled(validation)
     readers = [READERS[name](cases, options) for _ in RATES]
@@ -53,7 +59,7 @@ def shuffled(cases):
 def curve_point(cases, validation, tests, options, prefixes):
     torch.manual_seed(0)
     reader = FeatureReader(some := cases.first(prefixes), options)
-    train(reader, some, validation, options, 0)
+    train(reader, some, validation, sized(options, some), 0)
     return {name: measure(reader, own) for name, own in tests.items()}
 
 
