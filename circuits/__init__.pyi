@@ -6,6 +6,8 @@ from .data.readers.solutions import read_solutions, write_solutions
 from .data.tasks.catalogue import generate_problems, label_steps
 from .errors import CircuitsError
 from .evaluation.comparer import compare, fuse, train_scorer
+from .evaluation.edit_trials import try_edits
+from .evaluation.modes import find_modes
 from .evaluation.options import CompareOptions
 from .fitting.own import FitOptions, fit_kit
 from .fitting.rollouts.labels import label_rollouts
@@ -19,6 +21,8 @@ from .scorers.scorer import Evidence, StepScorer
 from .solution import Solution
 from .steering.checking.catalogue import ScorerOptions, load_scorer
 from .steering.checking.checker import check
+from .steering.diagnosis import Diagnosis
+from .steering.kit.describing import label_features
 from .steering.kit.files import load_feature_cards
 from .steering.options import RepairOptions
 from .steering.reasoner import Reasoner, load
@@ -29,6 +33,7 @@ from .viz.explorer import explore
 __all__ = [
     "CircuitsError",
     "CompareOptions",
+    "Diagnosis",
     "Edit",
     "Evidence",
     "Feature",
@@ -52,9 +57,11 @@ __all__ = [
     "diverse_problems",
     "draft",
     "explore",
+    "find_modes",
     "fit_kit",
     "fuse",
     "generate_problems",
+    "label_features",
     "label_rollouts",
     "label_steps",
     "load",
@@ -67,5 +74,6 @@ __all__ = [
     "skipping_bad_records",
     "train_prm",
     "train_scorer",
+    "try_edits",
     "write_solutions",
 ]

@@ -10,11 +10,13 @@ from pathlib import Path
 from circuits.errors import CircuitsError, explained
 
 PAGE, REPORT, VALUES_PAGE = "explorer page", "comparison report", "page of step importance"
+MODES_REPORT = "report of error modes"
 NEURONPEDIA, GRAPHML, DATA_SET = "Neuronpedia graph", "GraphML graph", "data set"
 
 _OURS = r'<!doctype html><html lang="en"><meta charset="utf-8"><meta http-equiv[^\n]{0,900}?<title>'
 _OPENINGS = {
-    PAGE: rf"{_OURS}reasoning-circuits<",
+    PAGE: rf"{_OURS}(?:[^<]* · )?reasoning-circuits<",
+    MODES_REPORT: rf"{_OURS}Error modes<",
     REPORT: rf"{_OURS}Step scorers compared<",
     VALUES_PAGE: rf"{_OURS}Step importance<",
     NEURONPEDIA: r'\{"metadata": \{"slug": .*"generator": \{"name": "reasoning-circuits"\}',

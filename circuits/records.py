@@ -44,7 +44,7 @@ def _attempt(step: Step, status: str) -> dict[str, Any]:
             asdict(turn) | {"features": [list(feature) for feature in turn.features]}
             for turn in step.turns
         ],
-        "edits": [_edit(edit) for edit in step.edits],
+        "edits": [edit_record(edit) for edit in step.edits],
         "gradients": step.gradients,
         "trials": step.trials,
     }
@@ -55,10 +55,10 @@ def fault(verdict: Verdict) -> dict[str, Any]:
     return {"token": verdict.token, "span": verdict.span and list(verdict.span)}
 
 
-def _edit(edit: Edit) -> dict[str, Any]:
+def edit_record(edit: Edit) -> dict[str, Any]:
     layer, index = edit.feature
     span = {"start": edit.start, "stop": edit.stop}
-    return {"layer": layer, "index": index, "scale": edit.scale} | span
+    return {"layer": layer, "index": index, "scale": edit.scale, "value": edit.value} | span
 
 
 def to_record(trace: Trace) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from circuits.outputs import write_bytes as write_bytes
 if TYPE_CHECKING:
     from torch import Tensor
 
-_LATER_VERSIONS = {"kit": 4, "graph": 3, "feature cards": 2}
+_LATER_VERSIONS = {"kit": 4, "graph": 3, "feature cards": 2, "labels": 2}
 """Every other kind of file is at version 1. All earlier versions are still read."""
 
 

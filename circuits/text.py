@@ -1,7 +1,8 @@
 """The user's and the model's text, and a step's fault, made safe to show. It is never markup."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from rich.cells import cell_len
@@ -19,6 +20,28 @@ def token_label(token: str) -> str:
     return as_typed(token.lstrip(" ")) or "␣"
 
 
+_KINDS = {
+    "a line break": r"\n|^$",
+    "an opening bracket": r"[(\[]",
+    "a closing bracket": r"[)\]]",
+    "a digit": r"\d",
+    "a truth value": r"^ ?(?:True|False)$",
+    "a minus sign": r"^ ?-$",
+    "an operator": r"^ ?(?:[-+*/^×÷]|and|or|not)$",
+    "an equals sign": r"^ ?=$",
+    "a word": r"[^\W\d]",
+    "a space": r"^\s+$",
+}
+
+
+def token_kind(token: str) -> str:
+    return next((kind for kind, sign in _KINDS.items() if re.search(sign, token)), "a mark")
+
+
+def quoted(token: str) -> str:
+    return f"“{as_typed(token.lstrip(' ') or '␣')}”" if token else "the end"
+
+
 def code(text: str) -> str:
     return code_element(escape(as_typed(text)))
 
@@ -26,6 +49,12 @@ def code(text: str) -> str:
 def code_element(markup: str) -> str:
     """Notebooks look for formulas between dollar signs everywhere but in such an element."""
     return f'<code style="background:none;color:inherit;white-space:pre-wrap">{markup}</code>'
+
+
+def marked_context(tokens: Sequence[str], activations: Sequence[float]) -> str:
+    """With brackets round the token at which a feature peaks."""
+    peak = activations.index(max(activations))
+    return as_typed("".join(f"[[{own}]]" if n == peak else own for n, own in enumerate(tokens)))
 
 
 def outcome(trace: Trace) -> str:
@@ -84,6 +113,20 @@ def suspects_line(step: Step) -> str:
     return f"suspects: {_named(step.verdict.suspects)}" if named else ""
 
 
+def labelled(feature: Feature, label: str | None) -> str:
+    return str(Feature(*feature)) + (f" ({as_typed(label)})" if label else "")
+
+
+def cause_sentence(
+    token: str, instead: str, labels: Mapping[Feature, str | None], mode: str, how: str = "without"
+) -> str:
+    """`labels` has the features that chose the token, the strongest first."""
+    first, *others = labels
+    more = f" and {len(others)} more feature{'s' * (len(others) > 1)}" * bool(others)
+    said = f"The model wrote {quoted(token)}, and {how} {labelled(first, labels[first])}{more}"
+    return f"{said} it writes {quoted(instead)}" + f": a case of “{mode}”" * bool(mode) + "."
+
+
 def tally(statuses: Iterable[str]) -> str:
     """From each kept step's `status`: what became of those whose first try was flagged."""
     counts = Counter(statuses)
@@ -97,7 +140,9 @@ def tally(statuses: Iterable[str]) -> str:
 def _turn(turn: Turn) -> str:
     old, new = (f'"{as_typed(token)}"' if token else "the end" for token in (turn.old, turn.new))
     change = f"{old} stays" if turn.old == turn.new else f"{old} -> {new}"
-    return f"{change}: suppress {_named(turn.features)}" if turn.features else f"{change}: forced"
+    if not turn.features:
+        return f"{change}: forced"
+    return f"{change}: suppress {_named(turn.features)}" + f" [{turn.mode}]" * bool(turn.mode)
 
 
 def _named(features: Sequence[Feature]) -> str:

@@ -15,10 +15,17 @@ class Feature(NamedTuple):
     def __str__(self) -> str:
         return f"L{self.layer}/{self.index}"
 
+    @classmethod
+    def parse(cls, name: str) -> "Feature":
+        """From `L12/345`. Raises `ValueError` for anything else."""
+        layer, index = name.strip().upper().removeprefix("L").split("/")
+        return cls(int(layer), int(index))
+
 
 @dataclass(frozen=True)
 class Edit:
     """Multiply a feature's activation by `scale`: 0 ablates it, and more than 1 amplifies it.
+    With a `value` the activation is set to that instead, also where the feature is inactive.
 
     Positions index `Trace.tokens`, so 0 is the first token after the shared prompt.
     """
@@ -29,9 +36,14 @@ class Edit:
     """The first position. `None` is the first that the model has yet to read."""
     stop: int | None = None
     """One past the last position. `None` is no end."""
+    value: float | None = None
 
     def acts_at(self, position: int) -> bool:
         return (self.start or 0) <= position and (self.stop is None or position < self.stop)
+
+    def __str__(self) -> str:
+        change = f"× {self.scale:.3g}" if self.value is None else f"= {self.value:.3g}"
+        return f"{Feature(*self.feature)} {change}"
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,8 @@ class Verdict:
     suspects_token: int | None = None
     """The number of the token that the suspects chose. It can come before the faulty one, which
     it may have made inevitable."""
+    instead: str = ""
+    """What the model writes in that token's place without the suspects."""
 
     @property
     def failed(self) -> bool:
@@ -71,6 +85,8 @@ class Turn:
     new: str
     features: tuple[Feature, ...]
     """Those that were suppressed at the position that predicts it."""
+    mode: str = ""
+    """The name of the kit's error mode that this is a case of, if any."""
 
 
 @dataclass(frozen=True)

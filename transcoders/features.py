@@ -68,6 +68,10 @@ class FeatureBank(ABC):
         """The layers whose features write to the output of the MLP `to`."""
         return range(0 if self.cross_layer else to, to + 1)
 
+    def targets(self, layer: int) -> range:
+        """The MLPs to whose outputs the layer's features write."""
+        return range(layer, len(self) if self.cross_layer else layer + 1)
+
     def write(self, layer: int, code: Code, to: int) -> Float[Tensor, "... d_model"]:
         """Only the decoders of the features in the code are read."""
         used, places = code.indices.unique(return_inverse=True)

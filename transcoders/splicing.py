@@ -19,10 +19,15 @@ def splice(
 
     Positions before `start` keep their real MLPs. Transcoders are not trained on the first, whose
     huge activations hold the attention sink, nor on a shared prompt. Run whole sequences, without
-    a key-value cache. On exit these hooks are removed, and no others.
+    a key-value cache. Each layer's activations, `[batch, position, d_sae]`, are at the hook
+    `blocks.L.mlp.hook_features`. On exit these hooks are removed, and no others.
     """
     if not isinstance(bank, Bank):
         raise TranscoderError("only a Bank of this package's own transcoders can be spliced")
+    if not hasattr(bridge, "hook_dict"):
+        raise TranscoderError(
+            f"expected a TransformerBridge, as reasoner.model.bridge is, not {type(bridge)}"
+        )
     with ExitStack() as hooks:
         for layer in range(len(bank)) if layers is None else set(layers):
             if not 0 <= layer < len(bank):
@@ -32,16 +37,26 @@ def splice(
 
 
 def _replace(bridge: Any, transcoder: TopKTranscoder, start: int, hooks: ExitStack) -> None:
-    inputs: list[Tensor] = []
+    from transformer_lens.hook_points import HookPoint
+
+    inputs, features = list[Tensor](), HookPoint()
+    features.name = name = transcoder.cfg.metadata.hook_name.replace("hook_in", "hook_features")
+    # A bridge has no public way to take a hook point for a while.
+    if bridge._hook_registry.setdefault(name, features) is not features:
+        raise TranscoderError(f"{name} is spliced already")
+    hooks.callback(bridge._hook_registry.pop, name)
 
     def read(_site: Any, _args: Any, mlp_in: Tensor) -> None:
         inputs[:] = [mlp_in]
 
     def write(_site: Any, _args: Any, mlp_out: Tensor) -> Tensor:
-        replaced = transcoder.output(transcoder.code(inputs.pop()))
+        activations, indices = transcoder.code(inputs.pop())
+        dense = activations.new_zeros(*indices.shape[:-1], transcoder.cfg.d_sae)
+        dense = features(dense.scatter(-1, indices, activations))
+        replaced = dense @ transcoder.W_dec + transcoder.b_dec
         replaced[:, :start] = mlp_out[:, :start]
         return replaced
 
     metadata = transcoder.cfg.metadata
-    for name, hook in ((metadata.hook_name, read), (metadata.hook_name_out, write)):
-        hooks.enter_context(bridge.hook_dict[name].register_forward_hook(hook))
+    for site, hook in ((metadata.hook_name, read), (metadata.hook_name_out, write)):
+        hooks.enter_context(bridge.hook_dict[site].register_forward_hook(hook))

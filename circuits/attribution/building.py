@@ -5,11 +5,14 @@
 3. Sweep from the best of those not yet swept, in batches of neighbouring positions.
 4. Repeat 2 and 3 until the budget is spent, and sum the other features into `omitted`.
 
+Residues may have a budget of their own, and those that it covers are swept in the same rounds.
+
 Memory is the budget times the number of active features, up to a cap. Past the cap, only the
 features with the most direct effect on the logits are candidates.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from torch.nn import functional
 
 from circuits.attribution.graph import FEATURE, PROMPT, RESIDUE, TOKEN, Graph
 from circuits.attribution.influence import reaching
+from circuits.attribution.residues import residue_readouts
 from circuits.attribution.roots import Logits, Roots, logit_roots
 from circuits.attribution.sweep import (
     Effects,
@@ -40,6 +44,20 @@ _BATCH = (192, 1536)
 """Targets times positions in one matrix product: enough to be fast, and few enough to cache."""
 
 
+@dataclass(frozen=True)
+class Budget:
+    features: int
+    residues: int = 0
+    """That are traced to their inputs. For any, the recording needs its hidden states."""
+    wanted: Sequence[tuple[int, int, int]] = ()
+    """The layer, position and index of features that come first, whatever their influence."""
+
+    def __post_init__(self) -> None:
+        for count in (self.features, self.residues):
+            if not isinstance(count, int) or count < 0:
+                raise CircuitsError(f"the node budget is {count!r}, and must be a number from 0")
+
+
 def build_graph(
     model: Model, bank: FeatureBank, recording: Recording, step: Sequence[int], nodes: int
 ) -> Graph:
@@ -55,17 +73,20 @@ def explain_logits(
     model: Model, bank: FeatureBank, recording: Recording, logits: Logits, nodes: int
 ) -> Graph:
     roots, last = logit_roots(model.network, recording, logits), logits.positions.argmax()
-    return explain(model, bank, recording, roots, int(logits.tokens[last]), nodes)
+    return explain(model, bank, recording, roots, int(logits.tokens[last]), Budget(nodes))
 
 
 @torch.no_grad()
 def explain(
-    model: Model, bank: FeatureBank, recording: Recording, roots: Roots, following: int, nodes: int
+    model: Model,
+    bank: FeatureBank,
+    recording: Recording,
+    roots: Roots,
+    following: int,
+    budget: Budget,
 ) -> Graph:
     """`following` is the token after the recording."""
-    if nodes < 0:
-        raise CircuitsError(f"the node budget is {nodes}, and cannot be negative")
-    return _Builder(model, bank, recording, roots).build(nodes, following)
+    return _Builder(model, bank, recording, roots).build(budget, following)
 
 
 def _waves(positions: Sequence[int]) -> Iterator[list[list[int]]]:
@@ -84,6 +105,11 @@ def _waves(positions: Sequence[int]) -> Iterator[list[list[int]]]:
         wave[-1].append(number)
         held += width
     yield wave
+
+
+def _in_round(budget: int, number: int) -> int:
+    each = -(-budget // _ROUNDS)
+    return max(min(each, budget - number * each), 0)
 
 
 class _Rows:
@@ -109,16 +135,25 @@ class _Rows:
         self.biases[rows], self.feature_sums[rows] = effects.bias, features.sum(1)
         self.sizes[rows] = (features.abs().sum(1) + others.abs().sum(1)).clamp(min=1e-20)
 
-    def influence(self, weights: Float[Tensor, " logit"], chosen: Tensor) -> Tensor:
-        """Of every column of `features`. The rows are the roots, then the `chosen` columns."""
-        rows = self.features[: len(weights) + len(chosen)]
-        sizes = self.sizes[: len(rows)]
-        among = functional.pad(rows[:, chosen].abs() / sizes[:, None], (len(weights), 0))
-        flows = reaching(among, functional.pad(weights, (0, len(chosen)))) / sizes
-        influence = torch.zeros_like(rows[0])
-        for flow, part in zip(flows.split(16), rows.split(16), strict=True):
-            influence.addmv_(part.abs().T, flow)
-        return influence
+    def influence(self, weights: Float[Tensor, " logit"], swept: Tensor) -> Tensor:
+        """Of every column: those of `features`, and then those of `others`.
+
+        The rows are the roots, and then the `swept` columns.
+        """
+        count = len(weights) + len(swept)
+        sizes, parts = self.sizes[:count], (self.features[:count], self.others[:count])
+        among = functional.pad(self.columns(swept)[:count].abs(), (len(weights), 0))
+        flows = reaching(among / sizes[:, None], functional.pad(weights, (0, len(swept)))) / sizes
+        influence = [torch.zeros_like(rows[0]) for rows in parts]
+        for total, rows in zip(influence, parts, strict=True):
+            for flow, some in zip(flows.split(16), rows.split(16), strict=True):
+                total.addmv_(some.abs().T, flow)
+        return torch.cat(influence)
+
+    def columns(self, chosen: Int[Tensor, " column"]) -> Float[Tensor, "row column"]:
+        width = self.features.shape[1]
+        features = self.features[:, chosen.clamp(max=width - 1)]
+        return features.where(chosen < width, self.others[:, (chosen - width).clamp(min=0)])
 
 
 class _Builder:
@@ -130,19 +165,33 @@ class _Builder:
         upstream[int(roots.layers.max()) :] = False
         self.active = upstream.flatten()
 
-    def build(self, budget: int, following: int) -> Graph:
-        n_roots, active = len(self.weights), self.active
-        budget = min(budget, int(active.sum()))
-        room = min(max(_MOST_EDGES // (n_roots + budget), budget), len(active))
-        rows, pool = self._start(n_roots + budget, room)
-        chosen = pool[:0]
-        while len(chosen) < budget:
-            count = min(-(-budget // _ROUNDS), budget - len(chosen))
-            influence = rows.influence(self.weights, chosen).masked_fill(~active[pool], -1)
-            best = influence.index_fill(0, chosen, -1).topk(count).indices
-            self._sweep_features(pool[best], rows, n_roots + len(chosen))
-            chosen = torch.cat([chosen, best])
-        return self._graph(rows, chosen, pool, following)
+    def build(self, budget: Budget, following: int) -> Graph:
+        n_roots, active, length = len(self.weights), self.active, len(self.recording)
+        features = min(budget.features, int(active.sum()))
+        upstream = 0 if self.bank.cross_layer else int(self.roots.layers.max()) * length
+        residues, wanted = min(budget.residues, upstream), self._slots(budget.wanted)
+        count = n_roots + features + residues
+        room = min(max(_MOST_EDGES // count, features), len(active))
+        rows, pool = self._start(count, room, wanted)
+        swept, lengths, first = pool[:0], self.weights[:0], len(pool) + 1 + length
+        for number in range(_ROUNDS):
+            influence = rows.influence(self.weights, swept)
+            influence[: len(pool)][torch.isin(pool, wanted)] = torch.inf
+            influence[: len(pool)][~active[pool]] = influence[swept] = -1
+            best = influence[: len(pool)].topk(_in_round(features, number)).indices
+            left = influence[first : first + upstream].topk(_in_round(residues, number)).indices
+            traced = self._sweep_targets(pool[best], left, rows, n_roots + len(swept))
+            swept, lengths = torch.cat([swept, best, first + left]), torch.cat([lengths, traced])
+        return self._graph(rows, swept, lengths, pool, following)
+
+    def _slots(self, features: Sequence[tuple[int, int, int]]) -> Int[Tensor, " slot"]:
+        indices = self.recording.activity.indices
+        named = torch.zeros_like(indices, dtype=torch.bool)
+        for layer, position, index in features:
+            named[layer, position : position + 1] |= (
+                indices[layer, position : position + 1] == index
+            )
+        return (named.flatten() & self.active).nonzero()[:, 0]
 
     def _features(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "feature 3"]:
         """Layer, position and index."""
@@ -152,7 +201,7 @@ class _Builder:
             [slots // (length * k), slots // k % length, indices.flatten()[slots]], 1
         )
 
-    def _start(self, count: int, room: int) -> tuple[_Rows, Tensor]:
+    def _start(self, count: int, room: int, wanted: Tensor) -> tuple[_Rows, Tensor]:
         """`count` rows, with the roots' filled in, and the `room` slots that are candidates."""
         shape, slots = self.recording.activity.indices.shape, len(self.activations)
         every, numbers = (
@@ -163,9 +212,14 @@ class _Builder:
             direct = torch.zeros_like(self.activations).masked_fill(~self.active, -1)
             for some in numbers.split(max(_MOST_EDGES // slots, 1)):
                 rows = self._sweep_roots(some, _Rows(len(some), shape, direct, None))
-                direct += rows.influence(self.weights[some], every[:0])
+                direct += rows.influence(self.weights[some], every[:0])[:slots]
                 del rows
-            pool = direct.topk(room, sorted=False).indices.sort().values
+            pool = (
+                direct.index_fill(0, wanted, torch.inf)
+                .topk(room, sorted=False)
+                .indices.sort()
+                .values
+            )
         rows = self._sweep_roots(numbers, _Rows(count, shape, self.activations, pool))
         return rows, every if pool is None else pool
 
@@ -175,11 +229,22 @@ class _Builder:
         rows.biases[: len(which)] += roots.biases[which]
         return rows
 
-    def _sweep_features(self, slots: Int[Tensor, " feature"], rows: _Rows, first: int) -> None:
-        features = self._features(slots)
-        directions, biases = feature_readouts(self.network, self.bank, self.recording, features)
-        self._sweep(directions, features[:, 0], features[:, 1], rows, first)
-        rows.biases[first : first + len(slots)] += biases
+    def _sweep_targets(self, slots: Tensor, residues: Tensor, rows: _Rows, first: int) -> Tensor:
+        """Some features, and then some residues by their numbers. Gives those residues' lengths."""
+        setting, length = (self.network, self.bank, self.recording), len(self.recording)
+        features, cells = (
+            self._features(slots),
+            torch.stack([residues // length, residues % length], 1),
+        )
+        *theirs, lengths = residue_readouts(*setting, cells)
+        directions, biases = map(
+            torch.cat, zip(feature_readouts(*setting, features), theirs, strict=True)
+        )
+        layers, positions = torch.cat([features[:, :2], cells]).T
+        if len(layers):
+            self._sweep(directions, layers, positions, rows, first)
+            rows.biases[first : first + len(layers)] += biases
+        return lengths
 
     def _sweep(
         self, directions: Tensor, layers: Tensor, positions: Tensor, rows: _Rows, first: int
@@ -192,24 +257,38 @@ class _Builder:
             for batch in batches:
                 rows.put(first + batch, swept.pop(0))
 
-    def _graph(self, rows: _Rows, chosen: Tensor, pool: Tensor, following: int) -> Graph:
-        chosen, order = chosen.sort()
-        roots, n_roots, slots = self.roots, len(self.weights), pool[chosen]
-        order = torch.cat([order + n_roots, torch.arange(n_roots, device=order.device)])
-        among = rows.features[:, chosen]
-        scales = self.recording.activity.edited.flatten()[slots] / self.activations[slots]
+    def _graph(
+        self, rows: _Rows, swept: Tensor, lengths: Tensor, pool: Tensor, following: int
+    ) -> Graph:
+        """`swept` has the columns that became targets, and `lengths` the residues' values."""
+        roots, n_roots, is_feature = self.roots, len(self.weights), swept < len(pool)
+        slots, traced = pool[swept[is_feature]], swept[~is_feature] - len(pool)
+        sources, features, last = self._nodes(slots)
+        targets, values = sources.new_zeros(4, len(swept)), self.weights.new_zeros(len(swept))
+        targets[:, is_feature], targets[:, ~is_feature] = features, sources[:, traced]
+        values[is_feature], values[~is_feature] = self.activations[slots], lengths
+        scales = torch.ones_like(values)
+        scales[is_feature] = self.recording.activity.edited.flatten()[slots] / values[is_feature]
+        order = (targets[1] * (int(swept.max()) + 1 if len(swept) else 0) + swept).argsort()
+        by_row = torch.cat([order + n_roots, torch.arange(n_roots, device=order.device)])
+        among = rows.columns(swept)
+        stay = torch.ones_like(sources[0], dtype=torch.bool).index_fill(0, traced, False)
+        edges = [rows.others[:, stay], functional.pad(among[:, order], (0, n_roots))]
         numbers = {
-            "values": torch.cat([self.activations[slots], roots.values]),
-            "edges": torch.cat([rows.others, functional.pad(among, (0, n_roots))], 1)[order],
-            "omitted": (rows.feature_sums - among.sum(1))[order],
-            "biases": rows.biases[order],
-            "logit_weights": functional.pad(self.weights, (len(chosen), 0)),
+            "values": torch.cat([values[order], roots.values]),
+            "edges": torch.cat(edges, 1)[by_row],
+            "omitted": (rows.feature_sums - among[:, is_feature].sum(1))[by_row],
+            "biases": rows.biases[by_row],
+            "logit_weights": functional.pad(self.weights, (len(swept), 0)),
             "logprobs": roots.logprobs,
             "entropies": roots.entropies,
-            "scales": functional.pad(scales, (0, n_roots), value=1),
+            "scales": functional.pad(scales[order], (0, n_roots), value=1),
         }
-        ids = (*self.recording.tokens, following)
-        nodes = zip(("kinds", "layers", "positions", "indices"), self._nodes(slots), strict=True)
+        ids, every = (
+            (*self.recording.tokens, following),
+            [sources[:, stay], targets[:, order], last],
+        )
+        nodes = zip(("kinds", "layers", "positions", "indices"), torch.cat(every, 1), strict=True)
         tensors: dict[str, Any] = {name: part.cpu() for name, part in (*nodes, *numbers.items())}
         return Graph(
             tuple(self.model.tokenizer.decode([token]) for token in ids),
@@ -220,8 +299,8 @@ class _Builder:
             **tensors,
         )
 
-    def _nodes(self, slots: Int[Tensor, " feature"]) -> Int[Tensor, "4 node"]:
-        """Kind, layer, position and index."""
+    def _nodes(self, slots: Int[Tensor, " feature"]) -> list[Int[Tensor, "4 node"]]:
+        """Kind, layer, position and index: of the sources, of the features and of the roots."""
         n_layers, device = self.network.n_layers, slots.device
         positions = torch.arange(len(self.recording), device=device)
         grid = torch.cartesian_prod(torch.arange(n_layers, device=device), positions)
@@ -233,4 +312,5 @@ class _Builder:
             (self.roots.kind, self.roots.layers, self.roots.positions, self.roots.indices),
         ]
         columns = [[torch.as_tensor(part, device=device) for part in group] for group in groups]
-        return torch.cat([torch.stack(torch.broadcast_tensors(*group)) for group in columns], 1)
+        *sources, features, roots = (torch.stack(torch.broadcast_tensors(*own)) for own in columns)
+        return [torch.cat(sources, 1), features, roots]

@@ -87,7 +87,7 @@ def _viewer_node(graph: Graph, node: int) -> dict[str, Any]:
     if kind == LOGIT:
         chance = float(graph.logprobs[node - len(graph)].exp())
         against = f' rather than "{graph.rival[1]}"' if graph.rival else ""
-        clerp = f'Output "{graph.tokens[at]}"{against} (p={chance:.3f})'
+        clerp = f'Output "{graph.text_of(node)}"{against} (p={chance:.3f})'
         found = entry("logit", layer + 1, index, f"L_{index}-{at}", clerp)
         is_chief = row == int(graph.logit_weights.argmax())
         return found | {"token_prob": chance, "is_target_logit": is_chief}

@@ -2,9 +2,10 @@
 
 Nodes are in causal order: the shared prompt, tokens, residues, features (by layer), logits.
 A residue is an error node: what the features leave unexplained of an MLP's output.
-Features and logits are the *targets*, the only nodes with inputs. They come last, so row `i` of
-`edges` holds the inputs of node `first_target + i`. The *roots* are what the graph explains: its
-logits or, if it has none, its last feature.
+The *targets* are the nodes with inputs: features, logits, and any residues that were traced, which
+stand among the features of their layer. Targets come last, so row `i` of `edges` holds the inputs
+of node `first_target + i`. The *roots* are what the graph explains: its logits or, if it has none,
+its last feature.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,8 +21,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from circuits.attribution.difference import Difference
-from circuits.attribution.influence import covering, reaching, shares
-from circuits.attribution.paths import Route, predicted_changes, strongest_paths
+from circuits.attribution.influence import Scores, covering, influence_of, scores_of, shares
+from circuits.attribution.paths import Route, predicted_changes, strongest_paths, total_effects
 from circuits.attribution.soundness import checksum_of, fault_of
 from circuits.display import draw
 from circuits.errors import CircuitsError, DamagedError
@@ -50,7 +51,7 @@ class Graph:
     indices: Int[Tensor, " node"]
     """A feature's index, or the id of a token or of a logit's token; otherwise -1."""
     values: Float[Tensor, " target"]
-    """A feature's activation before edits; a logit less the mean logit, or less its rival's."""
+    """A feature's activation before edits, a residue's length, a logit less the mean or a rival."""
     edges: Float[Tensor, "target node"]
     """Direct effects."""
     omitted: Float[Tensor, " target"]
@@ -74,6 +75,16 @@ class Graph:
     """The `source_shares` of the graph that this one was pruned from."""
     suspects_at: int | None = None
     """The position at which the suspects chose a token, if that is known."""
+    candidates: tuple[str, ...] = ()
+    """The logits' tokens, if all are at one position."""
+    gradients: Float[Tensor, "root site"] | None = None
+    """The real model's, of the chief roots, for each unit of a feature's activation."""
+    gradient_rows: Int[Tensor, " root"] | None = None
+    """Which targets those roots are."""
+    sites: Int[Tensor, "site 3"] | None = None
+    """The layer, position and index of each of the graph's features, wherever it is active."""
+    site_sizes: Float[Tensor, "site 2"] | None = None
+    """Its activation there, before and after the edits that the graph was made under."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -92,9 +103,30 @@ class Graph:
     @cached_property
     def influence(self) -> Float[Tensor, " node"]:
         """The share of the logits' input that passes through each node, over all paths."""
-        strengths = shares(self.edges)
-        on_targets = reaching(strengths[:, self.first_target :], self.logit_weights)
-        return torch.cat([on_targets @ strengths[:, : self.first_target], on_targets])
+        return influence_of(shares(self.edges), self.logit_weights)
+
+    @cached_property
+    def signed_influence(self) -> Float[Tensor, " node"]:
+        """What each node adds to the weighted sum of the roots, over all paths, in their units."""
+        return total_effects(self)
+
+    @cached_property
+    def untraced(self) -> "Graph":
+        """With no residue's inputs: every residue is where a path starts, as in circuit-tracer."""
+        cut = self.kinds[self.first_target :] == RESIDUE
+        omitted = self.omitted + self.edges.sum(1) * cut
+        return (
+            replace(self, edges=self.edges * ~cut[:, None], omitted=omitted) if cut.any() else self
+        )
+
+    @cached_property
+    def scores(self) -> Scores:
+        """Replacement and completeness, as circuit-tracer defines them. Prune a graph afterwards.
+
+        The shared prompt is left out, since what it holds is neither explained nor known not to be.
+        """
+        edges = self.untraced.edges * (self.kinds != PROMPT)
+        return scores_of(edges, self.logit_weights, self.kinds == TOKEN, self.kinds == RESIDUE)
 
     @property
     def source_shares(self) -> tuple[float, ...]:
@@ -104,8 +136,8 @@ class Graph:
         """
         if self.unpruned_sources:
             return self.unpruned_sources
-        kinds = (PROMPT, TOKEN, RESIDUE)
-        return tuple(float(self.influence[self.kinds == kind].sum()) for kind in kinds)
+        influence, kinds = self.untraced.influence, (PROMPT, TOKEN, RESIDUE)
+        return tuple(float(influence[self.kinds == kind].sum()) for kind in kinds)
 
     @property
     def residue_share(self) -> float:
@@ -113,9 +145,29 @@ class Graph:
         return self.source_shares[RESIDUE]
 
     @property
+    def dead_end_share(self) -> float:
+        """The share that starts in those residues that were not traced to their inputs."""
+        first = self.first_target
+        return float(self.influence[:first][self.kinds[:first] == RESIDUE].sum())
+
+    def text_of(self, node: int) -> str:
+        """A logit's token, or the token at which any other node stands."""
+        kind, position = int(self.kinds[node]), int(self.positions[node])
+        if kind == LOGIT and self.candidates:
+            return self.candidates[node - len(self)]
+        return "" if kind == PROMPT else self.tokens[position + (kind == LOGIT)]
+
+    @property
     def roots(self) -> Bool[Tensor, " node"]:
         weighted = functional.pad(self.logit_weights > 0, (self.first_target, 0))
         return weighted | (self.kinds == LOGIT)
+
+    @cached_property
+    def starred(self) -> Bool[Tensor, " node"]:
+        """The suspects: where they chose a token or, if that is not known, wherever they are."""
+        pairs = zip(self.layers.tolist(), self.indices.tolist(), strict=True)
+        named = torch.tensor([pair in self.suspects for pair in pairs]) & (self.kinds == FEATURE)
+        return named if self.suspects_at is None else named & (self.positions == self.suspects_at)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -162,7 +214,7 @@ class Graph:
 
     def _keep(self, nodes: Bool[Tensor, " node"]) -> "Graph":
         targets = nodes[self.first_target :]
-        rows = self.edges[targets]
+        rows, chief = self.edges[targets], self.gradient_rows
         return replace(
             self,
             kinds=self.kinds[nodes],
@@ -176,6 +228,7 @@ class Graph:
             logit_weights=self.logit_weights[targets],
             scales=None if self.scales is None else self.scales[targets],
             unpruned_sources=self.source_shares,
+            gradient_rows=None if chief is None else targets.cumsum(0)[chief] - 1,
         )
 
     def paths(self, source: str, target: str, count: int = 5) -> list[Route]:
@@ -187,8 +240,9 @@ class Graph:
             raise CircuitsError(f"the count of paths is {count}, and must be at least 1")
         return strongest_paths(self, self.names.index(source), self.names.index(target), count)
 
-    def predict(self, *edits: Edit) -> dict[str, float]:
-        """The change in each root that this graph's edges predict for the edits.
+    def predict(self, *edits: Edit, frozen: bool = False) -> dict[str, float]:
+        """The change in each root that the edits should bring: by the real model's gradient for
+        the roots that have one and, for the others or with `frozen`, along the edges.
 
         A feature that is not among its nodes changes nothing.
         """
@@ -196,7 +250,7 @@ class Graph:
             named = isinstance(edit, Edit) and isinstance(edit.feature, tuple)
             if not named or not 0 <= edit.feature[0] < self.n_layers or edit.feature[1] < 0:
                 raise CircuitsError(f"{edit!r} is not an edit of one of this model's features")
-        changes = predicted_changes(self, edits)[self.roots[self.first_target :]]
+        changes = predicted_changes(self, edits, frozen)[self.roots[self.first_target :]]
         names = (self.names[node] for node in self.roots.nonzero()[:, 0].tolist())
         return dict(zip(names, changes.tolist(), strict=True))
 
@@ -211,8 +265,8 @@ class Graph:
         digraph: nx.DiGraph[str] = nx.DiGraph(residue_share=self.residue_share)
         columns = (self.kinds, self.layers, self.positions, self.indices, self.influence)
         values = [None] * self.first_target + self.values.tolist()
-        for name, kind, layer, position, index, influence, value in zip(
-            self.names, *(column.tolist() for column in columns), values, strict=True
+        for node, (name, kind, layer, position, index, influence, value) in enumerate(
+            zip(self.names, *(column.tolist() for column in columns), values, strict=True)
         ):
             digraph.add_node(
                 name,
@@ -220,8 +274,9 @@ class Graph:
                 layer=layer,
                 position=position,
                 index=index,
-                token="" if kind == PROMPT else self.tokens[position + (kind == LOGIT)],
+                token=self.text_of(node),
                 influence=influence,
+                signed_influence=float(self.signed_influence[node]),
                 **({} if value is None else {"value": value}),
             )
         present = self.edges != 0

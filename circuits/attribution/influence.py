@@ -1,5 +1,7 @@
 """Influence: how much of the logits' input passes through a node, over all paths."""
 
+from typing import NamedTuple
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -24,6 +26,31 @@ def reaching(
             break
         total += term
     return total
+
+
+def influence_of(
+    strengths: Float[Tensor, "target node"], weights: Float[Tensor, " target"]
+) -> Float[Tensor, " node"]:
+    """From the edges' `shares`. A root's influence is its weight."""
+    first = strengths.shape[1] - len(strengths)
+    on_targets = reaching(strengths[:, first:], weights)
+    return torch.cat([on_targets @ strengths[:, :first], on_targets])
+
+
+class Scores(NamedTuple):
+    replacement: float
+    """The share of the influence that starts in tokens, and not in residues."""
+    completeness: float
+    """The share of a node's input that is from no residue, averaged over nodes by influence."""
+
+
+def scores_of(edges: Tensor, weights: Tensor, tokens: Tensor, residues: Tensor) -> Scores:
+    """`tokens` and `residues` mark those nodes."""
+    influence = influence_of(strengths := shares(edges), weights)
+    explained, unexplained = influence[tokens].sum(), influence[residues].sum()
+    lost = strengths[:, residues].sum(1) @ influence[-len(edges) :]
+    replacement = explained / (explained + unexplained).clamp(min=1e-20)
+    return Scores(float(replacement), float(1 - lost / influence.sum()))
 
 
 def covering(scores: Float[Tensor, "*shape"], share: float) -> Bool[Tensor, "*shape"]:

@@ -1,6 +1,7 @@
 """Follow a graph's edges: the strongest paths between two nodes, and what an edit would do."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from circuits.trace import Edit
 
 if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
+
+_TINY = 1e-9
 
 
 @dataclass(frozen=True)
@@ -64,16 +67,47 @@ def strongest_paths(graph: "Graph", source: int, target: int, count: int) -> lis
     return routes
 
 
-def predicted_changes(graph: "Graph", edits: Iterable[Edit]) -> Float[Tensor, " target"]:
-    """Of each target's value. Features follow their inputs, and stop at zero unless signed."""
-    first, count = graph.first_target, len(graph.edges)
-    layers, positions, indices = (c[first:] for c in (graph.layers, graph.positions, graph.indices))
-    old = torch.ones(count) if graph.scales is None else graph.scales
-    new, is_feature = old.clone(), layers < graph.n_layers
+def total_effects(graph: "Graph") -> Float[Tensor, " node"]:
+    """A target passes on, for each unit of its input, its own effect over its value."""
+    first, weights = graph.first_target, graph.logit_weights
+    effects = torch.zeros(len(graph))
+    for rows in reversed(_by_layer(graph)):
+        values = graph.values[rows]
+        passed = torch.where(values != 0, effects[first + rows] / values, 0) + weights[rows]
+        effects += passed @ graph.edges[rows]
+    effects[first:] += weights * graph.values
+    return effects
+
+
+def _scaled(edits: Iterable[Edit], sites: Tensor, sizes: Tensor, old: Tensor) -> Tensor:
+    """What the edits make of each site's scale. A site is a layer, a position and an index."""
+    (layers, positions, indices), new = sites.T, old.clone()
     for edit in edits:
-        named = (layers == edit.feature[0]) & (indices == edit.feature[1]) & is_feature
+        named = (layers == edit.feature[0]) & (indices == edit.feature[1])
         named &= positions >= (edit.start or 0)
-        new[named if edit.stop is None else named & (positions < edit.stop)] = edit.scale
+        named &= positions < (math.inf if edit.stop is None else edit.stop)
+        new[named] = edit.scale if edit.value is None else edit.value / sizes[named]
+    return new
+
+
+def predicted_changes(
+    graph: "Graph", edits: Sequence[Edit], frozen: bool
+) -> Float[Tensor, " target"]:
+    changes = _along_edges(graph, edits)
+    if not frozen and graph.sites is not None and graph.site_sizes is not None:
+        before, after = graph.site_sizes.T
+        sizes = before.where(before != 0, _TINY)  # so that only a value can switch a feature on
+        moved = _scaled(edits, graph.sites, sizes, after / sizes) * sizes - after
+        changes[graph.gradient_rows] = graph.gradients @ moved
+    return changes
+
+
+def _along_edges(graph: "Graph", edits: Sequence[Edit]) -> Float[Tensor, " target"]:
+    """Features follow their inputs, and stop at zero unless signed."""
+    first, count = graph.first_target, len(graph.edges)
+    sites = torch.stack([graph.layers, graph.positions, graph.indices], 1)[first:]
+    old = torch.ones(count) if graph.scales is None else graph.scales
+    new, is_feature = _scaled(edits, sites, graph.values, old), sites[:, 0] < graph.n_layers
     signed = bool((graph.values[is_feature] < 0).any())
     changes, growth = torch.zeros(count), torch.zeros(count)
     for rows in _by_layer(graph):

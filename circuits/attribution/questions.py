@@ -1,19 +1,48 @@
 """Turn a question about a step into the graph that answers it."""
 
+import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from circuits.attribution.building import explain
+from circuits.attribution.building import Budget, explain
+from circuits.attribution.gradients import with_gradients
 from circuits.attribution.graph import Graph
-from circuits.attribution.roots import Logits, feature_root, logit_roots
+from circuits.attribution.roots import Logits, feature_root, logit_roots, top_logits
 from circuits.errors import CircuitsError
-from circuits.model.editing import check_edits
+from circuits.model.editing import Schedule, check_edits
 from circuits.model.loading import Model
 from circuits.model.recording import Recording
 from circuits.trace import Edit, Feature, Step
 from transcoders import FeatureBank
+
+_MATTERS = re.compile(r"[\d()*/+=<>-]|\b(?:true|false|not|and|or)\b", re.IGNORECASE)
+_PROSE = 0.1
+"""In a step that calculates, what another token's doubt counts for: many words would do."""
+_BLAMED = 0.8
+"""The share of a flagged step's weight that goes by the detector's blame."""
+
+
+@torch.no_grad()
+def explain_prompt(
+    model: Model,
+    bank: FeatureBank,
+    recording: Recording,
+    top: int,
+    budget: Budget,
+    schedule: Schedule | None,
+) -> Graph:
+    """The graph of the likeliest tokens after the recording."""
+    if not isinstance(top, int) or top < 1:
+        raise CircuitsError(f"top is {top!r}, and must be a whole number from 1")
+    wanted = top_logits(model.network, recording, top)
+    roots, tokens = logit_roots(model.network, recording, wanted), wanted.tokens.tolist()
+    graph = explain(model, bank, recording, roots, tokens[0], budget)
+    graph = replace(graph, candidates=tuple(str(model.tokenizer.decode([t])) for t in tokens))
+    return with_gradients(graph, model.network, bank, recording, schedule)
 
 
 @dataclass(frozen=True)
@@ -26,6 +55,8 @@ class Question:
     at: int | slice | str | None = None
     rather_than: str | None = None
     feature: Feature | None = None
+    rival: int | None = None
+    """In place of `rather_than`, a token for the one place that `at` names."""
 
     def __post_init__(self) -> None:
         self._span()
@@ -37,10 +68,10 @@ class Question:
             self._rival(self.rather_than)
 
     @torch.no_grad()
-    def answer(self, recording: Recording, nodes: int) -> Graph:
+    def answer(self, recording: Recording, budget: Budget, schedule: Schedule | None) -> Graph:
         """`recording` ends at the position that predicts the step's last token."""
         network, tokens = self.model.network, (*recording.tokens, self.step.tokens[-1])
-        span, rival, first = self._span(), None, len(recording) - len(self.step.tokens)
+        span, rival, first = self._span(), self.rival, len(recording) - len(self.step.tokens)
         if self.rather_than is not None:
             place, rival = self._rival(self.rather_than)
             span = range(place, place + 1)
@@ -48,16 +79,38 @@ class Question:
             positions = torch.tensor(span, device=network.device) + first
             wanted = Logits(positions, positions.new_tensor(tokens)[positions + 1], rival=rival)
             roots = logit_roots(network, recording, wanted)
+            roots = replace(roots, weights=self._weights(span, roots.weights))
         else:
             roots = feature_root(
                 network, self.bank, recording, *self._peak(self.feature, recording)
             )
-        end = int(roots.positions.max()) + 1
-        graph = explain(self.model, self.bank, recording.up_to(end), roots, tokens[end], nodes)
-        named = None if rival is None else (rival, str(self.model.tokenizer.decode([rival])))
-        verdict = self.step.verdict
+        end, verdict = int(roots.positions.max()) + 1, self.step.verdict
         at = None if verdict.suspects_token is None else first + verdict.suspects_token
-        return replace(graph, suspects=verdict.suspects, suspects_at=at, rival=named)
+        if at is not None:
+            budget = replace(budget, wanted=[(n, at, index) for n, index in verdict.suspects])
+        recording = recording.up_to(end)
+        graph = explain(self.model, self.bank, recording, roots, tokens[end], budget)
+        named = None if rival is None else (rival, str(self.model.tokenizer.decode([rival])))
+        graph = replace(graph, suspects=verdict.suspects, suspects_at=at, rival=named)
+        return with_gradients(graph, network, self.bank, recording, schedule)
+
+    def _weights(self, span: range, doubts: Tensor) -> Tensor:
+        """The budget goes to the tokens at risk: those that are blamed, or else that calculate."""
+        texts, verdict = (
+            [self.model.decode([token]) for token in self.step.tokens],
+            self.step.verdict,
+        )
+        matters = [1.0 if _MATTERS.search(texts[place]) else _PROSE for place in span]
+        weights = functional.normalize(doubts * doubts.new_tensor(matters), 1, 0)
+        blame = doubts.new_zeros(len(texts))
+        if verdict.flagged and verdict.token_risks:
+            risks = doubts.new_tensor(verdict.token_risks)
+            blame = risks * functional.pad((1 - risks).cumprod(0), (1, -1), value=1)
+        if verdict.suspects_token is not None:
+            blame[verdict.suspects_token] += blame.max() or 1
+        if not (blame := blame[span.start : span.stop]).any():
+            return weights
+        return weights.lerp(functional.normalize(blame, 1, 0), _BLAMED)
 
     def _offsets(self) -> list[int]:
         """Where each token starts in the step's text, and where the last one ends."""

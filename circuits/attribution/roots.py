@@ -74,6 +74,13 @@ def logit_roots(network: Network, recording: Recording, wanted: Logits) -> Roots
     )
 
 
+def top_logits(network: Network, recording: Recording, count: int) -> Logits:
+    """The likeliest tokens after the recording, each weighted by its probability."""
+    chances = network.logits(recording.final[-1:])[0].softmax(-1)
+    top = chances.topk(min(count, len(chances)))
+    return Logits(torch.full_like(top.indices, len(recording) - 1), top.indices, top.values)
+
+
 def feature_root(
     network: Network, bank: FeatureBank, recording: Recording, layer: int, position: int, slot: int
 ) -> Roots:

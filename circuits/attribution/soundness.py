@@ -39,6 +39,12 @@ def fault_of(graph: "Graph", logit: int) -> str:
     for name, length in lengths.items():
         if parts[name] is not None and parts[name].shape != (length,):
             return f"its {name} have the shape {tuple(parts[name].shape)}, and not ({length},)"
+    sloped = [parts[name] for name in ("gradients", "gradient_rows", "sites", "site_sizes")]
+    if any(part is not None for part in sloped):
+        shapes = [() if part is None else tuple(part.shape) for part in sloped]
+        roots, sites = (*shapes[0], 0, 0)[:2]
+        if shapes != [(roots, sites), (roots,), (sites, 3), (sites, 2)]:
+            return "its gradients do not fit together"
     if not 0 <= graph.kinds.min() <= graph.kinds.max() <= logit or targets > nodes:
         return "it has nodes of no known kind"
     if (graph.positions + (graph.kinds == logit)).max() >= len(graph.tokens):

@@ -1,5 +1,6 @@
 """`circuits graph`, and the page of `circuits solve --html`."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from circuits.trace import Trace
 from circuits.viz.terminal import Display
 
 if TYPE_CHECKING:
+    from circuits.attribution.graph import Graph
+    from circuits.steering.diagnosis import Diagnosis
     from circuits.steering.reasoner import Reasoner
     from circuits.viz.contents import Which
 
@@ -35,31 +38,48 @@ def check_destination(out: Path, page: str | None = None) -> None:
 def write_graph(
     reasoner: "Reasoner", problem: Problem, step: int | None, nodes: int, out: Path
 ) -> None:
-    """JSON and GraphML get the pruned graph; a page and safetensors get all of it."""
     trace = reasoner.solve(problem, RepairOptions("off"))
     Display().finish(trace)
     if step is None:
         step = max(range(len(trace.steps)), key=lambda number: trace.steps[number].risk or 0)
-    graph = reasoner.graph(trace, step, nodes=nodes)
+    _write(
+        reasoner, reasoner.graph(trace, step, nodes=nodes), out, f"step {step}", (trace, step, 0)
+    )
+
+
+def write_prompt_graph(reasoner: "Reasoner", prompt: str, top: int, nodes: int, out: Path) -> None:
+    graph = reasoner.graph(prompt, top=top, nodes=nodes)
+    for token, logprob in zip(graph.candidates, graph.logprobs.tolist(), strict=True):
+        print(f"{math.exp(logprob):.3f}  {token!r}")
+    _write(reasoner, graph, out, "the prompt")
+
+
+def _write(
+    reasoner: "Reasoner",
+    graph: "Graph",
+    out: Path,
+    name: str,
+    attempt: tuple[Trace, int, int] | None = None,
+) -> None:
+    """JSON and GraphML get the pruned graph; a page and safetensors get all of it."""
+    from circuits.viz.contents import of_graphs
+    from circuits.viz.page import save_page
+    from circuits.viz.scene import caption
+
     match out.suffix.lower():
         case ".html":
-            from circuits.viz.contents import of_graphs
-            from circuits.viz.page import save_page
-
             contents = of_graphs([graph], reasoner.kit.feature_cards)
-            save_page(replace(contents, attempts={"0": (trace, step, 0)}), out, ["0"])
+            save_page(replace(contents, attempts={"0": attempt} if attempt else {}), out, ["0"])
         case ".safetensors":
             graph.save(out)
         case _:
             graph.prune().export(out)
-    print(
-        f"The graph of step {step} is in {out}. "
-        f"{graph.residue_share:.0%} of its influence starts in residue.",
-        file=sys.stderr,
-    )
+    print(f"The graph of {name} is in {out}. {caption(graph)}", file=sys.stderr)
 
 
-def write_page(reasoner: "Reasoner", traces: Sequence[Trace], which: "Which", out: Path) -> None:
+def write_page(
+    reasoner: "Reasoner", traces: Sequence["Trace | Diagnosis"], which: "Which", out: Path
+) -> None:
     """If it is interrupted, the page has every trace and the graphs built so far."""
     from circuits.viz.contents import of_traces
     from circuits.viz.page import save_page

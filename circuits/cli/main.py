@@ -12,6 +12,7 @@ from typer import Argument, Option
 from typer.core import TyperGroup
 
 from circuits.cli import (
+    cause_commands,
     fit_command,
     importance_commands,
     monitor_commands,
@@ -172,10 +173,14 @@ def solve(
 @app.command(context_settings=_TAKES_A_PROBLEM)
 @with_hardware
 def graph(
-    problem: Annotated[str, Argument(help="An expression or a word problem.")],
     out: Annotated[
         Path, Option(help="A .html, .json (Neuronpedia), .graphml or .safetensors file.")
     ],
+    problem: Annotated[str | None, Argument(help="An expression or a word problem.")] = None,
+    prompt: Annotated[str | None, Option(help="Any text, read with nothing added.")] = None,
+    top: Annotated[
+        int | None, Option(min=1, help="Of a prompt's next tokens; by default 5.")
+    ] = None,
     step: Annotated[int | None, Option(min=0, help="From 0; by default the riskiest.")] = None,
     nodes: Annotated[int, Option(min=0, help="The budget of feature nodes.")] = 256,
     task: TaskOption = None,
@@ -184,9 +189,17 @@ def graph(
     transcoders: TranscodersOption = None,
     chat: ChatOption = False,
 ) -> None:
-    """Write the attribution graph of one of the unsteered model's steps."""
+    """Write the attribution graph of one of the unsteered model's steps, or of a plain prompt."""
     from circuits.cli import graphing, solving
 
+    if problem is None and prompt and step is None and not (task or chat):
+        graphing.check_destination(out)
+        reasoner = solving.load(kit, model, transcoders)
+        return graphing.write_prompt_graph(reasoner, prompt, top or 5, nodes, out)
+    if problem is None or prompt is not None or top:
+        raise CircuitsError(
+            "give a problem, with any --step, --task or --chat; or --prompt TEXT, with any --top"
+        )
     (given,) = solving.gather(
         _problem(problem), None, task and task.value, any_task=bool(kit or chat)
     )
@@ -211,6 +224,7 @@ def demo(
 
 
 for group in (
+    cause_commands,
     fit_command,
     scorer_commands,
     search_commands,

@@ -27,6 +27,7 @@ def identity(reasoner: "Reasoner | None", scorer: StepScorer | None) -> object:
 
         kit = reasoner.kit
         own += [kit.checkpoint.fingerprint, kit.bank.fingerprint, GraphScorer(kit).identity]
+        own.append([(mode.name, mode.features) for mode in kit.modes])
         own += [str(reasoner.model.network.dtype), reasoner.model.checkpoint.identity]
         for task in kit.tasks.values():
             settings = (task.error_features, task.familiarity, task.retry_rule, task.temperature)

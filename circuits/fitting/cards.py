@@ -8,11 +8,13 @@ levels [layer, feature, context, window]
 promotes, suppresses [layer, feature, rank]
 active [task, right or wrong, layer, feature]       in how many steps it is active
 ablation [task, mean or margin, layer, feature]
+rules [layer, feature, term, value]   indices into the header's facts, or 0
+fits [layer, feature, F1 or firings]  of the rule, on problems that it was not fitted on
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import torch
 from jaxtyping import Float, Int
@@ -20,16 +22,20 @@ from scipy import stats
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from circuits.fitting.rules import Sample, find_rules
 from circuits.fitting.walks import Walk
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
+from circuits.model.recording import alike
 from circuits.model.writer import Writer
 from circuits.steering.kit.contents import ErrorFeature
 from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
 from circuits.steering.strengths import Example, solution_losses
-from transcoders import FeatureBank
+from transcoders import Code, FeatureBank
 
 _CONTEXTS, _TOKENS = 6, 5
+_LABELLED = 20_000
+"""Positions of each task's steps, beside those of the quoted passages, that labels come from."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,13 @@ class TaskExamples:
 @torch.no_grad()
 def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: int) -> FeatureCards:
     """Each task gives up to `quoted` passages. GSM8K's steps count in rates, but are not quoted."""
-    passages: list[Passage] = []
+    passages, shown, samples = list[Passage](), list[Sample](), list[Sample]()
     active, sizes = [], {}
     for task, task_examples in tasks.items():
-        own, counts, steps = _read_walks(task_examples, bank)
-        passages += own[:quoted]
+        own, counts, steps = _read_walks(task, task_examples, bank, quoted)
+        passages += [passage for passage, _ in own if passage]
+        shown += [sample for passage, sample in own if passage]
+        samples += [sample for passage, sample in own if not passage]
         active.append(counts)
         sizes[task] = {"steps": steps, "problems": len(task_examples.validation)}
     model = next(iter(tasks.values())).writer.model
@@ -58,10 +66,17 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
     inputs = tqdm(
         harvest(model.network, passages, bank.site), "feature cards", len(bank), unit="layer"
     )
+    codes = [Code(*(part.cpu() for part in bank.code(n, x))) for n, (x, _) in enumerate(inputs)]
     layers = [
-        _contexts(bank, layer, x, starts) | _tokens(model.network, bank, layer, ids)
-        for layer, (x, _) in enumerate(inputs)
+        _contexts(code, bank.d_sae, starts) | _tokens(model.network, bank, layer, ids)
+        for layer, code in enumerate(codes)
     ]
+    values, indices = (torch.stack(alike(own), 1) for own in zip(*codes, strict=True))
+    samples += [
+        replace(sample, start=0, indices=indices[a : b - 1], activations=values[a : b - 1])
+        for sample, (a, b) in zip(shown, pairwise(starts.tolist()), strict=True)
+    ]
+    rules, facts = find_rules(samples, bank.d_sae)
     tensors = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     tensors |= {"text": text.int(), "starts": starts, "active": torch.stack(active)}
     tensors["ablation"] = torch.stack(
@@ -73,41 +88,45 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
         "tasks": sizes,
         "shares": [[t, *e.feature, e.share] for t, m in tasks.items() for e in m.error_features],
     }
-    return FeatureCards(tensors, header)
+    return FeatureCards(tensors | rules, header | facts)
 
 
 def _read_walks(
-    task_examples: TaskExamples, bank: FeatureBank
-) -> tuple[list[Passage], Tensor, list[int]]:
-    """The unsteered model's steps, up to the first wrong one: as passages, and as counts."""
-    writer, passages, steps = task_examples.writer, [], [0, 0]
-    counts = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32)
+    task: str, task_examples: TaskExamples, bank: FeatureBank, quoted: int
+) -> tuple[list[tuple[Passage | None, Sample]], Tensor, list[int]]:
+    """The unsteered model's steps, up to the first wrong one: as samples, of which the first are
+    quoted too, and as counts."""
+    writer, found, steps = task_examples.writer, list[tuple[Passage | None, Sample]](), [0, 0]
+    counts, room = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32), _LABELLED
     for walk in task_examples.walks:
-        tokens = list(writer.encode(walk.problem.text))
+        tokens, rows = list(writer.encode(walk.problem.text)), list[int]()
+        length = len(tokens)
         for first, *_ in walk.steps:
-            tokens += first.tokens
+            tokens, rows = tokens + first.tokens, rows + first.rows[:-1]
             if first.wrong is not None:
                 counts[int(first.wrong)] += walk.active(first, bank.d_sae)
                 steps[first.wrong] += 1
             if first.wrong:
                 break
-        if walk.problem.source != "gsm8k":
-            passages.append(Passage(writer.engine.prefix, tokens))
-    return passages, counts, steps
+        if (is_quoted := quoted > 0 and walk.problem.source != "gsm8k") or room > 0:
+            texts = [str(writer.model.tokenizer.decode([token])) for token in tokens]
+            code = (walk.indices[rows], walk.activations[rows])
+            passage = Passage(writer.engine.prefix, tokens) if is_quoted else None
+            found.append((passage, Sample(task, texts, length, length - 1, *code)))
+            quoted, room = quoted - is_quoted, room - len(rows) * (not is_quoted)
+    return found, counts, steps
 
 
-def _contexts(
-    bank: FeatureBank, layer: int, x: Float[Tensor, "token d_model"], starts: Int[Tensor, " start"]
-) -> dict[str, Tensor]:
-    values, indices = bank.code(layer, x)
-    dense = torch.zeros(len(x), bank.d_sae).scatter_(1, indices.cpu(), values.abs().cpu())
+def _contexts(code: Code, d_sae: int, starts: Int[Tensor, " start"]) -> dict[str, Tensor]:
+    count = len(code.indices)
+    dense = torch.zeros(count, d_sae).scatter_(1, code.indices, code.activations.abs())
     peaks, within = map(
         torch.stack, zip(*(p.max(0) for p in dense.split(starts.diff().tolist())), strict=True)
     )
     best, passages = peaks.topk(min(_CONTEXTS, len(peaks)), 0)
     places = (starts[passages] + within.gather(0, passages)).T
-    window = (places[..., None] + torch.arange(-BEFORE, AFTER + 1)).clamp(0, len(x) - 1)
-    levels = dense[window, torch.arange(bank.d_sae)[:, None, None]] / best[0, :, None, None]
+    window = (places[..., None] + torch.arange(-BEFORE, AFTER + 1)).clamp(0, count - 1)
+    levels = dense[window, torch.arange(d_sae)[:, None, None]] / best[0, :, None, None]
     return {
         "fired": dense.count_nonzero(0).int(),
         "peak": best[0],
@@ -120,8 +139,7 @@ def _tokens(
     network: Network, bank: FeatureBank, layer: int, ids: Int[Tensor, " token"]
 ) -> dict[str, Tensor]:
     every, norm = torch.arange(bank.d_sae, device=network.device), network.final_norm
-    outputs = range(layer, len(bank) if bank.cross_layer else layer + 1)
-    decoder = torch.stack([bank.decoders(layer, every, to) for to in outputs]).sum(0)
+    decoder = torch.stack([bank.decoders(layer, every, to) for to in bank.targets(layer)]).sum(0)
     rows = norm.centred(network.unembed.weight[ids.to(network.device)] * norm.gain)
     effects, count = (decoder @ rows.T).cpu(), min(_TOKENS, len(ids))
     sides = {"promotes": effects, "suppresses": -effects}

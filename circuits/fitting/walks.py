@@ -21,12 +21,12 @@ from circuits.model.engine import Program, Read
 from circuits.model.recording import alike
 from circuits.model.row import Row
 from circuits.scorers.familiarity import novelty
-from circuits.scorers.scorer import Evidence, StepScorer
+from circuits.scorers.scorer import Unscored
 from circuits.steering.alternatives import Alternatives
 from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.store import Store
-from circuits.trace import Step, Trace, Verdict
+from circuits.trace import Step, Trace
 
 BRANCHES = (2, 5)
 """The alternatives that are taken where the model's own attempt is right, and where it is wrong."""
@@ -65,13 +65,6 @@ class Walk:
         return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, on) > 0
 
 
-class _Gatherer(StepScorer):
-    name, needs = "gatherer", frozenset({"positions"})
-
-    def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
-        return [Verdict(None)] * len(steps)
-
-
 def walk_problems(
     store: Store,
     stage: str,
@@ -99,7 +92,8 @@ def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bo
 def _walk(
     problem: Problem, setup: TaskSetup, labeller: Labeller, branches: tuple[int, int], row: Row
 ) -> Program[Piece]:
-    trace, scoring = Trace(problem.id, problem.text, "", tuple(row.tokens)), Scoring(_Gatherer())
+    trace = Trace(problem.id, problem.text, "", tuple(row.tokens))
+    scoring = Scoring(Unscored("positions"))
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(setup.bank, (yield Read(record=True)))
     while not setup.writer.is_over(trace.steps, length):

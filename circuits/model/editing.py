@@ -2,17 +2,20 @@
 
 An edit adds `(scale - 1) * activation * W_dec[feature]` to the real MLP's output, and for a
 cross-layer feature to the later ones too. The residue is never computed, so it cannot cancel the
-edit, and a scale of 1 adds exactly nothing.
+edit, and a scale of 1 adds exactly nothing. A feature that is set to a value where it is inactive
+gets a further slot in the code, and no other feature makes way for it.
 """
 
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional
 
 from circuits.errors import CircuitsError
 from circuits.model.network import LayerState
@@ -34,8 +37,11 @@ def check_edits(edits: Iterable[Edit], bank: FeatureBank) -> tuple[Edit, ...]:
                 f"there is no feature {edit.feature}: layers run from 0 to {len(bank) - 1}, "
                 f"and indices from 0 to {bank.d_sae - 1}"
             )
-        if not isinstance(edit.scale, Real) or not math.isfinite(edit.scale):
-            raise CircuitsError(f"the scale of {edit.feature} is {edit.scale!r}, not a number")
+        for name, size in (("scale", edit.scale), ("value", edit.value or 0)):
+            if not isinstance(size, Real) or not math.isfinite(size):
+                raise CircuitsError(f"the {name} of {edit.feature} is {size!r}, not a number")
+        if edit.value is not None and edit.scale:
+            raise CircuitsError(f"the edit of {edit.feature} has a scale and a value: give one")
         bounds = [bound for bound in (edit.start, edit.stop) if bound is not None]
         if not all(_within(bound, math.inf) for bound in bounds) or bounds != sorted(bounds):
             raise CircuitsError(
@@ -62,24 +68,34 @@ def without_idle(edits: Iterable[Edit], earlier: Sequence[Edit] = ()) -> tuple[E
     return tuple(edit for edit in edits if edit.feature in changed)
 
 
+class Setting(NamedTuple):
+    """What the edits do at one position."""
+
+    scales: Float[Tensor, "layer d_sae"]
+    """On the CPU."""
+    values: Mapping[Feature, float] = {}
+
+
 class Schedule:
-    """The scales that a list of edits gives at each position. For a feature, the last wins."""
+    """What a list of edits does at each position. For a feature, the last wins."""
 
     def __init__(self, edits: Sequence[Edit], bank: FeatureBank) -> None:
         self._edits, self._bank = edits, bank
         self._bounds = {bound or 0 for edit in edits for bound in (edit.start, edit.stop)}
-        self._tables: dict[int, Tensor | None] = {}
+        self._tables: dict[int, Setting | None] = {}
 
-    def at(self, position: int) -> Float[Tensor, "layer d_sae"] | None:
-        """On the CPU. `None` where no edit acts."""
+    def at(self, position: int) -> Setting | None:
+        """`None` where no edit acts."""
         segment = sum(bound <= position for bound in self._bounds)
         if segment not in self._tables:
             self._tables[segment] = self._table(position)
         return self._tables[segment]
 
-    def _table(self, position: int) -> Tensor | None:
-        scales = {e.feature: float(e.scale) for e in self._edits if e.acts_at(position)}
-        return scale_table(scales, self._bank) if scales else None
+    def _table(self, position: int) -> Setting | None:
+        acting = {edit.feature: edit for edit in self._edits if edit.acts_at(position)}
+        scales = {feature: float(edit.scale) for feature, edit in acting.items()}
+        values = {feature: float(e.value) for feature, e in acting.items() if e.value is not None}
+        return Setting(scale_table(scales, self._bank), values) if acting else None
 
 
 def scale_table(scales: Mapping[Feature, float], bank: FeatureBank) -> Float[Tensor, "layer d_sae"]:
@@ -94,31 +110,50 @@ class FeatureTap:
     def __init__(
         self,
         bank: FeatureBank,
-        tables: Sequence[Tensor | None],
+        settings: Sequence[Setting | None],
         *,
         record: bool = False,
         hidden: bool = False,
         code: bool = False,
         differentiate: bool = False,
     ) -> None:
-        """`tables` has the scales for each token of the pass."""
+        """`settings` has one for each token of the pass."""
         self._bank, self._record, self._hidden = bank, record, hidden
         self._reads, self._differentiate = record or code or differentiate, differentiate
         self.nudges: list[Float[Tensor, "token k"]] = []
         """With `differentiate`, zeros that are added to each active feature's scale."""
+        self.outputs: list[Float[Tensor, "token d_model"]] = []
+        """And what each MLP wrote."""
         self._codes: list[Code] = []
         self.seconds = 0.0
         """Spent on finding the active features."""
         self._layers: list[tuple[Tensor, ...]] = []
         self._changes: list[Code] = []
         self._scales: Float[Tensor, "table layer d_sae"] | None = None
-        distinct = {id(table): table for table in tables if table is not None}
-        if distinct:
-            unedited = torch.ones_like(next(iter(distinct.values())))
-            self._scales = torch.stack([unedited, *distinct.values()]).to(bank.device)
+        self._values: list[Mapping[Feature, float]] = []
+        if distinct := {id(own.scales): own for own in settings if own}:
+            tables = [own.scales for own in distinct.values()]
+            self._scales = torch.stack([torch.ones_like(tables[0]), *tables]).to(bank.device)
+            self._values = [{}, *(own.values for own in distinct.values())]
             order = {key: number for number, key in enumerate(distinct, start=1)}
-            which = [[order.get(id(table), 0)] for table in tables]
+            which = [[order[id(own.scales)] if own else 0] for own in settings]
             self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=bank.device)
+
+    def _set(self, layer: int, code: Code, edited: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The activations before the edits, the indices, and the activations after them."""
+        activations, indices = code
+        named = sorted({index for own in self._values for at, index in own if at == layer})
+        if not named:
+            return activations, indices, edited
+        table = [[own.get(Feature(layer, n), 0.0) for n in named] for own in self._values]
+        values, more = edited.new_tensor(table)[self._which[:, 0]], indices.new_tensor(named)
+        active = (indices[..., None] == more) & (activations != 0)[..., None]
+        edited = edited + (active * values[:, None]).sum(-1)  # its scale was 0
+        return (
+            functional.pad(activations, (0, len(named))),
+            torch.cat([indices, more.expand_as(values)], 1),
+            torch.cat([edited, values * ~active.any(1)], 1),
+        )
 
     def __call__(self, layer: int, state: LayerState) -> Tensor:
         if self._scales is None and not self._reads:
@@ -129,6 +164,7 @@ class FeatureTap:
         output, edited = state.mlp_out, activations
         if self._scales is not None:
             edited = activations * self._scales[self._which, layer, indices]
+            activations, indices, edited = self._set(layer, Code(activations, indices), edited)
         self._codes.append(Code(edited.detach(), indices))
         if self._scales is not None or self._differentiate:
             change = 0 if edited is activations else edited - activations
@@ -137,6 +173,8 @@ class FeatureTap:
                 change = change + edited.detach() * self.nudges[-1]
             self._changes.append(Code(change, indices))  # type: ignore[arg-type]
             output = output + self._bank.written(self._changes, layer)
+        if self._differentiate:
+            self.outputs.append(output)
         if self._record:
             frozen = (state.queries, state.attention_scale, state.output_scale, state.mlp_scale)
             nothing = output.new_zeros(len(output), 0)

@@ -18,7 +18,7 @@ from torch import Tensor
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.choosing import choose, impose
-from circuits.model.editing import FeatureTap
+from circuits.model.editing import FeatureTap, Setting
 from circuits.model.network import Network, real_mlp
 from circuits.model.recording import alike
 from circuits.model.requests import (
@@ -114,13 +114,13 @@ class Engine:
     def _tap(self, jobs: list[Job], chunks: list[Chunk], backward: bool) -> FeatureTap | None:
         if self.bank is None:
             return None
-        tables = [
-            _scales(job, chunk.start + offset)
+        settings = [
+            _setting(job, chunk.start + offset)
             for job, chunk in zip(jobs, chunks, strict=True)
             for offset in range(len(chunk.tokens))
         ]
         wanted = {n: any(job.wants(n) for job in jobs) for n in ("record", "hidden", "code")}
-        return FeatureTap(self.bank, tables, differentiate=backward, **wanted)
+        return FeatureTap(self.bank, settings, differentiate=backward, **wanted)
 
     def _forward(
         self, cache: Cache, jobs: list[Job], chunks: list[Chunk], tap: FeatureTap | None
@@ -169,9 +169,11 @@ class Engine:
         with torch.enable_grad():
             final = cache.forward(chunks, tap)
             leads = self.network.leads(final, [a.token for a in asked], [a.rival for a in asked])
-            effects = torch.stack(alike(torch.autograd.grad(leads.sum(), tap.nudges))).cpu()
+            found = torch.autograd.grad(leads.sum(), [*tap.nudges, *tap.outputs])
+        halves = (found[: len(tap.nudges)], found[len(tap.nudges) :])
+        effects, outputs = (torch.stack(alike(half)).cpu() for half in halves)
         activations, indices = tap.code()
-        parts = (part.unbind(1) for part in (indices, activations, effects))
+        parts = (part.unbind(1) for part in (indices, activations, effects, outputs))
         return list(zip(jobs, map(Slopes, *parts), strict=True))
 
 
@@ -181,10 +183,10 @@ def _next_tokens(job: Job) -> list[int]:
     return (unread[:-1] or unread if isinstance(job.request, Gradient) else unread)[:_CHUNK]
 
 
-def _scales(job: Job, position: int) -> Tensor | None:
+def _setting(job: Job, position: int) -> Setting | None:
     own = job.request.scales if isinstance(job.request, Follow) else None
     if own is not None and position >= job.first_recorded:
-        return own
+        return Setting(own)
     return job.row.schedule.at(position) if job.row.schedule else None
 
 

@@ -169,10 +169,14 @@ class Network:
         return logits.scatter(-1, top, (self.unembed.weight[top] @ normed[..., None])[..., 0])
 
     def leads(
-        self, final: Float[Tensor, "token d_model"], tokens: Sequence[int], rivals: Sequence[int]
+        self,
+        final: Float[Tensor, "token d_model"],
+        tokens: Sequence[int],
+        rivals: Sequence[int] | None,
     ) -> Float[Tensor, " token"]:
-        """Each token's logit less its rival's, before any soft cap."""
-        return torch.linalg.vecdot(self.final_norm(final), self._rows(tokens) - self._rows(rivals))
+        """Each token's logit less its rival's or the mean logit, before any soft cap."""
+        rows = self._rows(tokens) - (self._rows(rivals) if rivals else 0)
+        return torch.linalg.vecdot(self.final_norm(final), rows)
 
     def logit_directions(
         self, tokens: Sequence[int] | Tensor, final: Float[Tensor, "token d_model"]

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.network import LayerState, Network
-from circuits.model.parts import Affine
+from circuits.model.parts import Affine, Block
 from transcoders import Code, FeatureBank
 
 _USUAL_K = 128
@@ -106,6 +106,18 @@ def _share(
     biases = torch.zeros_like(values) if factor.bias is None else factor.bias[indices]
     slopes = (values / (torch.linalg.vecdot(rows, inputs) + biases)).nan_to_num(0, 0, 0)
     return rows * slopes[:, None], biases * slopes
+
+
+def mlp_back(
+    block: Block, inputs: Float[Tensor, "n d_model"], directions: Float[Tensor, "n d_model"]
+) -> tuple[Float[Tensor, "n d_model"], Float[Tensor, " n"]]:
+    """By the same rule, read-outs of a whole MLP's output as read-outs of its input, and biases."""
+    neurons, output = block.mlp(inputs)
+    through = directions * block.after_mlp.gain if block.after_mlp else directions
+    factors = [factor for factor in (block.gate, block.up) if factor]
+    values = block.down.back(through) * neurons / len(factors)
+    rows = torch.stack([f.back((values / f(inputs)).nan_to_num(0, 0, 0)) for f in factors]).sum(0)
+    return rows, torch.linalg.vecdot(directions, output) - torch.linalg.vecdot(rows, inputs)
 
 
 def read_code(bank: FeatureBank, layer: int, state: LayerState) -> Code:

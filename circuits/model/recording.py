@@ -40,7 +40,8 @@ class Activity:
 
     def trimmed(self) -> "Activity":
         """For codes of any width: without the slots that other sequences of a batch needed."""
-        width = max(int(self.activations.count_nonzero(-1).max()), 1)
+        used = ((self.activations != 0) | (self.edited != 0)).flatten(0, 1).any(0).nonzero()
+        width = int(used.max()) + 1 if len(used) else 1
         return replace(self, **{name: getattr(self, name)[..., :width] for name in _CODE})
 
     def without_hidden(self) -> "Activity":

@@ -56,6 +56,8 @@ class Slopes:
     activations: Float[Tensor, "layer k"]
     effects: Float[Tensor, "layer k"]
     """On the token's logit less the rival's, through the real model: gradient times activation."""
+    outputs: Float[Tensor, "layer d_model"]
+    """The gradient at each MLP's output."""
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,18 @@ class StepScorer(ABC):
         self.close()
 
 
+class Unscored(StepScorer):
+    """Gives no verdict: for steps that are only written, or whose signals are only gathered."""
+
+    name = "unscored"
+
+    def __init__(self, *needs: str) -> None:
+        self.needs = frozenset(needs)
+
+    def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
+        return [Verdict(None)] * len(steps)
+
+
 def score_steps(scorer: StepScorer, steps: Sequence[Evidence]) -> list[Verdict]:
     """Holds any scorer to its contract."""
     verdicts = scorer.score(steps)

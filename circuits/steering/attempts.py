@@ -19,6 +19,7 @@ from circuits.model.writer import Writer
 from circuits.scorers.scorer import Evidence, Signal, StepScorer, score_steps
 from circuits.scorers.signals.gathering import check_needs, gather, to_keep
 from circuits.scorers.signals.passive import StepState
+from circuits.steering.modes import Mode, mode_of
 from circuits.trace import Edit, Feature, Step, Trace, Turn, Verdict
 from transcoders import FeatureBank
 
@@ -63,6 +64,7 @@ class TaskSetup:
     """Of the error features."""
     common: frozenset[Feature] = frozenset()
     """Those of them that are active in every step, and so explain none."""
+    modes: Sequence[Mode] = ()
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -143,10 +145,14 @@ class Attempts:
             rest = yield Write(lambda new: writer.ends_step([*begun, *new]), self._limit())
             choices += rest.choices
         made = yield from self.judge(Written.of(choices))
-        old, new = (writer.model.decode([own[token].token]) for own in (parent.choices, choices))
+        turned = self.turned(token, parent.choices[token].token, choices[token].token, features)
         earlier = (turn for turn in parent.step.turns if turn.token < token)
-        turns = (*earlier, Turn(token, old, new, tuple(features)))
-        return replace(made, step=replace(made.step, edits=edits, turns=turns))
+        return replace(made, step=replace(made.step, edits=edits, turns=(*earlier, turned)))
+
+    def turned(self, place: int, old: int, new: int, features: Sequence[Feature]) -> Turn:
+        wrote, instead = (self.setup.writer.model.decode([token]) for token in (old, new))
+        mode = mode_of(self.setup.modes, wrote, instead, features)
+        return Turn(place, wrote, instead, tuple(features), mode)
 
     def _limit(self) -> int:
         """The most tokens that the step may still get."""

@@ -1,10 +1,8 @@
 """Test features causally: edit them, and then edit matched random features in their place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-
-import torch
 
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program, Read
@@ -13,7 +11,7 @@ from circuits.model.row import Row
 from circuits.statistics import Estimate, mean
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.strengths import Example
-from circuits.steering.suspects import stand_ins
+from circuits.steering.suspects import sizes_of, stand_ins
 from circuits.trace import Edit
 
 
@@ -37,7 +35,11 @@ class CausalTest:
 
 
 def causal_test(
-    setup: TaskSetup, edits: Sequence[Edit], examples: Sequence[Example], seed: int
+    setup: TaskSetup,
+    edits: Sequence[Edit],
+    examples: Sequence[Example],
+    seed: int,
+    on_problem: Callable[[int], object] | None = None,
 ) -> CausalTest:
     """The edits act on each solution's positions. Stand-ins are drawn afresh for each problem."""
     if len(examples) < 2 or not edits:
@@ -46,8 +48,12 @@ def causal_test(
         raise CircuitsError("a causal test edits whole solutions: leave out `start` and `stop`")
     edits = list({edit.feature: edit for edit in edits}.values())  # the last wins, as in any run
     programs = [partial(_measure, setup, edits, example, seed) for example in examples]
-    rows = [row for _, row in sorted(setup.writer.engine.run(programs, batch=4))]
-    effects, controls, active = zip(*rows, strict=True)
+    rows = {}
+    for number, row in setup.writer.engine.run(programs, batch=4):
+        rows[number] = row
+        if on_problem:
+            on_problem(len(rows))
+    effects, controls, active = zip(*(rows[number] for number in sorted(rows)), strict=True)
     leads = [effect - control for effect, control in zip(effects, controls, strict=True)]
     return CausalTest(mean(effects), mean(controls), mean(leads), sum(active))
 
@@ -68,10 +74,8 @@ def _measure(
         return float(logprobs[range(len(recording)), example.solution].sum()), recording
 
     plain, recording = yield from read([])
-    indices, values = recording.activity.indices.flatten(1), recording.activity.activations
-    totals = torch.zeros(len(indices), setup.bank.d_sae)
-    totals.scatter_add_(1, indices.cpu(), values.flatten(1).abs().cpu())
-    at_work = [edit for edit in edits if totals[edit.feature] > 0]
+    totals = sizes_of(recording.activity.indices, recording.activity.activations, setup.bank.d_sae)
+    at_work = [edit for edit in edits if totals[edit.feature] > 0 or edit.value]
     if not at_work:
         return 0.0, 0.0, False
     edited, _ = yield from read(edits)

@@ -27,7 +27,7 @@ class LogitChange:
     weight: float
     """How much it counts in the graph."""
     predicted: float
-    """From the graph, in which attention and the other MLP outputs' residues are frozen."""
+    """By `Graph.predict`."""
     measured: float
     """In the real model."""
 
@@ -52,11 +52,19 @@ class Intervention:
 
 
 def edits_hash(path: Trace) -> str:
-    facts = [(*map(int, e.feature), float(e.scale), e.start, e.stop) for e in path.all_edits]
+    facts = [
+        (
+            *map(int, e.feature),
+            float(e.scale) if e.value is None else [float(e.value)],
+            e.start,
+            e.stop,
+        )
+        for e in path.all_edits
+    ]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def read_again(path: Trace, edits: Sequence[Edit], row: Row) -> Program[Recording]:
+def _read_again(path: Trace, edits: Sequence[Edit], row: Row) -> Program[Recording]:
     """All of `path`, under the edits that it was written with and then `edits`."""
     row.tokens = list(path.tokens)
     row.add_edits([*path.all_edits, *edits])
@@ -89,7 +97,7 @@ def intervene(
 def _rewrite(
     solving: Solving, path: Trace, edits: tuple[Edit, ...], row: Row
 ) -> Program[tuple[Recording, Trace]]:
-    recording = yield from read_again(path, edits, row)
+    recording = yield from _read_again(path, edits, row)
     *earlier, old = path.steps
     trace = replace(path, steps=tuple(earlier), edits=path.edits + edits, answer=None, correct=None)
     if old.edits:

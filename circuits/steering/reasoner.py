@@ -1,6 +1,5 @@
-"""A model and its kit, put to work: solve, steer, edit and graph."""
+"""A model and its kit, put to work: solve, steer, diagnose, edit and graph."""
 
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,19 +15,24 @@ from circuits.display import draw
 from circuits.errors import CircuitsError
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
-from circuits.model.engine import Program, rows_for
+from circuits.model.engine import Engine, Program, rows_for
 from circuits.model.loading import Model, load_model
 from circuits.model.ray.running import in_order, is_spreading, spread
 from circuits.model.requests import Result
 from circuits.model.row import Row
 from circuits.scorers.graph import rank_suspects
 from circuits.scorers.scorer import StepScorer
+from circuits.solution import Solution
 from circuits.steering.attempts import Scoring, TaskSetup
-from circuits.steering.intervening import Intervention, edits_hash, intervene, read_again
+from circuits.steering.checking.reading import tokenise
+from circuits.steering.diagnosing import Diagnosing
+from circuits.steering.diagnosis import Diagnosis
+from circuits.steering.intervening import Intervention, edits_hash, intervene
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import bare_kit, open_features
 from circuits.steering.kit.files import default_checkpoint, load_kit
 from circuits.steering.kit.scorers import GraphScorer
+from circuits.steering.makers import made_by
 from circuits.steering.options import RepairOptions
 from circuits.steering.search.found import Found
 from circuits.steering.search.options import SearchOptions
@@ -36,14 +40,18 @@ from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
 from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
+from circuits.steering.subjects import case_of, path_to, position_of, trace_of
+from circuits.steering.texts import Sweep, Text
 from circuits.trace import Edit, Feature, Trace, Verdict
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from circuits.attribution.graph import Graph
     from circuits.steering.causal import CausalTest
 
-_MAKERS: "weakref.WeakValueDictionary[int, Reasoner]" = weakref.WeakValueDictionary()
-"""By the `id` of each living trace, which as plain data cannot hold its reasoner."""
+Subject = Trace | Solution | Diagnosis | str
+"""A `str` is a plain prompt, which the model reads with nothing added."""
 
 
 def load(
@@ -81,11 +89,6 @@ def load(
         raise CircuitsError("a kit has its own transcoders: give a kit or transcoders, not both")
     own = model_of(default_checkpoint())
     return Reasoner(own, bare_kit(own, open_features(transcoders, own), chat=chat))
-
-
-def maker_of(trace: Trace) -> "Reasoner | None":
-    """The reasoner that wrote the trace, if it is still in memory."""
-    return _MAKERS.get(id(trace))
 
 
 class Reasoner:
@@ -141,14 +144,14 @@ class Reasoner:
         given, blanks = self._admit(problems, batch)
         if on_step and is_spreading():
             raise CircuitsError("steps cannot be watched on Ray's workers: use on_trace")
-        scoring = self._scoring(scorer, options.seed)
+        chosen = self._chosen(scorer)
 
         def program(blank: Trace, row: Row) -> Program[Trace]:
-            solving = self._solving(blank.task, scoring, options)
+            solving = self._solving(blank.task, chosen, options)
             return replace(solving, edits=edits, on_step=on_step).program(blank, row)
 
         edits, traces = self._edits, self._run(blanks, program, batch)
-        return in_order(((n, self._own(graded(t, given[n].answer))) for n, t in traces), on_trace)
+        return in_order(((n, self._graded(trace, given[n])) for n, trace in traces), on_trace)
 
     def search(
         self,
@@ -165,19 +168,18 @@ class Reasoner:
         """
         given, blanks = self._admit(problems, batch)
         edits = self._edits
-        scoring = self._scoring(scorer, options.seed) if options.resolved().scores else None
+        chosen = self._chosen(scorer) if options.resolved().scores else None
         repairing = RepairOptions("repair" if options.steer else "auto", seed=options.seed)
 
         def program(blank: Trace, row: Row) -> Program[Found]:
-            fitted = self.kit.tasks[blank.task]
-            loop = loop_for(fitted, scoring, repairing) if scoring else None
-            parts = (self._setup(blank.task), fitted, scoring, loop)
+            own = self._solving(blank.task, chosen, repairing)
+            scoring, loop = (own.scoring, own.loop) if options.resolved().scores else (None, None)
+            parts = (own.setup, own.fitted, scoring, loop)
             tree = yield from Tree.plant(*parts, blank, edits, options.seed, row)
             return (yield from search(tree, options, row))
 
         def finish(number: int, found: Found) -> tuple[int, Found]:
-            trace = self._own(graded(found.trace, given[number].answer))
-            return number, replace(found, trace=trace)
+            return number, replace(found, trace=self._graded(found.trace, given[number]))
 
         return in_order(starmap(finish, self._run(blanks, program, batch, forking=True)), on_found)
 
@@ -187,15 +189,22 @@ class Reasoner:
 
         return load_scorer(name, self)
 
-    def _scoring(self, scorer: StepScorer | str | None, seed: int = 0) -> Scoring:
+    def _chosen(self, scorer: StepScorer | str | None) -> StepScorer | None:
         chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
-        return Scoring(
-            GraphScorer(self.kit) if chosen is None else chosen, self.kit.graph_nodes, seed
-        )
+        return None if chosen is None else Scoring(chosen).scorer
 
-    def _solving(self, task: str, scoring: Scoring, options: RepairOptions) -> Solving:
-        fitted = self.kit.tasks[task]
-        return Solving(self._setup(task), fitted, scoring, loop_for(fitted, scoring, options))
+    def _solving(self, task: str, scorer: StepScorer | None, options: RepairOptions) -> Solving:
+        setup, fitted, scorer = (
+            self._setup(task),
+            self.kit.tasks[task],
+            scorer or GraphScorer(self.kit),
+        )
+        narrowed = scorer.for_task(task) if isinstance(scorer, GraphScorer) else scorer
+        scoring = Scoring(narrowed, self.kit.graph_nodes, options.seed)
+        return Solving(setup, fitted, scoring, loop_for(fitted, scoring, options))
+
+    def _graded(self, trace: Trace, problem: Problem) -> Trace:
+        return made_by(graded(trace, problem.answer), self, replace(problem, task=trace.task))
 
     def _admit(
         self, problems: Iterable[str | Problem], batch: int
@@ -227,11 +236,6 @@ class Reasoner:
             for place, result in spread(engine, programs, rows, forking=forking):
                 yield numbers[place], result
 
-    def _own(self, trace: Trace) -> Trace:
-        _MAKERS[id(trace)] = self
-        weakref.finalize(trace, _MAKERS.pop, id(trace), None)
-        return trace
-
     def _blank(self, problem: Problem, *, named: bool = False) -> Trace:
         try:
             task, text = recognise(problem.text, self.kit.task_for(problem.task))
@@ -260,36 +264,153 @@ class Reasoner:
 
     def graph(
         self,
-        trace: Trace,
-        step: int,
+        trace: Subject,
+        step: int | None = None,
         *,
         attempt: int | None = None,
         nodes: int | None = None,
         at: int | slice | str | None = None,
         rather_than: str | None = None,
         feature: Feature | None = None,
+        top: int = 5,
+        residues: int | None = None,
     ) -> "Graph":
-        """The whole graph of a step, under the edits that it was written with.
+        """The whole graph of a step, under the edits that it was written with; of a diagnosis's
+        token; or of the `top` tokens after a plain prompt.
 
         `attempt` chooses a rejected attempt instead: 0 is the model's first. `nodes` is the budget
-        of feature nodes, by default the one that `judge` was trained on.
+        of feature nodes, by default the kit's, and `residues` that of the residues which are traced
+        to their inputs, by default half as many.
 
         `at` narrows it to some of the step's tokens: by their numbers, or as the last place where
         a text stands in the step. `rather_than` is other text for those tokens, or for the whole
         step: the graph explains the first token that differs, less the other's logit. `feature`
         has it explain that feature instead, where it is most active.
         """
-        from circuits.attribution.questions import Question
+        from circuits.attribution.building import Budget
+        from circuits.attribution.questions import Question, explain_prompt
 
-        path = _path_to(trace, step, attempt)
-        question = Question(self.model, self.kit.bank, path.steps[-1], at, rather_than, feature)
-        recording = self._setup(trace.task).writer.engine.run_one(partial(read_again, path, ()))
-        graph = question.answer(recording, self.kit.graph_nodes if nodes is None else nodes)
+        budget = Budget(self.kit.graph_nodes if nodes is None else nodes)
+        budget = replace(budget, residues=budget.features // 2 if residues is None else residues)
+        if isinstance(trace, str):
+            if (step, attempt, at, rather_than, feature) != (None,) * 5:
+                raise CircuitsError(
+                    "a plain prompt has no steps: give only top, nodes and residues"
+                )
+            text = self._text(trace)
+            return explain_prompt(
+                self.model, text.bank, text.for_a_graph(), top, budget, text.schedule
+            )
+        path, rival = self._path(trace, step, attempt), None
+        if isinstance(trace, Diagnosis) and (at, rather_than, feature) == (None,) * 3:
+            at, rival = trace.place, trace.rival
+        question = Question(
+            self.model, self.kit.bank, path.steps[-1], at, rather_than, feature, rival
+        )
+        text = replace(self._text(path), tokens=path.tokens[:-1])
+        graph = question.answer(text.for_a_graph(), budget, text.schedule)
         return replace(graph, edits=edits_hash(path))
+
+    def diagnose(
+        self, solution: Trace | Solution, right: str | None = None, *, step: int | None = None
+    ) -> Diagnosis:
+        """Find the fewest features whose suppression makes the model write the right step.
+
+        `right` stands in place of `step`, by default the last. Without it the step is the first
+        that is known to be wrong, or else flagged, and the right one comes from the task's rule,
+        from Z3 or from the detector's best retry.
+        """
+        return next(self.diagnose_many([(solution, right, step)]))
+
+    def diagnose_many(
+        self, cases: Iterable[tuple[Trace | Solution, str | None, int | None]], batch: int = 32
+    ) -> Iterator[Diagnosis]:
+        """Each case has the arguments of `diagnose`. All are checked before any is run."""
+        given = [case_of(*case, self._trace) for case in cases]
+        by_trace = {id(case.trace): case for case in given}
+
+        def program(trace: Trace, row: Row) -> Program[Diagnosis]:
+            solving = self._solving(trace.task, None, RepairOptions("off"))
+            return Diagnosing(solving, self.kit.meaning).program(by_trace[id(trace)], row)
+
+        def finish(number: int, found: Diagnosis) -> tuple[int, Diagnosis]:
+            made_by(found.trace, self, given[number].problem)
+            return number, found
+
+        return in_order(starmap(finish, self._run([case.trace for case in given], program, batch)))
+
+    def activations(self, text: Subject) -> "Tensor":
+        """Of every feature at every token, as a sparse `[position, layer, feature]` tensor."""
+        return self._text(text).activations()
+
+    def tokens(self, text: Subject) -> list[str]:
+        """The text at each of those positions, which are the ones that edits name."""
+        return [str(self.model.tokenizer.decode([token])) for token in self._text(text).tokens]
+
+    def complete(self, prompt: str, tokens: int = 16) -> str:
+        """Go on greedily from a plain prompt, under the edits of `editing`."""
+        if not isinstance(tokens, int) or tokens < 1:
+            raise CircuitsError(f"tokens is {tokens!r}, and must be a whole number from 1")
+        return self._text(prompt).complete(tokens)
+
+    def sweep(
+        self,
+        text: Subject,
+        *edits: Edit,
+        scales: Sequence[float] = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3),
+        values: Sequence[float] | None = None,
+        step: int | None = None,
+        at: int | None = None,
+        top: int = 4,
+    ) -> Sweep:
+        """One choice of token, with each of the `scales` or `values` in place of the edits' own.
+
+        The choice is that after a plain prompt, or of the first try's token number `at` in a step:
+        by default the faulty one. A diagnosis has its own edits, if none are given.
+        """
+        if isinstance(text, Diagnosis):
+            edits = edits or text.edits
+        strengths = list(scales if values is None else values)
+        if not check_edits(edits, self.kit.bank) or not strengths or top < 1:
+            raise CircuitsError("a sweep needs an edit, a strength and a token to show")
+        check_edits((Edit(edits[0].feature, strength) for strength in strengths), self.kit.bank)
+        if isinstance(text, str):
+            read = self._text(text)
+        else:
+            path = self._path(text, step, 0)
+            read = replace(self._text(path), tokens=path.tokens[: position_of(path, at)])
+        return read.sweep(edits, "scale" if values is None else "value", strengths, top)
+
+    def _trace(self, subject: object) -> Trace:
+        """A solution is put under its task's prompt, as if the model had written it."""
+        if isinstance(subject, Solution):
+            read = tokenise(subject, self.kit, lambda task: self._setup(task).writer)
+            return trace_of(read, self.model, self._edits)
+        if not isinstance(subject, Trace | Diagnosis):
+            kind = type(subject).__name__
+            raise CircuitsError(f"expected a Trace from solve, or a Solution, and not {kind}")
+        return subject.trace if isinstance(subject, Diagnosis) else subject
+
+    def _path(self, subject: object, step: int | None, attempt: int | None) -> Trace:
+        last = isinstance(subject, Diagnosis) and step is None
+        return path_to(self._trace(subject), -1 if last else step, attempt)
+
+    def _text(self, subject: object) -> Text:
+        setting = (self.model, self.kit.bank)
+        if not isinstance(subject, str):
+            trace = self._trace(subject)
+            return Text(
+                *setting, self._setup(trace.task).writer.engine, trace.tokens, trace.all_edits
+            )
+        tokens = tuple(self.model.encode_opening(self.model.start_text + subject))
+        if not subject or not tokens:
+            raise CircuitsError("the prompt is empty")
+        edits = tuple(replace(edit, start=edit.start or 0) for edit in self._edits)
+        return Text(*setting, Engine(self.model.network, self.kit.bank, ()), tokens, edits)
 
     def intervene(
         self,
-        trace: Trace,
+        trace: Trace | Solution,
         step: int,
         *edits: Edit,
         attempt: int | None = None,
@@ -297,28 +418,35 @@ class Reasoner:
     ) -> Intervention:
         """Write the trace again from a step, with and without the edits, and with no new repairs.
 
-        Edits with no `start` act from the problem's first token. The predicted changes come from
-        `graph`, which is by default the attempt's whole graph.
+        Edits with no `start` act from the problem's first token, as in `editing`, but here the
+        earlier steps stay as they are. The predicted changes come from `graph`, which is by default
+        the attempt's whole graph.
         """
-        path = _path_to(trace, step, attempt)
+        path = self._path(trace, step, attempt)
         checked = check_edits(self._edits + edits, self.kit.bank)
         if graph is None:
             graph = self.graph(trace, step, attempt=attempt)
-        elif not graph.explains(
+        elif not hasattr(graph, "explains") or not graph.explains(
             path.tokens, len(path.steps[-1].tokens), self.kit.bank.fingerprint, edits_hash(path)
         ):
             raise CircuitsError("the graph is not of this attempt's logits, with this kit")
-        solving = self._solving(trace.task, self._scoring(None), RepairOptions("off"))
+        solving = self._solving(path.task, None, RepairOptions("off"))
         placed = tuple(replace(edit, start=edit.start or 0) for edit in checked)
         made = intervene(solving, path, placed, graph)
-        return replace(made, before=self._own(made.before), after=self._own(made.after))
+        return replace(made, before=made_by(made.before, self), after=made_by(made.after, self))
 
     def causal_test(
-        self, edits: Iterable[Edit], problems: Iterable[Problem], seed: int = 0
+        self,
+        edits: Iterable[Edit],
+        problems: Iterable[Problem],
+        seed: int = 0,
+        *,
+        on_problem: Callable[[int], object] | None = None,
     ) -> "CausalTest":
         """What the edits do to right solutions' log-probability, beside matched random features.
 
         The problems are of one task, and have solutions, as those of `generate_problems` do.
+        `on_problem` is told how many are done.
         """
         from circuits.steering.causal import causal_test
 
@@ -331,29 +459,20 @@ class Reasoner:
             Example(blank.problem_tokens, setup.writer.encode_solution(problem.solution))
             for blank, problem in zip(blanks, problems, strict=True)
         ]
-        return causal_test(setup, edits, examples, seed)
+        return causal_test(setup, edits, examples, seed, on_problem)
 
     def judge(self, trace: Trace, step: int, *, attempt: int | None = None) -> Verdict:
         """A second verdict on a step, from CRV's signature of its whole graph."""
+        from circuits.attribution.building import build_graph
         from circuits.attribution.crv import crv_signature
 
-        fitted = self.kit.tasks[trace.task]
+        path = self._path(trace, step, attempt)
+        fitted, text = self.kit.tasks[path.task], replace(self._text(path), tokens=path.tokens[:-1])
         if fitted.whole_graph_detector is None:
-            raise CircuitsError(f"the kit has no whole-graph detector for the {trace.task} task")
-        if trace.note:
-            return Verdict(None, note=trace.note)
-        graph = self.graph(trace, step, attempt=attempt)
+            raise CircuitsError(f"the kit has no whole-graph detector for the {path.task} task")
+        if path.note:
+            return Verdict(None, note=path.note)
+        setting = (self.model, self.kit.bank, text.recording())
+        graph = build_graph(*setting, path.steps[-1].tokens, self.kit.graph_nodes)
         suspects = rank_suspects(fitted.strengths, graph.feature_influence())
         return fitted.whole_graph_detector.verdict(crv_signature(graph), suspects)
-
-
-def _path_to(trace: Trace, step: int, attempt: int | None) -> Trace:
-    """The trace as it stood at the end of the chosen attempt at `step`."""
-    if not -len(trace.steps) <= step < len(trace.steps):
-        raise CircuitsError(f"there is no step {step}: they run from 0 to {len(trace.steps) - 1}")
-    kept = trace.steps[step]
-    made = {other.attempt: other for other in (kept, *kept.rejected)}
-    if attempt is not None and attempt not in made:
-        raise CircuitsError(f"there is no attempt {attempt}: they run from 0 to {len(made) - 1}")
-    steps = (*trace.steps[:step], kept if attempt is None else made[attempt])
-    return replace(trace, steps=steps, edits=trace.edits[: kept.hand_edits])

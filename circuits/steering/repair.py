@@ -21,7 +21,7 @@ from circuits.model.engine import Program
 from circuits.steering.attempts import Attempt, Attempts
 from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.retries import MakePolicy, Policy, Suppression
-from circuits.trace import Step
+from circuits.trace import Step, Turn
 
 _SHORTEST = 8
 """Tokens. A shorter step gets the budget of one this long."""
@@ -100,19 +100,21 @@ class RepairLoop:
 
 def _only_named(step: Step, attempts: Attempts, first: Attempt) -> Program[Step]:
     """With the suspects that its first retry would suppress."""
-    suspects, token = yield from Suppression(attempts, first).suspects()
-    verdict = replace(step.verdict, suspects=suspects, suspects_token=token)
-    return replace(step, verdict=verdict, gradients=attempts.gradients, trials=attempts.trials)
+    turn = yield from Suppression(attempts, first).first_turn()
+    return replace(_naming(step, turn), gradients=attempts.gradients, trials=attempts.trials)
+
+
+def _naming(step: Step, turn: Turn | None) -> Step:
+    named = (turn.features, turn.token, turn.new) if turn and turn.features else ((), None, "")
+    verdict = replace(step.verdict, suspects=named[0], suspects_token=named[1], instead=named[2])
+    return replace(step, verdict=verdict)
 
 
 def _with_suspects(step: Step, made: Iterable[Step]) -> Step:
     """They are what was suppressed in the first of `made` to turn away from this attempt."""
     depth = len(step.turns)
     turns = (o.turns[depth] for o in made if o.turns[depth:] and o.turns[:depth] == step.turns)
-    turned = ((turn.features, turn.token) for turn in turns if turn.old != turn.new)
-    suspects, token = next(turned, ((), None))
-    at = token if suspects else None
-    return replace(step, verdict=replace(step.verdict, suspects=suspects, suspects_token=at))
+    return _naming(step, next((turn for turn in turns if turn.old != turn.new), None))
 
 
 def looks_better(retry: Step, best: Step, old_lines: Iterable[str], margin: float = 0) -> bool:

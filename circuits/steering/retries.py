@@ -11,8 +11,8 @@ from circuits.model.requests import Slopes
 from circuits.model.writer import seed_for
 from circuits.steering.alternatives import Alternative, Alternatives
 from circuits.steering.attempts import Attempt, Attempts
-from circuits.steering.suspects import find_suspects, stand_ins
-from circuits.trace import Edit, Feature
+from circuits.steering.suspects import find_suspects, sizes_of, stand_ins
+from circuits.trace import Edit, Feature, Turn
 
 _PATIENCE = 4
 """A step is given up after this many alternatives in a row that no few features can bring about."""
@@ -83,22 +83,22 @@ class Suppression(_Turning):
     def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
         return suspects
 
-    def suspects(self) -> Program[tuple[tuple[Feature, ...], int | None]]:
+    def first_turn(self) -> Program[Turn | None]:
         """What the first retry would suppress, and at which token. Nothing is written."""
         for _ in range(_PATIENCE):
             if (alternative := (yield from self._alternatives.best())) is None:
                 break
             if found := (yield from find_suspects(self.attempts, alternative))[0]:
-                return found, alternative.place
-        return (), None
+                attempt, place, token, _ = alternative
+                return self.attempts.turned(place, attempt.step.tokens[place], token, found)
+        return None
 
 
 class RandomFeatures(Suppression):
     """In each suspect's place, another feature of its layer that is about as active there."""
 
     def _suppressed(self, suspects: tuple[Feature, ...], slopes: Slopes) -> tuple[Feature, ...]:
-        sizes = torch.zeros(len(slopes.indices), self.attempts.setup.bank.d_sae)
-        sizes.scatter_add_(1, slopes.indices.long(), slopes.activations.abs())
+        sizes = sizes_of(slopes.indices, slopes.activations, self.attempts.setup.bank.d_sae)
         spared = [*suspects, *(edit.feature for edit in self.attempts.trace.edits)]
         moved = stand_ins(map(Edit, suspects), sizes, spared, self._generator())
         return tuple(edit.feature for edit in moved)

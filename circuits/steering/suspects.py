@@ -7,8 +7,10 @@
 3. Drop features, the weakest first, until none can go without the alternative losing again.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
+from typing import TypeVar
 
 import torch
 from jaxtyping import Float
@@ -27,10 +29,11 @@ _PREFERENCE = 1.25
 """An error feature ranks as if its effect were this many times as large."""
 _HOPELESS = 0.6
 """No trial is run if all the candidates together should close less of the gap than this."""
-_LEADS = {torch.float32: 0.002, torch.bfloat16: 0.125}
+LEADS = {torch.float32: 0.002, torch.bfloat16: 0.125}
 """The alternative must win by more than rounding, so that the edits write it in any batch."""
 _NEAREST = 3
 """A matched feature is drawn from this many that are closest in activation."""
+Part = TypeVar("Part")
 
 
 def find_suspects(
@@ -40,7 +43,7 @@ def find_suspects(
     attempt, place, token, _ = alternative
     own, before = attempt.choices[place], attempt.step.tokens[:place]
     earlier = attempts.edits_before(attempt, place)
-    lead = _LEADS[attempts.setup.writer.model.network.dtype]
+    lead = LEADS[attempts.setup.writer.model.network.dtype]
 
     def suffice(features: Sequence[Feature]) -> Program[bool]:
         attempts.trials += 1
@@ -61,14 +64,22 @@ def find_suspects(
         if size >= len(ranked):
             return (), slopes
         size *= 2
-    suspects, needed = ranked[:size], set[Feature]()
-    while len(suspects) > 1 and (untried := [f for f in suspects if f not in needed]):
-        others = [feature for feature in suspects if feature != untried[-1]]
+    suspects = yield from cut_down(ranked[:size], suffice)
+    return tuple(sorted(suspects, key=lambda feature: -effects[feature])), slopes
+
+
+def cut_down(
+    parts: list[Part], suffice: Callable[[Sequence[Part]], Program[bool]]
+) -> Program[list[Part]]:
+    """Drops parts, the last first, until none can go."""
+    needed = set[Part]()
+    while len(parts) > 1 and (untried := [part for part in parts if part not in needed]):
+        others = [part for part in parts if part != untried[-1]]
         if (yield from suffice(others)):
-            suspects, needed = others, set()
+            parts, needed = others, set()
         else:
             needed.add(untried[-1])
-    return tuple(sorted(suspects, key=lambda feature: -effects[feature])), slopes
+    return parts
 
 
 def _candidates(
@@ -89,6 +100,12 @@ def _candidates(
     return {feature: effects[feature] for feature in ranked[:MOST_SUSPECTS]}
 
 
+def sizes_of(indices: Tensor, activations: Tensor, d_sae: int) -> Float[Tensor, "layer d_sae"]:
+    """Each feature's summed activation in a code whose first dimension is the layer."""
+    indices, sizes = indices.flatten(1).long().cpu(), activations.flatten(1).abs().float().cpu()
+    return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, sizes)
+
+
 def stand_ins(
     edits: Iterable[Edit],
     totals: Float[Tensor, "layer d_sae"],
@@ -106,5 +123,5 @@ def stand_ins(
         active = int((totals[layer, nearest.indices] > 0).sum())
         index = int(nearest.indices[torch.randint(max(active, 1), (), generator=generator)])
         taken[layer, index] = True
-        moved.append(Edit(Feature(layer, index), edit.scale))
+        moved.append(replace(edit, feature=Feature(layer, index)))
     return moved

@@ -1,6 +1,8 @@
-from .card import card_html
-from .figure import difference_figure, graph_figure
+from .card import card_html, card_text
+from .causes import diagnosis_html
+from .figure import difference_figure, graph_figure, sweep_figure
 from .page import save_graph_page
+from .report.modes import modes_html, save_modes_report
 from .report.page import save_report
 from .report.tables import comparison_html
 from .terminal import open_stream
@@ -9,13 +11,18 @@ from .values import values_figure
 
 __all__ = [
     "card_html",
+    "card_text",
     "comparison_html",
+    "diagnosis_html",
     "difference_figure",
     "graph_figure",
     "intervention_html",
+    "modes_html",
     "open_stream",
     "save_graph_page",
+    "save_modes_report",
     "save_report",
+    "sweep_figure",
     "trace_html",
     "values_figure",
 ]

@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from circuits.attribution.graph import Graph
+from circuits.data.tasks.catalogue import exact_labels
 from circuits.errors import CircuitsError
 from circuits.outputs import check_output
-from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.diagnosis import Diagnosis
+from circuits.steering.kit.feature_cards import UNCLEAR, FeatureCards
 from circuits.steering.kit.files import load_feature_cards
+from circuits.steering.makers import problem_of
 from circuits.storage import read_json, reading, write_json
 from circuits.text import as_typed, code
-from circuits.trace import Feature, Trace
+from circuits.trace import Feature, Step, Trace
 from circuits.viz.card import card_body, card_figures
+from circuits.viz.causes import causes_html, chief_root, sentence
+from circuits.viz.overview import overview
 from circuits.viz.palette import EDGES, MARKERS
 from circuits.viz.scene import EDGES_A_NODE, USUAL_NODES, make_scene, title
 from circuits.viz.trace_table import trace_html
@@ -44,6 +49,8 @@ class View:
     pins: dict[str, dict[str, str]] = field(default_factory=dict)
     """By graph and node: the name of its group, which may be empty."""
     labels: dict[_FeatureName, str] = field(default_factory=dict)
+    grouped: bool = False
+    """Whether the picture is of supernodes."""
 
 
 def write_view(path: Path, state: dict[str, Any], removed: Collection[str] = ()) -> None:
@@ -82,6 +89,8 @@ class Contents:
     attempts: Mapping[str, tuple[Trace, int, int]] = field(default_factory=dict)
     """The trace, step and attempt of each graph that has them."""
     built: dict[str, Graph] = field(default_factory=dict)
+    sentences: Mapping[str, str] = field(default_factory=dict)
+    """On the cause, for the graphs whose attempts do not tell it."""
 
     def graph(self, key: str) -> Graph:
         if key not in self.builders:
@@ -90,9 +99,15 @@ class Contents:
             self.built[key] = self.builders[key]()
         return self.built[key]
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """The user's own."""
+        return {str(f): text for f, text in self.cards.labels.items()} if self.cards else {}
+
     def first_view(self) -> dict[str, Any]:
-        labels = {str(f): text for f, text in self.cards.labels.items()} if self.cards else {}
-        return asdict(View(self.subject, self.entries[0]["first"], labels=labels))
+        return asdict(
+            View(self.subject, self.entries[0]["first"], labels=self.labels, grouped=True)
+        )
 
     def outline(self, keys: Iterable[str], *, live: bool) -> dict[str, Any]:
         """What the browser needs before any graph. `live` is whether a model can be asked."""
@@ -105,47 +120,57 @@ class Contents:
         }
 
     def scene(self, key: str) -> dict[str, Any]:
-        """A graph for the browser, with the cards of its features."""
-        graph = self.graph(key)
-        fault = _fault(*self.attempts[key]) if key in self.attempts else None
-        scene, cards = make_scene(graph), {}
-        if self.cards and self.cards.bank == graph.bank:
-            for name in {node.label for node in scene.nodes if node.kind == "feature"}:
-                card = self.cards[parse_feature(name)]
-                cards[name] = [card_body(card), card_figures(card)]
+        """A graph for the browser, with the cards and the labels of its features."""
+        graph, attempt = self.graph(key), self.attempts.get(key)
+        known = self.cards if self.cards and self.cards.bank == graph.bank else None
+        scene, cards, meanings = make_scene(graph), {}, {}
+        for name in {node.label for node in scene.nodes if node.kind == "feature" and known}:
+            card = known[Feature.parse(name)]  # type: ignore[index]
+            cards[name] = [card_body(card), card_figures(card)]
+            meanings[name] = known.meaning(card.feature, own=False) or UNCLEAR  # type: ignore[union-attr]
+        meaning, topic = (
+            (known.meaning, known.topic) if known else (lambda _: None, lambda _: UNCLEAR)
+        )
         nodes = [
             [*map(_short, vars(node).values()), *place]
             for node, place in zip(scene.nodes, scene.layout.places, strict=True)
         ]
+        fault = _fault(*attempt) if attempt else None
         return {
             **{name: getattr(scene, name) for name in ("title", "caption", "fixed")},
             **{
                 name: getattr(scene.layout, name) for name in ("width", "height", "labels", "bands")
             },
             "key": key,
-            "fault": None if fault is None else f"logit@{fault}",
+            "fault": fault if fault in graph.names else None,
+            "opening": fault if fault in graph.names else graph.names[chief_root(graph)],
+            "sentence": self.sentences.get(key)
+            or sentence(graph, attempt and _made(*attempt), meaning),
+            "overview": overview(graph, topic, lambda feature: meaning(feature) or UNCLEAR),
             "tokens": [as_typed(token) for token in graph.tokens],
             "nodes": nodes,
             "edges": [[a, b, _short(effect), _short(flow)] for a, b, effect, flow in scene.edges],
             "cards": cards,
+            "meanings": meanings,
         }
 
 
-def _fault(trace: Trace, step: int, attempt: int) -> int | None:
-    """The position that predicts a flagged attempt's faulty token."""
-    made = (trace.steps[step], *trace.steps[step].rejected)
-    verdict = next(other.verdict for other in made if other.attempt == attempt)
-    if not verdict.flagged or verdict.token is None:
+def _made(trace: Trace, step: int, attempt: int) -> Step:
+    kept = trace.steps[step]
+    return next(made for made in (kept, *kept.rejected) if made.attempt == attempt)
+
+
+def _fault(trace: Trace, step: int, attempt: int) -> str | None:
+    """The logit of a flagged attempt's faulty token."""
+    verdict = _made(trace, step, attempt).verdict
+    at = verdict.suspects_token if verdict.token is None else verdict.token
+    if not verdict.flagged or at is None:
         return None
-    return len(replace(trace, steps=trace.steps[:step]).tokens) - 1 + verdict.token
+    return f"logit@{len(replace(trace, steps=trace.steps[:step]).tokens) - 1 + at}"
 
 
 def _short(value: object) -> object:
     return float(f"{value:.3g}") if isinstance(value, float) else value
-
-
-def parse_feature(name: str) -> Feature:
-    return Feature(*map(int, name.removeprefix("L").split("/")))
 
 
 def _digest(parts: object) -> str:
@@ -159,7 +184,7 @@ def of_graphs(graphs: Sequence[Graph], cards: FeatureCards | None = None) -> Con
         f'<div data-graph="{key}" role="button" tabindex="0">{code(title(graph))}</div>'
         for key, graph in keyed.items()
     )
-    entry = {"title": "", "html": choices * (len(graphs) > 1), "first": "0"}
+    entry = {"title": title(graphs[0]), "html": choices * (len(graphs) > 1), "first": "0"}
     subject = _digest([(graph.bank, graph.tokens, title(graph)) for graph in graphs])
     builders = {key: partial(keyed.__getitem__, key) for key in keyed}
     cards = cards or load_feature_cards()
@@ -168,22 +193,43 @@ def of_graphs(graphs: Sequence[Graph], cards: FeatureCards | None = None) -> Con
 
 
 def of_traces(
-    traces: Sequence[Trace],
+    subjects: Sequence[Trace | Diagnosis],
     reasoner: "Reasoner",
     nodes: int | None = None,
     which: Which = "every",
 ) -> Contents:
-    entries, attempts, builders = [], {}, {}
-    for number, trace in enumerate(traces):
-        keys = {at: f"{number}.{at[0]}.{at[1]}" for at in _chosen(trace, which)}
+    """A diagnosis has one graph: of its token."""
+    entries, attempts, builders, sentences, traces = [], {}, {}, {}, []
+    for number, subject in enumerate(subjects):
+        found = subject if isinstance(subject, Diagnosis) else None
+        traces.append(trace := subject.trace if isinstance(subject, Diagnosis) else subject)
+        chosen = [(found.step, trace.steps[-1].attempt)] if found else _chosen(trace, which)
+        keys = {at: f"{number}.{at[0]}.{at[1]}" for at in chosen}
         for (step, attempt), key in keys.items():
             attempts[key] = (trace, step, attempt)
-            builders[key] = partial(reasoner.graph, trace, step, attempt=attempt, nodes=nodes)
+            builders[key] = partial(reasoner.graph, subject, step, attempt=attempt, nodes=nodes)
         name = f"{trace.id}: {as_typed(' '.join(trace.problem.split()))}"
-        first = keys[_opening(trace)] if keys else ""
-        entries.append({"title": name[:100], "html": trace_html(trace, keys), "first": first})
-    subject = _digest([reasoner.kit.bank.fingerprint, *(t.tokens for t in traces)])
-    return Contents(subject, entries, builders, reasoner.kit.feature_cards, attempts)
+        first = keys.get(_opening(trace), next(iter(keys.values()))) if keys else ""
+        html = trace_html(trace, keys, _checked(trace))
+        if found:
+            sentences[first] = " ".join([found.sentence, *found.remarks()])
+            html = trace_html(trace, keys, _checked(trace), finished=False) + causes_html(found)
+        entries.append({"title": name[:100], "html": html, "first": first})
+    name = _digest([reasoner.kit.bank.fingerprint, *(trace.tokens for trace in traces)])
+    return Contents(
+        name, entries, builders, reasoner.kit.feature_cards, attempts, sentences=sentences
+    )
+
+
+def _checked(trace: Trace) -> dict[tuple[int, int], bool | None]:
+    """Whether each attempt is wrong, up to the first step whose kept attempt is."""
+    problem, found = problem_of(trace), {}
+    for number, step in enumerate(trace.steps):
+        for made in (step, *step.rejected):
+            (found[number, made.attempt],) = exact_labels(problem, [made.text])
+        if found[number, step.attempt]:
+            break
+    return found
 
 
 def _opening(trace: Trace) -> tuple[int, int]:

@@ -1,9 +1,9 @@
 """The explorer as a notebook widget. Browsing is done in the browser, and the model's work here."""
 
 import json
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +14,16 @@ from circuits.attribution.graph import Graph
 from circuits.data.tasks.catalogue import generate_problems
 from circuits.errors import CircuitsError
 from circuits.outputs import PAGE, check_output
+from circuits.steering.diagnosis import Diagnosis
 from circuits.steering.kit.feature_cards import FeatureCards
-from circuits.steering.reasoner import Reasoner, maker_of
-from circuits.trace import Edit, Trace
+from circuits.steering.makers import maker_of
+from circuits.steering.reasoner import Reasoner
+from circuits.trace import Edit, Feature, Trace
+from circuits.viz.causes import causal_test_html
 from circuits.viz.contents import (
     Contents,
     of_graphs,
     of_traces,
-    parse_feature,
     read_view,
     write_view,
 )
@@ -35,14 +37,14 @@ _TEST_PROBLEMS = 12
 
 
 def explore(
-    subject: Trace | Graph | Sequence[Trace] | Sequence[Graph],
+    subject: Trace | Diagnosis | Graph | Sequence[Trace | Diagnosis] | Sequence[Graph],
     reasoner: Reasoner | None = None,
     *,
     nodes: int | None = None,
     view: str | Path | None = None,
     cards: FeatureCards | None = None,
 ) -> "Explorer":
-    """Browse a trace's graphs and edit their features, or browse graphs with no model.
+    """Browse and edit the graphs of a trace or a diagnosis, or browse graphs with no model.
 
     `reasoner` is by default the one that wrote the trace. `nodes` is each graph's budget, `view` a
     saved view, and `cards` those of the kit that bare graphs came from, if not the default kit.
@@ -51,11 +53,12 @@ def explore(
     if items and all(isinstance(item, Graph) for item in items):
         kit_cards = reasoner.kit.feature_cards if reasoner else None
         return Explorer(of_graphs(items, cards or kit_cards), None, view)
-    if not items or not all(isinstance(item, Trace) for item in items):
-        raise CircuitsError("explore takes a trace, a graph, or a list of either")
-    if reasoner is None and len(makers := set(map(maker_of, items))) == 1:
+    if not items or not all(isinstance(item, Trace | Diagnosis) for item in items):
+        raise CircuitsError("explore takes a trace, a diagnosis, a graph, or a list of one kind")
+    makers = {maker_of(getattr(item, "trace", item)) for item in items}
+    if reasoner is None and len(makers) == 1:
         reasoner = makers.pop()
-    if reasoner is None:
+    if not isinstance(reasoner, Reasoner):
         raise CircuitsError("graphs need the model that wrote the trace: explore(trace, reasoner)")
     return Explorer(of_traces(items, reasoner, nodes), reasoner, view)
 
@@ -69,13 +72,16 @@ class Explorer(anywidget.AnyWidget):
     _view: Any = traitlets.Dict().tag(sync=True)
     _scene: Any = traitlets.Unicode("null").tag(sync=True)
     _status: Any = traitlets.Unicode().tag(sync=True)
-    _result: Any = traitlets.Unicode().tag(sync=True)
+    _results: Any = traitlets.Dict().tag(sync=True)
+    """By graph."""
+    _answered: Any = traitlets.Unicode().tag(sync=True)
+    """The id of the last request that is over."""
 
     def __init__(
         self, contents: Contents, reasoner: Reasoner | None, view: str | Path | None
     ) -> None:
         self._contents, self._reasoner = contents, reasoner
-        self._removed = set[str]()
+        self._removed, self._keeping = set[str](), False
         self.intervention: Intervention | None = None
         state = self._read(view) if view else contents.first_view()
         scene = json.dumps(contents.scene(state["graph"]) if state["graph"] else None)
@@ -88,6 +94,8 @@ class Explorer(anywidget.AnyWidget):
         self._keep_labels({}, state["labels"])
         self.observe(self._follow, "_view")
         self.on_msg(self._answer)
+        if contents.cards:
+            contents.cards.on_label.append(weakref.WeakMethod(self._relabel))
 
     def __repr__(self) -> str:
         return "Explorer: run the notebook to use it"
@@ -101,7 +109,7 @@ class Explorer(anywidget.AnyWidget):
         removed = self._removed | set(
             map(str, cards.removed if (cards := self._contents.cards) else ())
         )
-        write_view(Path(path), self._labelled(self._view), removed)
+        write_view(Path(path), self._view, removed)
 
     def load_view(self, path: str | Path) -> None:
         self._view = self._read(path)
@@ -112,27 +120,34 @@ class Explorer(anywidget.AnyWidget):
         With `examples`, the cards of a kit for your own task quote its training problems.
         """
         check_output(Path(path), PAGE)
-        view = self._labelled(self._view)
-        save_page(self._contents, Path(path), self._contents.builders, view, examples=examples)
+        save_page(
+            self._contents, Path(path), self._contents.builders, self._view, examples=examples
+        )
 
     def _read(self, path: str | Path) -> dict[str, Any]:
         """Loading a view loses no label that it lacks."""
         contents = self._contents
         view = read_view(Path(path), contents.subject)
-        contents.graph(view["graph"])
+        if view["graph"]:
+            contents.graph(view["graph"])
         for name in view["labels"] if contents.cards else ():
-            contents.cards[parse_feature(name)]  # type: ignore[index]
-        return view | {"labels": contents.first_view()["labels"] | view["labels"]}
+            contents.cards[Feature.parse(name)]  # type: ignore[index]
+        return view | {"labels": contents.labels | view["labels"]}
 
-    def _labelled(self, view: dict[str, Any]) -> dict[str, Any]:
-        """With the labels that were set on the cards since the widget opened."""
-        return view | {"labels": view["labels"] | self._contents.first_view()["labels"]}
+    def _relabel(self) -> None:
+        """Shows the labels that were set on the cards."""
+        if not self._keeping:
+            self._view = self._view | {"labels": self._contents.labels}
 
     def _keep_labels(self, old: dict[str, str], new: dict[str, str]) -> None:
         self._removed |= old.keys() - new.keys()
-        for name in old | new:
-            if self._contents.cards and old.get(name) != new.get(name):
-                self._contents.cards.label(parse_feature(name), new.get(name, ""))
+        cards, self._keeping = self._contents.cards, True
+        try:
+            for name in old | new:
+                if cards and new.get(name) not in (old.get(name), self._contents.labels.get(name)):
+                    cards.label(Feature.parse(name), new.get(name, ""))
+        finally:
+            self._keeping = False
 
     @contextmanager
     def _working(self, doing: str) -> Iterator[None]:
@@ -154,25 +169,34 @@ class Explorer(anywidget.AnyWidget):
             return
         try:
             with self._working("Building the graph…"):
-                self._scene, self._result = json.dumps(self._contents.scene(key)), ""
+                self._scene = json.dumps(self._contents.scene(key) if key else None)
                 self._shown = key
         finally:
             if self._shown != key:  # so that the same choice can be made again
                 self._view = self._view | {"graph": self._shown}
 
     def _answer(self, _widget: object, request: dict[str, Any], _buffers: object) -> None:
+        try:
+            with self._working("Running the model…"):
+                self._results = self._results | {request["graph"]: self._result_of(request)}
+        finally:
+            self._answered = request.get("id", "")
+
+    def _result_of(self, request: dict[str, Any]) -> str:
         if self._reasoner is None:
-            return
-        with self._working("Running the model…"):
-            self._result, key = "", request["graph"]
-            graph, (trace, step, attempt) = self._contents.graph(key), self._contents.attempts[key]
-            names, scale = request["features"], request["scale"]
-            edits = [Edit(parse_feature(name), scale) for name in names]
-            if request["ask"] == "regenerate":
-                made = self._reasoner.intervene(trace, step, *edits, attempt=attempt, graph=graph)
-                self.intervention, self._result = made, intervention_html(made)
-            else:
-                problems = generate_problems(trace.task, _TEST_PROBLEMS, 0, "validation")
-                test = self._reasoner.causal_test(edits, problems)
-                what = f"{', '.join(names)} × {scale:g} on solutions, not on their problems"
-                self._result = escape(f"{what}: {test}")
+            raise CircuitsError("there is no model to ask")
+        key = request["graph"]
+        graph, (trace, step, attempt) = self._contents.graph(key), self._contents.attempts[key]
+        edits = [Edit(Feature.parse(name), request["scale"]) for name in request["features"]]
+        if request["ask"] == "regenerate":
+            made = self._reasoner.intervene(trace, step, *edits, attempt=attempt, graph=graph)
+            self.intervention = made
+            return intervention_html(made)
+
+        def show(done: int) -> None:
+            self._status = f"Tested on {done} of {_TEST_PROBLEMS} problems…"
+
+        show(0)
+        problems = generate_problems(trace.task, _TEST_PROBLEMS, 0, "validation")
+        test = self._reasoner.causal_test(edits, problems, on_problem=show)
+        return causal_test_html(test, list(map(str, edits)))

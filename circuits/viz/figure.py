@@ -1,4 +1,4 @@
-"""Graphs and their differences as plotly figures."""
+"""Graphs, their differences and sweeps as plotly figures."""
 
 import html
 from itertools import islice
@@ -9,14 +9,16 @@ import plotly.graph_objects as go
 
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
+from circuits.text import quoted
 from circuits.viz.layout import CHARACTER, FONT
 from circuits.viz.palette import EDGES, MARKERS
 from circuits.viz.scene import EDGES_A_NODE, Scene, make_scene, title
 
 if TYPE_CHECKING:
     from circuits.attribution.difference import Difference
+    from circuits.steering.texts import Sweep
 
-_HEAD, _FOOT, _LEAST_WIDTH = 56, 34, 820
+_HEAD, _FOOT, _LEAST_WIDTH = 72, 34, 820
 _WIDTHS = (0.6, 1.1, 1.8, 2.8)
 _SIZES = {"star": 2.4, "triangle-up": 2.8, "square": 1.7}
 """Diameters over radii, so that shapes of one influence look alike in weight."""
@@ -59,7 +61,7 @@ def graph_figure(graph: Graph, nodes: int, edges: int | None) -> go.Figure:
         [*_lines(scene, nodes, edges), *_markers(scene, nodes), labels],
         {
             "template": "none",
-            "title": _heading(scene.title, scene.caption, width),
+            "title": _heading(scene.title, scene.caption.replace(". ", ".<br>", 1), width),
             "width": width,
             "height": layout.height + _HEAD + _FOOT,
             "margin": {"l": 0, "r": 0, "t": _HEAD, "b": _FOOT, "autoexpand": False},
@@ -159,5 +161,35 @@ def difference_figure(difference: "Difference", count: int) -> go.Figure:
             "xaxis": {"title": "influence, summed over positions"},
             "yaxis": {"autorange": "reversed", "type": "category"},
             "legend": {"x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        },
+    )
+
+
+def sweep_figure(sweep: "Sweep") -> go.Figure:
+    order = sorted(range(len(sweep.strengths)), key=sweep.strengths.__getitem__)
+    lines = [
+        go.Scatter(
+            x=[sweep.strengths[n] for n in order],
+            y=[chances[n] for n in order],
+            hovertext=[_plain(f"writes {quoted(sweep.texts[n])}") for n in order],
+            name=_plain(quoted(token)),
+            mode="lines+markers",
+        )
+        for token, chances in sweep.probabilities.items()
+    ]
+    below = "A scale of 1 is the unedited model." * (sweep.kind == "scale")
+    return go.Figure(
+        lines,
+        {
+            "template": "simple_white",
+            "title": _heading(
+                f"The next token, by the {sweep.kind} of {sweep.features}", below, _LEAST_WIDTH
+            ),
+            "width": _LEAST_WIDTH,
+            "height": 360,
+            "margin": {"l": 70, "r": 20, "t": _HEAD, "b": 50},
+            "xaxis": {"title": sweep.kind},
+            "yaxis": {"title": "probability", "range": [0, 1.03]},
+            "showlegend": True,
         },
     )

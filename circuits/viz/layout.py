@@ -109,7 +109,7 @@ def _columns(spots: Sequence[Spot], tokens: Sequence[str], n_layers: int) -> lis
         column = columns[spot.position + 1]
         column.busy += 0 <= spot.layer < n_layers
         above = len(spot.label) * CHARACTER + 4 if spot.layer == n_layers else 0
-        column.width = max(column.width, above, cells[spot.layer, spot.position] * _SLOT)
+        column.width = max(column.width, cells[spot.layer, spot.position] * max(above, _SLOT))
     excess, folded = sum(column.width for column in columns) - (_WIDTH - _SPARE), []
     for is_needed, group in groupby(columns, lambda column: column.positions[0] in needed):
         run = list(group)
@@ -140,9 +140,13 @@ def _places(
     most = max((s.influence for s in spots if -1 < s.layer < top and s.influence < 1), default=1)
     taken: dict[tuple[int, int], set[int]] = {}
     seen, places = Counter[int](), []
+    logits, placed = Counter(s.position for s in spots if s.layer == top), Counter[int]()
     for layer, position, influence, _ in spots:
         (left, width), share = spans[position], 0.5
-        if -1 < layer < top:
+        if layer == top:
+            share = (placed[position] + 0.5) / logits[position]
+            placed[position] += 1
+        elif layer > -1:
             slots, used = max(int(width // _SLOT), 1), taken.setdefault((layer, position), set())
             share = (0.5 + seen[position] * _GOLDEN) % 1
             seen[position] += 1

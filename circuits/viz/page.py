@@ -5,6 +5,7 @@ import gzip
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,15 @@ def assets(*names: str) -> str:
     return "\n".join((_BROWSER / name).read_text("utf-8") for name in names)
 
 
-SCRIPTS = ("elements.js", "drawing.js", "panels.js", "views.js", "explorer.js")
+SCRIPTS = (
+    "elements.js",
+    "drawing.js",
+    "overview.js",
+    "panels.js",
+    "tools.js",
+    "views.js",
+    "explorer.js",
+)
 """They are joined into one module, so each sees the others' functions."""
 
 
@@ -33,7 +42,7 @@ def save_page(
     *,
     examples: bool = False,
 ) -> None:
-    """With the graphs of `keys`. The data is packed, so no user's text is in the markup.
+    """With the graphs of `keys`. The data is packed, so only the title is in the markup.
 
     Cards quote the user's own training problems only with `examples`.
     """
@@ -46,11 +55,12 @@ def save_page(
         "scenes": {key: contents.scene(key) for key in keys},
     }
     packed = base64.b64encode(gzip.compress(json.dumps(data).encode(), 6, mtime=0)).decode()
+    name = contents.entries[0]["title"]
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width">'
-        '<link rel="icon" href="data:,"><title>reasoning-circuits</title>'
+        f'<link rel="icon" href="data:,"><title>{escape(name[:60])} · reasoning-circuits</title>'
         f"<style>{assets('explorer.css')}</style><body><main></main>"
         f'<script type="text/plain" id="data">{packed}</script>'
         f'<script type="module">{assets(*SCRIPTS, "page.js")}</script></html>'

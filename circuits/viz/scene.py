@@ -7,7 +7,7 @@ none moves when the threshold does.
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.attribution.graph import FEATURE, KINDS, LOGIT, PROMPT, TOKEN, Graph
@@ -38,6 +38,8 @@ class Node:
     omitted: float | None
     """Its input from features that were not traced, or were pruned."""
     suspect: bool
+    effect: float
+    """Its signed influence."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def make_scene(graph: Graph, nodes: int = USUAL_NODES) -> Scene:
     Suspects are starred where they chose a token, and drawn first. If that position is not known,
     they are starred wherever they are active.
     """
-    fixed, starred = graph.roots | (graph.kinds == PROMPT), _starred(graph)
+    fixed, starred = graph.roots | (graph.kinds == PROMPT), graph.starred
     ranks = graph.influence + starred * (graph.suspects_at is not None)
     others = ranks.masked_fill(fixed, 0).sort(descending=True, stable=True)
     order = torch.cat([fixed.nonzero()[:, 0], others.indices[others.values > 0]])
@@ -92,30 +94,31 @@ def title(graph: Graph) -> str:
     if graph.kinds[-1] == FEATURE:
         feature = Feature(int(graph.layers[-1]), int(graph.indices[-1]))
         return f"Why {feature} fires at “{as_typed(graph.tokens[last])}”"
+    if graph.candidates:
+        text = as_typed("".join(graph.tokens[:-1]))
+        return f"What follows “{text if len(text) <= 80 else '…' + text[-79:]}”"
     said = as_typed("".join(graph.tokens[first + 1 : last + 2]).removesuffix("\n") or "\n")
     return f"Why “{said}”" + (f" rather than “{as_typed(graph.rival[1])}”" if graph.rival else "")
 
 
 def caption(graph: Graph) -> str:
     prompt, tokens, residue = graph.source_shares
+    left = graph.dead_end_share
+    untraced = f" ({left:.0%} once the chief residues are traced)" * (graph.untraced is not graph)
     return (
-        f"{residue:.0%} of the influence starts in unexplained residue, {tokens:.0%} in tokens, "
-        f"{prompt:.0%} in the shared prompt. {graph.count(FEATURE):,} of "
-        f"{graph.active_features:,} active features traced."
+        f"{residue:.0%} of the influence starts in unexplained residue{untraced}, {tokens:.0%} in "
+        f"tokens{f', {prompt:.0%} in the shared prompt' * (prompt > 0)}. "
+        f"{graph.count(FEATURE):,} of {graph.active_features:,} active features traced."
+        + " Replacement {:.2f}, completeness {:.2f}.".format(*graph.scores)
+        * (not graph.unpruned_sources)
     )
 
 
-def _starred(graph: Graph) -> Bool[Tensor, " node"]:
-    suspects, at = set(graph.suspects), graph.suspects_at
-    named = [
-        pair in suspects for pair in map(Feature, graph.layers.tolist(), graph.indices.tolist())
-    ]
-    starred = torch.tensor(named) & (graph.kinds == FEATURE)
-    return starred if at is None else starred & (graph.positions == at)
-
-
 def _nodes(graph: Graph, order: Int[Tensor, " node"], starred: list[bool]) -> list[Node]:
-    values = [None] * graph.first_target + graph.values.tolist()
+    values, signed = (
+        [None] * graph.first_target + graph.values.tolist(),
+        graph.signed_influence.tolist(),
+    )
     columns = (graph.kinds, graph.layers, graph.positions, graph.indices, graph.influence)
     omitted, nodes = [None] * graph.first_target + graph.omitted.tolist(), []
     for node, kind, layer, position, index, influence in zip(
@@ -123,11 +126,9 @@ def _nodes(graph: Graph, order: Int[Tensor, " node"], starred: list[bool]) -> li
     ):
         label = str(Feature(layer, index)) if kind == FEATURE else KINDS[kind]
         if kind in (TOKEN, LOGIT):
-            label = token_label(graph.tokens[position + (kind == LOGIT)])
-        numbers = (influence, values[node], omitted[node])
-        nodes.append(
-            Node(graph.names[node], KINDS[kind], layer, position, label, *numbers, starred[node])
-        )
+            label = token_label(graph.text_of(node))
+        numbers = (influence, values[node], omitted[node], starred[node], signed[node])
+        nodes.append(Node(graph.names[node], KINDS[kind], layer, position, label, *numbers))
     return nodes
 
 

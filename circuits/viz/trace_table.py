@@ -1,5 +1,7 @@
 """Traces as HTML. Styles are inline and colours translucent, to suit any notebook's theme."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from itertools import zip_longest
@@ -15,7 +17,7 @@ from circuits.text import (
     suspects_line,
     token_label,
 )
-from circuits.trace import Feature, Step, Trace
+from circuits.trace import Step, Trace
 
 if TYPE_CHECKING:
     from circuits.steering.intervening import Intervention
@@ -24,7 +26,12 @@ _NAMED_FEATURES = 3
 _SHOWN_LOGITS = 3
 _CELL = "text-align:left;vertical-align:top;padding:2px 6px;border:0"
 _QUIET = "opacity:.75;font-size:.9em"
+_ATTEMPT = "padding:2px 6px;margin-bottom:2px;border-radius:3px"
 _FAULT = "background:#f0e442;color:#000;border-bottom:2px solid #000;font-weight:bold"
+_FEATURE = re.compile(r"L\d+/\d+")
+_LINK = r'<span data-feature="\g<0>" role="link" tabindex="0">\g<0></span>'
+_CHECK = ' <b class="rc-checked" title="by an exact check, which the detector does not see">{}</b>'
+_CHECKED = {True: _CHECK.format("✗ wrong"), False: _CHECK.format("✓ right"), None: ""}
 _UNSCORED = "repeating-linear-gradient(45deg,#8882 0 4px,#0000 4px 8px)"
 
 
@@ -41,15 +48,20 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def trace_html(
-    trace: Trace, graphs: Mapping[tuple[int, int], str] | None = None, *, finished: bool = True
+    trace: Trace,
+    graphs: Mapping[tuple[int, int], str] | None = None,
+    wrong: Mapping[tuple[int, int], bool | None] | None = None,
+    *,
+    finished: bool = True,
 ) -> str:
-    """`graphs` has a key for each step and attempt that can be chosen in the explorer."""
+    """By step and attempt, `graphs` has the explorer's keys, and `wrong` an exact check's word."""
     keys, any_rejected = graphs or {}, any(step.rejected for step in trace.steps)
     rows = []
     for number, step in enumerate(trace.steps):
         kept, *rejected = (
-            _attempt(made, keys.get((number, made.attempt)), kept=made is step)
+            _attempt(made, keys.get(at), (wrong or {}).get(at), kept=made is step)
             for made in (step, *step.rejected)
+            for at in [(number, made.attempt)]
         )
         rows.append([str(number), kept, *[_folded(rejected)] * any_rejected])
     note = f"<div>Note: {escape(trace.note)}.</div>" if trace.note else ""
@@ -67,7 +79,7 @@ def _folded(attempts: Sequence[str]) -> str:
     return f"{attempts[0]}<details>{summary}{''.join(attempts[1:])}</details>"
 
 
-def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
+def _attempt(step: Step, key: str | None, wrong: bool | None, *, kept: bool) -> str:
     shade = _UNSCORED if step.risk is None else f"rgba(213,94,0,{0.6 * step.risk:.2f})"
     risk = "no verdict" if step.risk is None else f"{step.risk:.2f}"
     mark, lines = step.status, repair_lines(step)
@@ -77,18 +89,25 @@ def _attempt(step: Step, key: str | None, *, kept: bool) -> str:
     elif suspects := suspects_line(step):
         lines.append(suspects)
     choosable = f' data-graph="{key}" role="button" tabindex="0"' if key else ""
-    below = "".join(f'<div style="{_QUIET};max-width:40em">{code(line)}</div>' for line in lines)
+    said = (_FEATURE.sub(_LINK, code(line)) if key else code(line) for line in lines)
+    below = "".join(f'<div style="{_QUIET};max-width:40em">{line}</div>' for line in said)
     return (
-        f'<div{choosable} style="background:{shade};padding:2px 6px;margin-bottom:2px;'
-        f'border-radius:3px"><span style="{_QUIET}">{risk}</span> &nbsp;{_marked(step)} '
-        f'&nbsp;<span style="{_QUIET}">{mark}</span></div>{below}'
+        f'<div class="rc-attempt"{choosable} style="background:{shade};{_ATTEMPT}">'
+        f'<span style="{_QUIET}">{risk}</span> &nbsp;{marked(step)} '
+        f'&nbsp;<span style="{_QUIET}">{mark}</span>{_CHECKED[wrong]}</div>{below}'
     )
 
 
-def _marked(step: Step) -> str:
+def marked(step: Step) -> str:
     before, token, after = (escape(as_typed(s)) for s in split_at_fault(step.text, step.verdict))
-    marked = token and f'<mark style="{_FAULT}" title="the faulty token">{token}</mark>'
-    return code_element(before + marked + after)
+    fault = token and f'<mark style="{_FAULT}" title="the faulty token">{token}</mark>'
+    return code_element(before + fault + after)
+
+
+def _change(size: float) -> str:
+    if not math.isfinite(size):
+        return "too large to compute"
+    return f"{size:+.2f}" if abs(size) < 1e4 else f"{size:+.1e}"
 
 
 def intervention_html(result: "Intervention") -> str:
@@ -101,9 +120,7 @@ def intervention_html(result: "Intervention") -> str:
             changed = f'<b style="background:#0072b233">{new}</b>'
             rows.append([str(number), old, new if new == old else changed])
     rows.append(["", *(f"<b>{code(outcome(side))}</b>" for side in sides)])
-    edits = ", ".join(
-        f"{Feature(*e.feature)} × {e.scale:g}" for e in result.edits[:_NAMED_FEATURES]
-    )
+    edits = ", ".join(map(str, result.edits[:_NAMED_FEATURES]))
     more = len(result.edits) - _NAMED_FEATURES
     texts = table(["step", "before", f"with {edits or 'no edit'}{' and more' * (more > 0)}"], rows)
     chief, *others = sorted(result.logits, key=lambda logit: -logit.weight)
@@ -114,14 +131,17 @@ def intervention_html(result: "Intervention") -> str:
             [
                 code(token_label(one.token)),
                 str(one.position),
-                f"{one.predicted:+.2f}",
-                f"{one.measured:+.2f}",
+                _change(one.predicted),
+                _change(one.measured),
             ]
             for one in (chief, *others)[:_SHOWN_LOGITS]
         ],
     )
     same = result.before.tokens == result.after.tokens
     remark = "The text did not change. " * same + "Neither side is repaired after this step."
+    remark += " Earlier steps stay as written; under editing, they are written again too." * bool(
+        result.step
+    )
     if result.untraced:
         names = ", ".join(map(str, result.untraced[:_NAMED_FEATURES]))
         remark += f" Not in the graph, so not in the prediction: {names}"

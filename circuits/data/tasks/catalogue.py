@@ -34,7 +34,8 @@ def generate_problems(task: str, count: int, seed: int = 0, split: Split = "test
 
 def label_step(problem: Problem, step: str) -> bool | None:
     """`True` if the step is wrong, and `None` if it makes no claim that can be checked."""
-    return SETS[problem.task or recognise(problem.text)[0]].label(problem, step)
+    task = problem.task or recognise(problem.text)[0]
+    return SETS[IN_WORDS if task == OWN else task].label(problem, step)
 
 
 def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
@@ -43,6 +44,14 @@ def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
     for step in steps:
         labels.append(None if True in labels else label_step(problem, step))
     return labels
+
+
+def exact_labels(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
+    """As `label_steps`, but with no labels where the problem has no value, as `1 / 0` has none."""
+    try:
+        return label_steps(problem, steps)
+    except CircuitsError:
+        return [None] * len(steps)
 
 
 def recognise(text: str, task: str | None = None) -> tuple[str, str]:

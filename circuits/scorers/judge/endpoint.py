@@ -124,6 +124,19 @@ class EndpointBackend(Backend):
         with ThreadPoolExecutor(self._parallel) as pool:
             list(pool.map(answer, questions))
 
+    def complete(self, request: str) -> str:
+        messages = [{"role": "user", "content": defuse(request, _SPECIAL)}]
+        response = self._post(self._connected(), {"model": self.name, "messages": messages})
+        if not response.is_success:
+            raise CircuitsError(self._complaint(response))
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            return str(
+                response.json()["choices"][0]["message"]["content"].rpartition("</think>")[2]
+            )
+        raise CircuitsError(
+            f"{self._shown} gave no chat completion: {self._excerpt(response.text)}"
+        )
+
     def _connected(self) -> httpx.Client:
         if self._client is None:
             headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}

@@ -15,6 +15,9 @@ from circuits.model.loading import Model
 from circuits.scorers.judge.questions import Backend, Question, Reply
 from circuits.scorers.judge.reading import CacheReader, ModuleReader
 
+_REPLY = 24
+"""The most tokens of a written reply."""
+
 
 class LocalBackend(Backend):
     """`model` is a loaded model, or the hub name or folder of any causal chat model.
@@ -42,7 +45,7 @@ class LocalBackend(Backend):
                 model.network.context,
             )
             self._weights = f"{model.checkpoint.identity} {model.network.dtype}"
-            self._reader = CacheReader(model.network)
+            self._reader, self._module = CacheReader(model.network), model.module
         else:
             name, place, folder = str(model), choose_device(device), pretrained.locate(model)
             tokenizer = pretrained.load_part("AutoTokenizer", folder)
@@ -50,7 +53,7 @@ class LocalBackend(Backend):
             module = pretrained.load_module("AutoModelForCausalLM", folder, place, number_type)
             self._context = pretrained.context_length(module)
             self._weights = pretrained.fingerprint(dict(module.named_parameters()), number_type)
-            self._reader = ModuleReader(module)
+            self._reader, self._module = ModuleReader(module), module
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
         self._encoder = Encoder(tokenizer)
         yes, no = (self._first_tokens(word) for word in ("Yes", "No"))
@@ -80,6 +83,21 @@ class LocalBackend(Backend):
         )
         return [replies.get(prompt, too_long) for prompt in prompts]
 
+    def complete(self, request: str) -> str:
+        prompt = self._in_turns([{"role": "user", "content": self._encoder.plain(request)}])
+        if len(prompt) + _REPLY > self._context:
+            raise CircuitsError(
+                f"the request is beyond the judge's context of {self._context:,} tokens"
+            )
+        ids, tokenizer = torch.tensor([prompt], device=self._module.device), self._encoder.tokenizer
+        options = {
+            "do_sample": False,
+            "max_new_tokens": _REPLY,
+            "pad_token_id": tokenizer.eos_token_id,
+        }
+        written = self._module.generate(ids, attention_mask=torch.ones_like(ids), **options)
+        return str(tokenizer.decode(written[0, len(prompt) :], skip_special_tokens=True))
+
     def _first_tokens(self, word: str) -> set[int]:
         """Of the spellings that are one token, or of all if none is."""
         cases = (word, word.lower(), word.upper())
@@ -89,7 +107,9 @@ class LocalBackend(Backend):
         }
 
     def _prompt(self, question: Question) -> Tokens:
-        messages = question.messages(self._encoder.plain)
+        return self._in_turns(question.messages(self._encoder.plain))
+
+    def _in_turns(self, messages: Sequence[dict[str, str]]) -> Tokens:
         if self._encoder.tokenizer.chat_template:
             return self._encoder.chat(messages)
         turns = "".join(f"{turn['role'].title()}: {turn['content']}\n" for turn in messages)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuits.errors import CircuitsError
+
 
 class Known(NamedTuple):
     problem: str
@@ -139,6 +141,10 @@ class Backend(ABC):
         """For a long run: `keep` gets each reply as soon as it is known, from any thread."""
         for question, reply in zip(questions, self.ask(questions), strict=True):
             keep(question, reply)
+
+    def complete(self, request: str) -> str:
+        """Its short reply to any request."""
+        raise CircuitsError(f"{self.name} answers only yes or no")
 
     def close(self) -> None:  # noqa: B027
         """End any connection that it keeps."""

@@ -1,6 +1,6 @@
 """Run solutions that are already written through the model, to take each step's signals."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,6 +41,29 @@ class Tokenised:
     problem: tuple[int, ...]
     steps: Sequence[tuple[int, ...]]
     stopped: str
+
+
+def tokenise(solution: Solution, kit: Kit, writer_of: Callable[[str], Writer]) -> Tokenised:
+    task, text = recognise_leniently(solution.problem, kit.task_for(solution.task))
+    writer = writer_of(task)
+    problem, steps = writer.encode(text), list[tuple[int, ...]]()
+    room = writer.engine.room - len(problem) - 2  # a resampled step needs a place to begin
+    for number in range(len(solution.steps)):
+        steps.append(_step_tokens(writer.model, solution, number, room))
+        if (room := room - len(steps[-1])) < 0:
+            stopped = "the step lies beyond the model's context"
+            return Tokenised(solution, task, problem, steps[:-1], stopped)
+    return Tokenised(solution, task, problem, steps, "")
+
+
+def _step_tokens(model: Model, solution: Solution, number: int, room: int) -> tuple[int, ...]:
+    """Those that were generated, unless they are another tokenizer's."""
+    text, size = solution.steps[number].strip(), len(model.network.embedding)
+    given = solution.tokens[number] if number < len(solution.tokens) else ()
+    in_range = given and all(0 <= token < size for token in given)
+    if in_range and model.decode(given).strip() == text:
+        return tuple(given)
+    return tuple(model.encode(text[: 100 * (room + 1)] + "\n"))
 
 
 class Reader:
@@ -98,25 +121,7 @@ class Reader:
         )
 
     def tokenise(self, solution: Solution) -> Tokenised:
-        task, text = recognise_leniently(solution.problem, self.kit.task_for(solution.task))
-        writer = self.writer(task)
-        problem, steps = writer.encode(text), list[tuple[int, ...]]()
-        room = writer.engine.room - len(problem) - 2  # a resampled step needs a place to begin
-        for number in range(len(solution.steps)):
-            steps.append(self._step_tokens(solution, number, room))
-            if (room := room - len(steps[-1])) < 0:
-                stopped = "the step lies beyond the model's context"
-                return Tokenised(solution, task, problem, steps[:-1], stopped)
-        return Tokenised(solution, task, problem, steps, "")
-
-    def _step_tokens(self, solution: Solution, number: int, room: int) -> tuple[int, ...]:
-        """Those that were generated, unless they are another tokenizer's."""
-        text, size = solution.steps[number].strip(), len(self.model.network.embedding)
-        given = solution.tokens[number] if number < len(solution.tokens) else ()
-        in_range = given and all(0 <= token < size for token in given)
-        if in_range and self.model.decode(given).strip() == text:
-            return tuple(given)
-        return tuple(self.model.encode(text[: 100 * (room + 1)] + "\n"))
+        return tokenise(solution, self.kit, self.writer)
 
     def _program(self, text: Tokenised, needs: Collection[str], row: Row) -> Program[Reading]:
         writer, bank, fitted = self.writer(text.task), self.kit.bank, self.kit.tasks.get(text.task)

@@ -19,6 +19,7 @@ from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.modes import Mode
 from circuits.steering.options import RetryRule
 from circuits.trace import Feature
 from transcoders import FeatureBank
@@ -87,6 +88,7 @@ class Kit:
     feature_cards: FeatureCards | None = None
     scorers: Mapping[str, Path] = field(default_factory=dict)
     """The files of further scorers that were fitted for it, such as its probe, by name."""
+    modes: tuple[Mode, ...] = ()
 
     def __repr__(self) -> str:
         return f"Kit(for {self.checkpoint}; tasks: {', '.join(self.tasks)})"
@@ -106,7 +108,12 @@ class Kit:
         fitted = self.tasks[task]
         writer = Writer(model, self.bank, fitted.prompt)
         common = frozenset(entry.feature for entry in fitted.error_features if entry.common)
-        return TaskSetup(writer, self.bank, fitted.strengths, common)
+        modes = [mode for mode in self.modes if mode.task == task]
+        return TaskSetup(writer, self.bank, fitted.strengths, common, modes)
+
+    def meaning(self, feature: Feature) -> str | None:
+        """Its label, or `None` if it is unclear."""
+        return self.feature_cards.meaning(feature) if self.feature_cards else None
 
     def check_fits(self, model: Model) -> None:
         """Refuse other weights, and transcoders that do not reconstruct as they once did."""

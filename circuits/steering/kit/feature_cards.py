@@ -1,6 +1,7 @@
 """What is known about each feature of a kit. Reading a card needs no model."""
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
@@ -21,8 +22,10 @@ BEFORE, AFTER = 12, 3
 """Tokens of a context on each side of the one at which the feature peaks."""
 LEVELS = 255
 """A context's activations are stored in this many steps of the feature's highest."""
-_QUOTING = ("text", "starts", "places", "levels", "promotes", "suppresses")
-"""The tensors that, with the header's vocabulary, hold the cards' texts or tokens of them."""
+UNCLEAR, _LEAST_F1 = "unclear", 0.4
+"""The label of a feature whose rule fits unseen text worse than this."""
+_QUOTING = ("text", "starts", "places", "levels", "promotes", "suppresses", "rules", "fits")
+"""The tensors that, with the header's vocabulary and facts, quote the cards' texts."""
 
 
 class Context(NamedTuple):
@@ -52,11 +55,28 @@ class TaskFigures:
     """For an error feature, its share of the measured gain from suppressing the whole set."""
 
 
+class Rule(NamedTuple):
+    """Where a feature fires: at more than a quarter of its highest activation."""
+
+    terms: tuple[str, ...]
+    """All of them hold there."""
+    f1: float
+    """On problems that it was not fitted on."""
+    firings: int
+    """Of the feature in those."""
+
+    def __str__(self) -> str:
+        return ", ".join(self.terms)
+
+
 @dataclass(frozen=True)
 class FeatureCard:
     feature: Feature
     label: str
-    """The user's own."""
+    """The user's own, or else a judge model's, or else its rule, or else `unclear`."""
+    labelled_by: str
+    """`user`, `model:NAME` or `rule`."""
+    rule: Rule | None
     frequency: float
     """The share of tokens at which it is active."""
     sample_tokens: int
@@ -68,6 +88,9 @@ class FeatureCard:
     tasks: Mapping[str, TaskFigures]
     withheld: bool = False
     """Whether the contexts and tokens are left out, as they are from a user's own problems."""
+
+    def __str__(self) -> str:
+        return draw("card_text", self)
 
     def _repr_html_(self) -> str:
         return draw("card_html", self)
@@ -83,6 +106,11 @@ class FeatureCards:
         self._shares = {(t, Feature(n, i)): share for t, n, i, share in header["shares"]}
         self.bank: str = header["bank"]
         self.labels: dict[Feature, str] = {}
+        """The user's own."""
+        self.model_labels: dict[Feature, tuple[str, str]] = {}
+        """Each with the name of the model that wrote it."""
+        self.on_label: list[weakref.WeakMethod[Callable[[], None]]] = []
+        """Called when the labels have changed."""
         self.removed: set[Feature] = set()
         """Those whose labels were taken off, and so are not to be kept in a file."""
 
@@ -93,12 +121,17 @@ class FeatureCards:
         at, arrays, words = self._check(feature), self._arrays, self._header.get("vocabulary")
         fired, total = int(arrays["fired"][at]), self._header.get("tokens") or len(arrays["text"])
         figures = {task: self._figures(n, task, at) for n, task in enumerate(self._header["tasks"])}
-        if words is None:
-            label = self.labels.get(at, "")
-            return FeatureCard(at, label, fired / total, total, (), (), (), figures, withheld=True)
-        return FeatureCard(
+        by = f"model:{self.model_labels[at][1]}" if at in self.model_labels else "rule"
+        named = (
             at,
-            self.labels.get(at, ""),
+            self.meaning(at) or UNCLEAR,
+            "user" if at in self.labels else by,
+            self.rule(at),
+        )
+        if words is None:
+            return FeatureCard(*named, fired / total, total, (), (), (), figures, withheld=True)
+        return FeatureCard(
+            *named,
             fired / total,
             total,
             tuple(self._contexts(at)),
@@ -106,6 +139,34 @@ class FeatureCards:
             tuple(words[n] for n in arrays["suppresses"][at]),
             figures,
         )
+
+    def rule(self, feature: tuple[int, int]) -> Rule | None:
+        """`None` if it fired too seldom, or if no rule beats saying that it fires everywhere."""
+        at = self._check(feature)
+        if "rules" not in self._arrays or not self._arrays["rules"][at].any():
+            return None
+        terms = (
+            [self._header["facts"][n] for n in term if n] for term in self._arrays["rules"][at]
+        )
+        said = (own[0][0].strip().format(" or ".join(v for _, v in own)) for own in terms if own)
+        f1, firings = self._arrays["fits"][at].tolist()
+        return Rule(tuple(said), f1, int(firings))
+
+    def meaning(self, feature: tuple[int, int], *, own: bool = True) -> str | None:
+        """Its label, or `None` if that is unclear. Without `own`, yours is passed over."""
+        at, rule = self._check(feature), self.rule(feature)
+        fitting = str(rule) if rule and rule.f1 >= _LEAST_F1 else None
+        return (own and self.labels.get(at)) or self.model_labels.get(at, [fitting])[0]
+
+    def topic(self, feature: tuple[int, int]) -> str:
+        """What features that are grouped have in common: a label, or the first term of a rule."""
+        rule, meaning = self.rule(feature), self.meaning(feature)
+        return rule.terms[0] if rule and meaning == str(rule) else meaning or UNCLEAR
+
+    def _changed(self) -> None:
+        self.on_label = [own for own in self.on_label if own()]
+        for follower in filter(None, [own() for own in self.on_label]):
+            follower()
 
     def _check(self, feature: object) -> Feature:
         shape = self._arrays["fired"].shape
@@ -141,30 +202,50 @@ class FeatureCards:
         ablation = Interval(value, value - margin, value + margin, problems)
         return TaskFigures(wrong, right, ablation, share and Interval(*share, problems))  # type: ignore[call-arg]
 
-    def label(self, feature: tuple[int, int], text: str) -> None:
-        """An empty text removes the label."""
-        self.labels[self._check(feature)] = str(text)
-        self.removed = self.removed - {feature} if text else self.removed | {self._check(feature)}
-        self.labels = {feature: label for feature, label in self.labels.items() if label}
+    def label(self, feature: tuple[int, int], text: str, *, model: str | None = None) -> None:
+        """An empty text removes your label. With `model`, it is that model's and not yours."""
+        at = self._check(feature)
+        if model:
+            self.model_labels[at] = (str(text), model)
+        elif text:
+            self.labels[at], self.removed = str(text), self.removed - {at}
+        else:
+            self.labels.pop(at, None)
+            self.removed = self.removed | {at}
+        self._changed()
 
     def save_labels(self, path: str | Path) -> None:
         """Labels that the file has already stay in it, unless they were changed or removed here."""
         check_output(path := Path(path), "labels")
-        earlier = self._read_labels(path) if path.exists() and path.stat().st_size else {}
+        earlier, theirs = (
+            self._read_labels(path) if path.exists() and path.stat().st_size else ({}, {})
+        )
         kept = {feature: text for feature, text in earlier.items() if feature not in self.removed}
-        labels = [[*feature, label] for feature, label in sorted((kept | self.labels).items())]
-        write_json(path, "labels", {"bank": self.bank, "labels": labels}, indent=1)
+        content = {
+            "labels": [
+                [*feature, label] for feature, label in sorted((kept | self.labels).items())
+            ],
+            "model_labelled": [
+                [*f, *own] for f, own in sorted((theirs | self.model_labels).items())
+            ],
+        }
+        write_json(path, "labels", {"bank": self.bank} | content, indent=1)
 
     def load_labels(self, path: str | Path) -> None:
         """Adds them to those that are there."""
-        self.labels |= self._read_labels(Path(path))
+        own, theirs = self._read_labels(Path(path))
+        self.labels |= own
+        self.model_labels |= theirs
+        self._changed()
 
-    def _read_labels(self, path: Path) -> dict[Feature, str]:
+    def _read_labels(self, path: Path) -> tuple[dict[Feature, str], dict[Feature, tuple[str, str]]]:
         stored = read_json(path, "labels")
         with reading(path):
             if stored["bank"] != self.bank:
                 raise CircuitsError(f"{path} labels the features of other transcoders")
-            return {self._check((n, i)): str(text) for n, i, text in stored["labels"]}
+            own = {self._check((n, i)): str(text) for n, i, text in stored["labels"]}
+            theirs = stored.get("model_labelled", ())
+            return own, {self._check((n, i)): (str(text), str(by)) for n, i, text, by in theirs}
 
     @property
     def _is_private(self) -> bool:
@@ -180,9 +261,11 @@ class FeatureCards:
         if not self._is_private:
             return self
         tensors = {name: x for name, x in self._tensors.items() if name not in _QUOTING}
-        header = {name: x for name, x in self._header.items() if name != "vocabulary"}
+        header = {
+            name: x for name, x in self._header.items() if name not in ("vocabulary", "facts")
+        }
         bare = FeatureCards(tensors, header | {"tokens": len(self._arrays["text"])})
-        bare.labels = self.labels
+        bare.labels = self.labels  # a model's labels may quote the examples
         return bare
 
     def save(self, path: Path) -> None:

@@ -6,6 +6,7 @@ feature_cards.safetensors        if the kit has them
 transcoders/*.safetensors        unless its features are neurons, or published transcoders
 detectors/TASK.tokens.safetensors, TASK.whole.safetensors; before version 4, TASK.live.safetensors
 scorers/NAME.safetensors         any that were put there; each has its own checksum
+modes.json                       its error modes, if `circuits modes --save` put them there
 """
 
 import hashlib
@@ -30,6 +31,7 @@ from circuits.scorers.locator import Locator
 from circuits.steering.kit.contents import ErrorFeature, Kit, TaskKit
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.kit.features import describe_features, reopen_features
+from circuits.steering.modes import read_modes, write_modes
 from circuits.steering.options import RetryRule
 from circuits.storage import (
     read_json,
@@ -44,7 +46,7 @@ from transcoders import FeatureBank, TranscoderError, load
 from transcoders.hub import fetch_folder
 
 DEFAULT_KIT = Path(__file__).parent / "default"
-FEATURE_CARDS = "feature_cards.safetensors"
+FEATURE_CARDS, MODES = "feature_cards.safetensors", "modes.json"
 
 
 def _checksum(path: Path) -> str:
@@ -85,6 +87,8 @@ def save_kit(kit: Kit, folder: Path, transcoders: Path | None = None) -> None:
             "tasks": tasks,
         } | ({} if transcoders else {"features": describe_features(kit.bank)})
         write_json(draft / "kit.json", "kit", manifest | {"checksum": _digest(manifest)})
+        if kit.modes:
+            write_modes(draft / MODES, kit.modes, kit.bank.fingerprint)
         write_json(draft / "card.json", "card", kit.card, indent=1)
         if folder.exists():
             folder.rmdir()
@@ -182,6 +186,7 @@ def load_kit(
             if FEATURE_CARDS in manifest["files"]
             else None,
             {path.stem: path for path in sorted((folder / "scorers").glob("*.safetensors"))},
+            read_modes(folder / MODES, bank.fingerprint) if (folder / MODES).exists() else (),
         )
 
 

@@ -1,7 +1,8 @@
 """A kit's two circuit detectors, as step scorers."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import TYPE_CHECKING
 
 from circuits.attribution.live import LiveGraph
@@ -41,15 +42,25 @@ class _KitScorer(StepScorer):
         return digest(self.name, parts)
 
 
+def _needs(tasks: Iterable["TaskKit"]) -> frozenset[str]:
+    detectors = (fitted.detector for fitted in tasks if fitted.detector)
+    return frozenset("positions" if isinstance(own, Locator) else "live" for own in detectors)
+
+
 class GraphScorer(_KitScorer):
-    """The kit's own detector: a locator or, in a kit of version 3 or earlier, the live graph's."""
+    """The kit's own detector: for each task, a locator or a classifier of the live graph."""
 
     name = "graph"
 
     def __init__(self, kit: "Kit") -> None:
         super().__init__(kit)
-        detectors = [fitted.detector for fitted in kit.tasks.values() if fitted.detector]
-        self.needs = frozenset("positions" if isinstance(d, Locator) else "live" for d in detectors)
+        self.needs = _needs(kit.tasks.values())
+
+    def for_task(self, task: str) -> "GraphScorer":
+        """A copy that needs only what that task's detector reads."""
+        own = copy(self)
+        own.needs = _needs([self.kit.tasks[task]])
+        return own
 
     def _detect(self, step: Evidence, fitted: "TaskKit") -> Verdict:
         if fitted.detector is None:

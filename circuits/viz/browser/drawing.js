@@ -14,8 +14,8 @@ const SHAPES = {
 function unpack(scene) {
   if (!scene) return null;
   const nodes = scene.nodes.map(
-    ([name, kind, layer, position, label, influence, value, omitted, suspect, x, y, radius], rank) => (
-      { name, kind, layer, position, label, influence, value, omitted, suspect, x, y, radius, rank }
+    ([name, kind, layer, position, label, influence, value, omitted, suspect, effect, x, y, radius], rank) => (
+      { name, kind, layer, position, label, influence, value, omitted, suspect, effect, x, y, radius, rank }
     ),
   );
   const edges = scene.edges.map(([from, to, effect, flow]) => (
@@ -42,11 +42,12 @@ function visible(scene, view) {
   const edges = among.slice(0, Math.min(wanted, MOST_EDGES));
   const held = (some) => some.reduce((sum, n) => sum + (n.rank < scene.fixed ? 0 : n.influence), 0);
   const summary = { nodes: nodes.size - scene.fixed, share: held([...nodes]) / (held(scene.nodes) || 1) };
-  const selected = scene.byName.get(view.selected);
-  const near = selected ? Object.values(neighbours(scene, selected)).flat() : [];
-  if (selected) nodes.add(selected);
+  const chosen = scene.byName.get(view.selected);
+  const selected = chosen ?? scene.byName.get(scene.opening);
+  const near = chosen ? Object.values(neighbours(scene, chosen)).flat() : [];
+  nodes.add(selected);
   for (const edge of near) nodes.add(edge.source).add(edge.target);
-  return { nodes, edges, near, selected, pinned, summary };
+  return { nodes, edges, near, chosen, selected, pinned, summary };
 }
 
 function marker([symbol, colour], radius) {
@@ -76,16 +77,31 @@ function curve(edge, most, zoom, outline, className) {
 
 function groupOutlines(scene, view, pinned) {
   const groups = Map.groupBy(pinned, (node) => view.pins[scene.key][node.name]);
-  return [...groups].filter(([name]) => name).flatMap(([name, members]) => {
+  return [...groups].filter(([name]) => name).map(([name, members]) => {
     const xs = members.map((node) => node.x * view.zoom);
     const ys = members.map((node) => node.y);
     const [x, y] = [Math.min(...xs) - 13, Math.min(...ys) - 13];
     const [width, height] = [Math.max(...xs) + 13 - x, Math.max(...ys) + 13 - y];
-    return [
-      svg("rect", { class: "rc-group", x, y, width, height, rx: 10 }),
-      svg("text", { class: "rc-group-name", x: x + width / 2, y: y + height + 9 }, name),
-    ];
+    return { name, x, y, width, height };
   });
+}
+
+// Each name goes at the first of some places around its outline where it covers no node or name.
+function groupNames(outlines, covers, limit) {
+  const placed = [];
+  for (const { name, x, y, width, height } of outlines) {
+    const half = 3.65 * name.length;
+    const middle = Math.min(Math.max(x + width / 2, half), limit - half);
+    const places = [0, 14, 28, 42, 56].flatMap((further) => [
+      { name, x: middle, y: y + height + 9 + further }, { name, x: middle, y: y - 9 - further },
+    ]);
+    placed.push(places.find((at) => at.y > 6 && !covers(name, at.x, at.y) && !meets(placed, name, at.x, at.y)) ?? places[0]);
+  }
+  return placed;
+}
+
+function meets(names, text, x, y) {
+  return names.some((one) => Math.abs(one.y - y) < 13 && Math.abs(one.x - x) < 3.65 * (text.length + one.name.length));
 }
 
 function drawGraph(scene, view, shown, outline, select) {
@@ -113,14 +129,18 @@ function drawGraph(scene, view, shown, outline, select) {
   });
   // The layout keeps names clear of the usual nodes only.
   const covers = (text, x, y) => [...shown.nodes].some((node) => (
-    Math.abs(node.y - y) < 5 + node.radius && Math.abs(node.x - x) < 3.65 * text.length + node.radius
+    Math.abs(node.y - y) < 5 + node.radius && Math.abs(node.x * zoom - x) < 3.65 * text.length + node.radius
   ));
+  const outlines = groupOutlines(scene, view, shown.pinned);
+  const names = groupNames(outlines, covers, scene.width * zoom);
   const labels = scene.labels
-    .filter(([text, x, y, owner]) => owner == null || (shown.nodes.has(scene.nodes[owner]) && !covers(text, x, y)))
     .map(([text, x, y, owner]) => {
       const anchor = owner == null ? (x < 30 ? 0 : x) : scene.nodes[owner].x;
-      return svg("text", { x: x + anchor * (zoom - 1), y }, text);
-    });
+      return [text, x + anchor * (zoom - 1), y, owner];
+    })
+    .filter(([text, x, y, owner]) => owner == null || (shown.nodes.has(scene.nodes[owner]) && !covers(text, x, y)))
+    .filter(([text, x, y]) => !meets(names, text, x, y))
+    .map(([text, x, y]) => svg("text", { x, y }, text));
   const bands = scene.bands.map(([left, right]) => svg("rect", {
     class: "rc-band", x: left * zoom, y: 8, width: (right - left) * zoom, height: scene.height - 12,
   }));
@@ -129,16 +149,17 @@ function drawGraph(scene, view, shown, outline, select) {
     "svg",
     {
       viewBox: `0 0 ${width} ${scene.height}`,
-      style: `max-width:${width * 1.15}px;min-width:${width * 0.85}px`,
-      class: shown.selected ? "rc-focused" : "",
+      style: `max-width:${width * 1.15}px;min-width:${width * 0.75}px`,
+      class: shown.chosen ? "rc-focused" : "",
       onclick: (event) => select(event.target.closest("[data-node]")?.dataset.node ?? null),
     },
     bands,
     curves(shown.edges, "rc-edge"),
     curves(shown.near, "rc-near"),
-    groupOutlines(scene, view, shown.pinned),
+    outlines.map(({ name, ...box }) => svg("rect", { class: "rc-group", ...box, rx: 10 })),
     labels,
     nodes,
+    names.map(({ name, x, y }) => svg("text", { class: "rc-group-name", x, y }, name)),
   );
 }
 

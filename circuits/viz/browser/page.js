@@ -4,7 +4,7 @@ const packed = Uint8Array.from(atob(document.getElementById("data").textContent)
 const unzipped = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
 const data = await new Response(unzipped).json();
 const sceneOf = (view) => (Object.hasOwn(data.scenes, view.graph) ? data.scenes[view.graph] : null);
-const state = { _outline: data.outline, _view: data.view, _scene: sceneOf(data.view), _status: "", _result: "" };
+const state = { _outline: data.outline, _view: data.view, _scene: sceneOf(data.view), _status: "", _results: {}, _answered: "" };
 const events = new EventTarget();
 const standIn = {
   get: (name) => state[name],

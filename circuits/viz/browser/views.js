@@ -1,4 +1,4 @@
-// Views as files, in the format of view.py.
+// Views as files, in the format of contents.py.
 
 function downloadView(view) {
   const text = JSON.stringify({ format: "view", format_version: 1, ...view }, null, 1);
@@ -7,7 +7,7 @@ function downloadView(view) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
-// Throws an error that says what is wrong with the file.
+// The view, and a remark on what of it cannot be shown. Throws what is wrong with the file.
 function parseView(text, current, keys) {
   const { format, format_version: version, ...stored } = JSON.parse(text) ?? {};
   if (format !== "view") throw new Error("it is not a view file");
@@ -17,7 +17,8 @@ function parseView(text, current, keys) {
   const isText = (value) => typeof value === "string";
   const mapOf = (check) => (value) => value?.constructor === Object && Object.values(value).every(check);
   const checks = {
-    graph: (value) => keys.includes(value) || value === current.graph,
+    graph: isText,
+    grouped: (value) => value === undefined || typeof value === "boolean",
     nodes: (value) => Number.isInteger(value) && value >= 0,
     edges: within(0, 100),
     zoom: within(1, 8),
@@ -31,5 +32,8 @@ function parseView(text, current, keys) {
     if (!check(stored[name])) throw new Error(`its “${name}” is damaged`);
     view[name] = stored[name];
   }
-  return { ...view, labels: { ...current.labels, ...view.labels } };
+  const loaded = { ...view, grouped: view.grouped ?? false, labels: { ...current.labels, ...view.labels } };
+  if (keys.includes(view.graph) || view.graph === current.graph) return [loaded, ""];
+  const remark = "The view's pins and labels are loaded, but this page does not hold the graph that it showed.";
+  return [{ ...loaded, graph: current.graph, selected: null }, remark];
 }

@@ -1,0 +1,151 @@
+"""Diagnoses, held against runs of the model with their edits."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+import circuits
+from circuits import CircuitsError, RepairOptions, Solution
+from circuits.data.tasks.next_lines import next_lines
+from circuits.steering.diagnosing import _with_true_value
+from circuits.steering.modes import kind_of_slip
+
+PLAIN = RepairOptions("off", threshold=1)
+
+
+@pytest.fixture(scope="module")
+def diagnoses(reasoner, problems):
+    """Of the first step, with one character for the right one."""
+    traces = list(reasoner.solve_many(problems[:6], PLAIN))
+    cases = [(replace(t, steps=t.steps[:1]), right, None) for t in traces for right in "a7"]
+    return list(reasoner.diagnose_many(cases))
+
+
+def first_step(reasoner, problem, edits):
+    with reasoner.editing(*edits):
+        return reasoner.solve(problem, PLAIN).steps[0].text.strip()
+
+
+def test_the_edits_write_the_right_step_with_no_loop(reasoner, diagnoses):
+    fixed = [one for one in diagnoses if one.fixed]
+    assert len(fixed) >= 3 and all(0 < len(one.edits) <= 16 for one in fixed)
+    for one in fixed:
+        assert first_step(reasoner, one.trace.problem, one.edits) == one.right != one.wrong
+
+
+def test_no_edit_of_the_last_token_can_be_spared(reasoner, diagnoses):
+    one = min((one for one in diagnoses if one.fixed), key=lambda one: len(one.edits))
+    last = [edit for edit in one.edits if edit.start == one.edits[-1].start]
+    for spared in last:
+        others = [edit for edit in one.edits if edit != spared]
+        assert first_step(reasoner, one.trace.problem, others) != one.right
+
+
+def test_a_diagnosis_that_amplifies_or_switches_on_says_so(diagnoses):
+    wide = [one for one in diagnoses if not one.only_suppresses]
+    assert wide and all("switched on" in one.note for one in wide)
+    assert all("switched on" not in one.note for one in diagnoses if one.only_suppresses)
+
+
+def test_each_cause_has_a_random_feature_of_its_layer_and_a_measured_effect(reasoner, diagnoses):
+    one = next(one for one in diagnoses if one.fixed)
+    assert [c.edit.feature.layer for c in one.random] == [e.feature.layer for e in one.edits]
+    assert not {c.edit.feature for c in one.random} & {edit.feature for edit in one.edits}
+    cause = one.causes[0]
+    rivalry = reasoner.graph(one, nodes=4)
+    made = reasoner.intervene(one.trace, 0, cause.edit, graph=rivalry)
+    assert float(rivalry.values[-1]) == pytest.approx(one.lead, abs=1e-3)
+    assert -made.logits[0].measured == pytest.approx(cause.effect, abs=1e-3)
+
+
+def test_the_graph_holds_the_active_causes_whatever_its_budget(diagnoses):
+    one = next(one for one in diagnoses if one.fixed and one.edits[0].value is None)
+    first = one.edits[0]
+    assert f"feature:{first.feature}@{first.start}" in one.graph.names
+    assert one.graph.starred.any() and one.graph.rival[0] == one.rival
+
+
+def test_the_record_has_the_contracts_fields(diagnoses):
+    record = json.loads(json.dumps(next(one for one in diagnoses if one.fixed).to_record()))
+    assert {"id", "step", "token", "instead", "fixed", "edits"} <= record.keys()
+    assert {"layer", "index", "scale", "value", "start", "stop", "label"} <= record["edits"][
+        0
+    ].keys()
+
+
+def test_with_no_right_step_the_rule_chooses_the_step_and_its_correction(reasoner):
+    found = reasoner.diagnose(Solution("(2 + 3) * 4", ["= 5 * 4", "= 21", "Answer: 21"]))
+    assert (found.step, found.source, found.right) == (1, "rule", "= 20")
+    assert "writes this step otherwise" in found.note
+
+
+def test_a_sound_solution_is_not_diagnosed(reasoner_with):
+    found = reasoner_with(detector=None).diagnose(Solution("2 + 3", ["= 5", "Answer: 5"]))
+    assert (found.fixed, found.edits, found.token) == (False, (), None)
+    assert "no step is known to be wrong" in repr(found)
+
+
+def test_a_step_that_the_model_writes_anyway_is_not_called_fixed(reasoner, problems):
+    traces = reasoner.solve_many(problems, PLAIN)
+    trace = next(t for t in traces if len(t.steps[0].text.strip().splitlines()) == 1)
+    found = reasoner.diagnose(Solution(trace.problem, ["oops"]), trace.steps[0].text)
+    assert not found.fixed and "does not make this slip" in found.note
+
+
+@pytest.mark.parametrize(
+    ("step", "mended"),
+    [("Pens: 4 + 3 = 8", "Pens: 4 + 3 = 7"), ("So 2 * 5 = $12 in all.", "So 2 * 5 = $10 in all.")],
+)
+def test_z3_gives_a_false_sum_its_value(step, mended):
+    assert next(_with_true_value("How many?", [step])) == mended
+
+
+def test_the_rule_knows_the_next_lines_of_a_boolean_expression():
+    lines = next_lines("= (not True) or (True and False)")
+    assert {"= False or (True and False)\n", "= (not True) or False\n"} <= set(lines)
+
+
+@pytest.mark.parametrize(
+    ("token", "instead", "kind"),
+    [
+        (" ", " -", "drops a minus sign"),
+        (" (-", " (", "adds a minus sign"),
+        (" ", " (", "leaves out an opening bracket"),
+        (")", " *", "stops too soon"),
+        ("\n", " -", "stops too soon"),
+        ("1", "4", "writes a wrong digit"),
+        (" +", " *", "writes the wrong operator"),
+    ],
+)
+def test_slips_are_named(token, instead, kind):
+    assert kind_of_slip(token, instead) == kind
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda r: r.diagnose("2 + 3"),
+        lambda r: r.diagnose(Solution("2 + 3", [])),
+        lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "= 5\nAnswer: 5"),
+        lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "5" * 500),
+        lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), step=3),
+        lambda r: r.graph(None, 0),
+        lambda r: r.graph("2 + 3", 0),
+        lambda r: r.graph("2 + 3", top=0),
+        lambda r: r.graph("2 + 3", nodes="many"),
+        lambda r: r.graph(Solution("2 + 3", ["= 6"])),
+        lambda r: r.intervene("2 + 3", 0),
+        lambda r: r.intervene(Solution("2 + 3", ["= 6"]), 0, graph="graph"),
+        lambda r: r.judge("2 + 3", 0),
+        lambda r: r.activations(""),
+        lambda r: r.complete("2 + 3", 0),
+        lambda r: r.sweep("2 + 3"),
+        lambda r: r.sweep("2 + 3", circuits.Feature(0, 1)),
+        lambda r: circuits.find_modes(r, "problems.jsonl"),
+        lambda r: circuits.try_edits(r, [], ["2 + 3"]),
+    ],
+)
+def test_a_wrong_argument_is_named(reasoner, call):
+    with pytest.raises(CircuitsError):
+        call(reasoner)
