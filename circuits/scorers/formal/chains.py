@@ -1,10 +1,8 @@
 """Find the chains of relations, such as `3 + 4 = 7 < 8`, among the words of a sentence."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from circuits.data.answers.amounts import NUMBER_WORDS
 from circuits.scorers.formal.claims import Apply, Number, Refusal, Term, is_boolean, walk
 from circuits.scorers.formal.grammar import read_term
 from circuits.scorers.formal.tokens import EDGE, Token
@@ -21,22 +19,6 @@ _ACTS_ON_WHAT_PRECEDES = {
     "than", "times", "plus", "minus", "mod", "modulo", "remainder", "half", "thirds", "fourths",
     "fifths", "hundred",
 }  # fmt: skip
-_SHAPES = {
-    "number": "n", "letter": "v", "word": "w", "pause": ",", "stop": ".", "relation": "<",
-    "=": "=", "⇒": ":", ":": ":", "(": "(", ")": ")", "-": "+", "+": "+", "*": "+", "/": "+",
-    "÷": "+", "^": "+", "%": "%", "$": "$",
-} | {
-    backslash + name: "f"
-    for name in ("√", "gcd", "lcm", "log", "ln", "sin", "cos", "tan", "max", "min")
-    for backslash in ("", "\\")
-}  # fmt: skip
-"""One character for a token, by its text or else its kind. Any other is `?`."""
-_RESULT = re.compile(
-    r"(?:^|(?<=[w,:=]))[(+$?]{0,9}"
-    r"(?:n[n)?%]{0,9}[+%:]{1,2}[(+$w?f]{0,3}n|n?f[(+f]{0,9}n)[n()+$?%f,]{0,60}?(?<!,)"
-    r"(?P<sign>=|(?<=n):)w{0,3}[+$]{0,2}(?=n(?![n()+$?%f]{0,60}[v=]))"
-)
-"""A calculation with no letter in it, a sign of its result, and a numeral that ends the chain."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +43,7 @@ class Link:
     continued: bool
     """Whether another link starts from `right`."""
     span: range = range(0)
-    """The positions in the sentence of its two sides and its relation, if both sides were read."""
+    """The positions in the sentence of its relation, and of the sides that were read there."""
 
 
 def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
@@ -78,25 +60,9 @@ def links(sentence: Sequence[Token], bound: Mapping[str, Term]) -> list[Link]:
         if right is not None:
             left, at = closing_side(before, bound)
             lead = tuple(token.text.lower() for token in before[:at])
-            span = range(cut - len(before) + at, end - len(after) + length) if left else range(0)
+            span = range(cut - len(before) + at, end - len(after) + length)
             found.append(Link(left, relation, right, lead, length == len(after), span))
     return found
-
-
-def has_unread_sum(sentence: Sequence[Token], found: Sequence[Link]) -> bool:
-    """Whether it gives the result of a calculation on numerals in a way that no link covers."""
-    read = {position for link in found for position in link.span}
-    shapes = "".join(map(_shape, sentence))
-    signs = (result.start("sign") for result in _RESULT.finditer(shapes))
-    # A link may have read only the divisor of `12 : 4 = 3`.
-    return any(sign not in read or shapes[:sign].endswith("n:n") for sign in signs)
-
-
-def _shape(token: Token) -> str:
-    has_digit = token.kind == "unknown" and token.text[0].isdigit() and ":" not in token.text
-    if has_digit or token.text.lower().partition("-")[0] in NUMBER_WORDS:
-        return "n"
-    return _SHAPES.get(token.text) or _SHAPES.get(token.kind, "?")
 
 
 def opening_side(tokens: Sequence[Token], bound: Mapping[str, Term]) -> tuple[Side | None, int]:

@@ -6,6 +6,7 @@
 4. A link with variables is a claim if it is an identity or earlier lines settle it. Otherwise it
    is a definition or an equation to be solved. Either way it is a fact for the lines after it.
 5. Where the words leave room for another meaning, the claim carries a doubt.
+6. Arithmetic that is in no claim keeps the step from being called right: see `unread.py`.
 """
 
 import math
@@ -19,14 +20,7 @@ from functools import lru_cache
 from circuits.data.answers.declared import read_answer
 from circuits.scorers.formal import tolerance, wording
 from circuits.scorers.formal.algebra import Polynomial, degree, difference, evaluate, polynomial
-from circuits.scorers.formal.chains import (
-    Link,
-    Side,
-    closing_side,
-    has_unread_sum,
-    links,
-    opening_side,
-)
+from circuits.scorers.formal.chains import Link, Side, closing_side, links, opening_side
 from circuits.scorers.formal.claims import (
     Apply,
     Claim,
@@ -43,15 +37,17 @@ from circuits.scorers.formal.claims import (
 )
 from circuits.scorers.formal.doubts import doubt_of_form, doubt_of_value, is_label
 from circuits.scorers.formal.facts import Fact, Facts
-from circuits.scorers.formal.tokens import EDGE, Token, notes, sentences
+from circuits.scorers.formal.tokens import EDGE, Token, asides, notes, sentences
 from circuits.scorers.formal.tolerance import literal
 from circuits.scorers.formal.units import quantities, resolved
+from circuits.scorers.formal.unread import Sentence, has_unchecked_calculation, has_unread_sum
 
 _MOST_CLAIMS = 100
 _MOST_FORMS = 8
 _MOST_NAMES = 100
 _INTRODUCED = re.compile(r"\b[Ll]et ([a-z]\w?) (?:now )?(?:be|denote|represent|stand)\b")
 _RESTATES = "it only restates a value"
+_UNREAD = "one of its sums cannot be read"
 _UNSOLVED = "it defines a variable, or its equation is still to be solved"
 
 
@@ -180,6 +176,7 @@ class _StepReader:
         self.claims: list[Claim] = []
         self.reason, self.refusal = "it holds no equation that can be read", ""
         self.equations: list[Equation] = []
+        self.sentences: list[Sentence] = []
         # Of the sentence that is being read:
         self.sentence, self.earlier_facts = "", context.facts
         self.bounds, self.is_assuming = 0, False
@@ -194,8 +191,13 @@ class _StepReader:
         for note in notes(self.step):
             self.read_guarded(note)
         self.context = after_text
+        linked = len(self.claims)
         self.read_new_forms()
         self.read_answer(reached)
+        if self.claims and not self.refusal:
+            written = [*self.sentences, *map(Sentence, asides(self.step))]
+            if has_unchecked_calculation(written, [claim.text for claim in self.claims[linked:]]):
+                self.refusal = _UNREAD
 
     def read_guarded(self, sentence: list[Token]) -> None:
         try:
@@ -208,8 +210,9 @@ class _StepReader:
         sentence = _with_names(sentence, self.context.bound)
         found = links(sentence, self.context.bound)
         label = _label(sentence)
+        self.sentences.append(Sentence(sentence))
         if has_unread_sum(sentence, found):
-            self.refusal = "one of its sums cannot be read"
+            self.refusal = _UNREAD
         if introduced := _INTRODUCED.findall(self.sentence):
             self.context = replace(self.context, facts=self.context.facts.without(introduced))
         self.earlier_facts, self.is_assuming = self.context.facts, False
@@ -291,9 +294,12 @@ class _StepReader:
             self.read_algebra(claim, Fact(a, link.relation, b, claim.doubt), link)
         else:
             self.add(claim)
-        self.equations += [
-            Equation(c, left, link.relation, link.right) for c in self.claims[before:]
-        ]
+        made = self.claims[before:]
+        self.equations += [Equation(c, left, link.relation, link.right) for c in made]
+        if made or not any(map(_is_calculation, (a, b))):
+            self.sentences[-1].claimed |= dict.fromkeys(link.span, claim.text)
+        if not made and _collects_terms(a, link.relation, b):
+            self.refusal = _UNREAD
 
     def formula(self, left: Side, link: Link) -> Term:
         """Where the problem is one expression, a form of it has exactly its value."""
@@ -509,6 +515,16 @@ def _restates(left: Term, link: Link) -> bool:
     if literal(left) and literal(right) and not tolerance.is_conversion(left, right):
         return link.left is not None or literal(left) == literal(right)
     return left == right and not isinstance(left, Apply)
+
+
+def _is_calculation(term: Term) -> bool:
+    return not variables(term) and literal(term) is None
+
+
+def _collects_terms(left: Term, relation: str, right: Term) -> bool:
+    """As `12x + 5x = 99x` does. It is an equation to be solved only if x may be 0."""
+    gap = difference(left, right) if relation == "=" and variables(left) else None
+    return bool(gap and len(gap) == 1 and degree(gap) and variables(right) == variables(left))
 
 
 def _is_factored(term: Term) -> bool:

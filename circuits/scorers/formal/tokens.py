@@ -145,6 +145,13 @@ def notes(text: str) -> list[list[Token]]:
     return [sentence for note in _NOTE.findall(text) for sentence in sentences(note)]
 
 
+def asides(text: str) -> list[list[Token]]:
+    """The remarks in brackets that `sentences` leaves out."""
+    found = _ASIDE.findall(plain_text(_NOTE.sub("", text)))
+    inner = (aside[1:-1].replace(OPEN, " ").replace(CLOSE, " ") for aside in found)
+    return [sentence for aside in inner for sentence in sentences(aside)]
+
+
 def _in_digits(spoken: re.Match[str]) -> str:
     def value(words: re.Match[str]) -> str:
         return str(sum(NUMBER_WORDS[word] for word in words[0].split("-")))

@@ -313,6 +313,43 @@ def test_a_calculation_that_is_not_read_leaves_no_verdict(unread):
     assert judge(Z3Scorer(), f"3 * 4 = 12 and {unread}.").risk is None
 
 
+@pytest.mark.parametrize(
+    "unread",
+    [
+        *("12 + 5 (99)", "12 + 5, or 99", "12 + 5 = 99x", "99x = 12 + 5", "12x + 5x = 99x"),
+        *("99 (12 + 5)", "99, that is 12 + 5", "12 + 5. That is 99", "12 + 5; 99", "12 + 5 [99]"),
+        *("12 + 5 (or 99)", "12 + 5 - that is 99", "-12 + 5\n99", "12 ⊕ 5 (99)", "12/4 (99)"),
+        *("12 cups of tea + 5 cups, so in the end 99", "x = 12 + 5, or 99", "12 + 5, or 90 + 9"),
+        *("the sum of 12 and 5 (99)", "half of 12, or 99", "20% of 50 (99)", "5 squared, 99"),
+        *("sqrt(16) (99)", "so on (since 12 - 5 is 99)", "12 + 5, so 99 * 2 = 198", "3 + 4 (99)"),
+        *("1 + 2 + 5 = 3 + 5, or 99", "99 pens (3 * 4), as 3 * 4 = 12", "5 more than 12 (99)"),
+    ],
+)
+@pytest.mark.parametrize("step", ["3 + 4 = 7 and @", "So @. Then 3 + 4 = 7."])
+def test_a_result_with_no_equals_sign_is_not_passed_with_a_true_sum(step, unread):
+    verdict = judge(Z3Scorer(), step.replace("@", unread))
+    assert (verdict.risk, verdict.note) == (None, "not checkable: one of its sums cannot be read")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "We need 12 + 5. Now 12 + 5 = 17, so she has 17.",
+        "Total = 5 * 20\nTotal = 100",
+        "She ate 1/2 of the pie and 3-4 figs. That cost 3 + 4 = 7.",
+        "We multiply 3 by 4: 3 * 4 = 12 (in all).",
+        "If 1/8 inch stands for 4 miles, she walks 3 * 4 = 12 miles.",
+        "2x + 3 + 4 = 11, so 2x = 4.",
+    ],
+)
+def test_a_calculation_that_is_announced_or_only_a_number_does_not_cost_a_pass(step):
+    assert judge(Z3Scorer(), step).risk == 0
+
+
+def test_a_false_sum_is_still_refuted_beside_one_that_is_not_read():
+    assert judge(Z3Scorer(), "3 + 4 = 8. Then 12 + 5 (17).").risk == 1
+
+
 @pytest.mark.parametrize("note", ["_a", r"_{\text{7 pens}}"])
 def test_a_brace_with_a_note_is_read_as_what_it_spans(note):
     steps = (rf"$\underbrace{{3 + 4}}{note} \cdot 2 = {result}$" for result in (14, 11))
