@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ import numpy as np
 from circuits.display import draw
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison_tables import further_tables, main_table, pairs_table
+from circuits.evaluation.headline import headline
+from circuits.evaluation.leader import Leader, find_leader
 from circuits.evaluation.pairs import Pairs, measure_pairs
 from circuits.evaluation.samples import Part, Sample, check_scores, tasks_of
 from circuits.evaluation.scores import Column, Scores
 from circuits.evaluation.slices import DETECTORS, Slice, Transfer, measure_slice, measure_transfer
+from circuits.evaluation.table import Table
 from circuits.solution import Solution
 from circuits.statistics import Estimate, proportion
 
@@ -25,7 +28,7 @@ def disagreements(scores: Scores, count: int) -> list[int]:
     rest, so that the choice does not flatter it. A larger count only adds to the list.
     """
     check_scores(scores)
-    spreads, detector = _spreads(scores), _detector(scores)
+    spreads, detector = _spreads(scores), circuit_detector(scores)
     traits = {row: _traits(scores, row, detector) for row in spreads}
     used: Counter[tuple[int, Hashable]] = Counter()
     chosen: list[int] = []
@@ -42,7 +45,7 @@ def _spreads(scores: Scores) -> dict[int, float]:
     return {row: float(risks.std()) for row, risks in enumerate(given) if len(set(risks)) > 1}
 
 
-def _detector(scores: Scores) -> Column | None:
+def circuit_detector(scores: Scores) -> Column | None:
     circuits = [column for column in scores.columns if column.family == "circuit"]
     return min(circuits, key=lambda c: (c.costly, c.name != DETECTORS[0]), default=None)
 
@@ -104,7 +107,7 @@ def unsound_answers(scores: Scores) -> Iterator[Unsound]:
                 yield Unsound(part, checker.name if checker else None, share, float(coverage))
 
 
-__all__ = ["Comparison", "disagreements", "summarise"]
+__all__ = ["Comparison", "circuit_detector", "disagreements", "summarise"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,6 +124,22 @@ class Comparison:
     cautions: tuple[str, ...] = ()
     pairs: tuple[Pairs, ...] = ()
     """Right against wrong attempts at one step: of all tasks, of each, then of the subset."""
+    leaders: tuple[Leader, ...] = ()
+    """The best scorer on all steps, and then on the subset, where any has a figure."""
+
+    @property
+    def headline(self) -> list[str]:
+        """Sentences on the best scorer, its lead and its cost, and on those that are at chance."""
+        return headline(self)
+
+    @property
+    def distinct_slices(self) -> list[Slice]:
+        """A lone task's slices are left out, since they are those of all steps again."""
+        return [one for one in self.slices if len(self.tasks) > 1 or one.part.task is None]
+
+    def task_slices(self, *, subset: bool = False) -> list[Slice]:
+        parts = [Part(task, subset=subset) for task in self.tasks]
+        return [one for one in self.slices if one.part in parts]
 
     def slice(
         self,
@@ -140,8 +159,9 @@ class Comparison:
 
     def table(self) -> str:
         """The main results, in aligned Markdown."""
-        pairs = pairs_table(self)
-        return f"{main_table(self).markdown()}\n\n{pairs.title}\n\n{pairs.markdown()}"
+        answer, pairs = Table("", [], [], self.headline), pairs_table(self)
+        parts = (answer.markdown(), main_table(self).markdown(), pairs.title, pairs.markdown())
+        return "\n\n".join(parts)
 
     def markdown(self) -> dict[str, str]:
         """The further tables, by name."""
@@ -150,7 +170,7 @@ class Comparison:
     def to_record(self) -> dict[str, Any]:
         """For JSON. What could not be measured is `None` or left out, and never NaN."""
         slices = [{**asdict(one), "base_rate": one.base_rate} for one in self.slices]
-        return {**asdict(self), "slices": slices}
+        return {**asdict(self), "slices": slices, "headline": self.headline}
 
     def __str__(self) -> str:
         return self.table()
@@ -159,7 +179,7 @@ class Comparison:
         return f"<Comparison on {self.slice().steps} steps>"
 
     def _repr_html_(self) -> str:
-        return draw("comparison_html", main_table(self), pairs_table(self))
+        return draw("comparison_html", self.headline, main_table(self), pairs_table(self))
 
 
 def summarise(scores: Scores) -> Comparison:
@@ -171,7 +191,7 @@ def summarise(scores: Scores) -> Comparison:
         parts += [Part(task, new=True) for task in (None, *tasks)]
     if any(column.costly for column in scores.columns):
         parts += [Part(task, subset=True) for task in (None, *tasks)]
-    return Comparison(
+    found = Comparison(
         tasks,
         tuple(measure_slice(scores, part) for part in parts),
         tuple(measure_transfer(scores)),
@@ -181,3 +201,8 @@ def summarise(scores: Scores) -> Comparison:
         tuple(scores.cautions),
         tuple(measure_pairs(scores, p) for p in parts if p.correct is None and not p.new),
     )
+    leaders = (
+        find_leader(scores, Part(subset=subset), found.task_slices(subset=subset))
+        for subset in (False, True)
+    )
+    return replace(found, leaders=tuple(filter(None, leaders)))

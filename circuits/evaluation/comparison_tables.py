@@ -1,13 +1,13 @@
 """A comparison's tables, each with the notes that it should not be read without."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from circuits.evaluation.pairs import Ordering, Pairs
 from circuits.evaluation.samples import Part, task_name
-from circuits.evaluation.slices import DETECTORS, Difference, Result, Slice, Transfer
-from circuits.evaluation.table import Row, Table
+from circuits.evaluation.slices import CHANCE, DETECTORS, Difference, Result, Slice, Transfer
+from circuits.evaluation.table import Row, Table, spell_cost
 from circuits.statistics import Estimate
 
 if TYPE_CHECKING:
@@ -21,10 +21,9 @@ _INTERVALS = "Brackets hold 95% intervals, from a bootstrap over problems or the
 _SPARSE = "† Verdicts on under half of these steps."
 _SPARSE_PAIRS = "† Verdicts on under half of these pairs."
 _THIN = "With pairs from under {} problems or templates, intervals tend to be too narrow: {}."
-_NO_VERDICT = (
-    "A step with no verdict is ranked at its task's usual share of wrong steps. A scorer with no "
-    "verdict at all has no figure."
-)
+_AT_CHANCE = "↓ At or below chance."
+_NO_VERDICT = "A step with no verdict is ranked at its task's usual share of wrong steps."
+_SILENT = "A scorer with no verdict at all has no figure."
 _PAIRS = (
     "The share of pairs, of a right and a wrong attempt at one step after the same earlier steps, "
     "in which the wrong one has the higher risk. Chance is 50%. A tie counts a half, and so does a "
@@ -57,19 +56,28 @@ def main_table(comparison: "Comparison") -> Table:
     for subset in (False, True):
         if slices := [one for one in shown if one.part.subset == subset]:
             rows += _main_rows(slices[0], slices[1:])
-    tasks = [task_name(task) for task in comparison.tasks]
-    header = ["scorer", "AUROC, pooled", *tasks, "PR-AUC", "FPR95", "ECE", "F1", "cover"]
-    notes = [
+    several = len(comparison.tasks) > 1
+    aurocs = ["AUROC, pooled", *_tasks(comparison)[1:]] if several else ["AUROC"]
+    header = ["scorer", *aurocs, "PR-AUC", "FPR95", "ECE", "F1", "cover", "ms", "tokens"]
+    order = (
         "Under each task is its AUROC, and rows are in the order of its mean. The other columns "
-        f"pool the tasks. {_pooled(comparison)}",
+        f"pool the tasks. {POOLED}"
+    )
+    pooled = [one for one in shown if one.part.task is None]
+    subset_note = "The costly scorers saw only the subset. Compare rows under one heading only."
+    notes = _notes(
+        order * several,
         _TERMS,
-        f"{_NO_VERDICT} {_sparse_note(rows)}",
-        f"{_INTERVALS} The report has one for every figure.",
+        _marks_note(rows),
+        *_gaps(shown),
+        *_no_f1(pooled),
+        _INTERVALS,
         *comparison.cautions,
-    ]
-    if any(one.part.subset for one in shown):
-        notes.append("The costly scorers saw only the subset. Compare rows under one heading only.")
-    return Table("Results", [*header, "ms", "tokens"], rows, _notes(*notes, *_messages(shown)))
+        subset_note * any(one.part.subset for one in shown),
+        *_cautions(shown),
+        *_messages(shown),
+    )
+    return Table("Results", header, rows, notes)
 
 
 def _main_rows(pooled: Slice, tasks: Sequence[Slice]) -> list[Row]:
@@ -83,8 +91,8 @@ def _main_rows(pooled: Slice, tasks: Sequence[Slice]) -> list[Row]:
             *(_task_auroc(one.results.get(name)) for one in tasks),
             *(f"{one.value:.3f}" if one else _NONE for one in others),
             _coverage(result.coverage.value),
-            _cost(result.milliseconds.value),
-            _cost(result.generated_tokens.value),
+            spell_cost(result.milliseconds.value),
+            spell_cost(result.generated_tokens.value),
         ]
         rows.append(Row([name, *cells], result.family))
     return rows
@@ -100,8 +108,8 @@ def pairs_table(comparison: "Comparison") -> Table:
         if found and found[0].results:
             rows += _pairs_rows(found[0], found[1:], erred)
     thin = [str(one.part) for one in shown if one.results and one.units < _FEW_UNITS]
-    header = ["scorer", "in order", *_tasks(comparison)[1:] * several, *["model erred"] * erred]
-    meaning = [_PAIRS, _ERRED * erred, _INTERVALS, _sparse_note(rows, _SPARSE_PAIRS)]
+    header = ["scorer", "in order", *_tasks(comparison)[1:], *["model erred"] * erred]
+    meaning = [_PAIRS, _ERRED * erred, _INTERVALS, _marks_note(rows, _SPARSE_PAIRS)]
     notes = _notes(
         *meaning * bool(rows),
         _THIN.format(_FEW_UNITS, "; ".join(thin)) * bool(thin),
@@ -123,7 +131,9 @@ def _pairs_rows(pooled: Pairs, tasks: Sequence[Pairs], erred: bool) -> list[Row]
 
 
 def _in_order(result: Ordering | None) -> str:
-    return f"{_mark(result.coverage)}{result.share:.1%}" if result and result.share else _NONE
+    if not result or not result.share:
+        return _NONE
+    return f"{_marks(result.share, result.coverage)}{result.share:.1%}"
 
 
 def further_tables(comparison: "Comparison") -> dict[str, Table]:
@@ -143,14 +153,14 @@ def further_tables(comparison: "Comparison") -> dict[str, Table]:
         "flawless chains": _flawless(comparison),
         "right answers on faulty steps": _unsound(comparison),
     }
-    slices = {slice_name(one): _slice_table(comparison, one) for one in comparison.slices}
+    slices = {slice_name(one): _slice_table(comparison, one) for one in comparison.distinct_slices}
     return {name: table for name, table in findings.items() if table.rows} | slices
 
 
 def _aurocs(comparison: "Comparison", kind: Part) -> Table:
-    """Each task apart, with intervals."""
-    found = [one for one in comparison.slices if replace(one.part, task=None) == kind]
-    if not found:
+    """Each task apart, with intervals. Those of a lone task are in the other tables."""
+    found = [one for one in comparison.distinct_slices if replace(one.part, task=None) == kind]
+    if len(found) < 2:
         return Table(str(kind), [], [], [])
     pooled, *tasks = found
     rows = [Row(["steps (wrong)", *(f"{one.steps} ({one.wrong})" for one in tasks)], heading=True)]
@@ -159,7 +169,7 @@ def _aurocs(comparison: "Comparison", kind: Part) -> Table:
         cells = [_auroc(r.auroc, r.coverage.value) if r else _NONE for r in results]
         rows.append(Row([name, *cells], result.family))
     notes = _notes(
-        _NEW * kind.new, _sparse_note(rows), _INTERVALS, *_cautions(tasks), *_messages(tasks)
+        _NEW * kind.new, _marks_note(rows), _INTERVALS, *_cautions(tasks), *_messages(tasks)
     )
     return Table(f"AUROC by task: {kind}", ["scorer", *_tasks(comparison)[1:]], rows, notes)
 
@@ -177,14 +187,29 @@ def _slice_table(comparison: "Comparison", one: Slice) -> Table:
         f"{one.steps} steps from {one.units} problems or templates. {one.wrong} are wrong, "
         f"a base rate of {one.base_rate:.3f}.",
         _pooled(comparison) if one.part.task is None else "",
+        _NEW * one.part.new,
         *_cautions([one]),
         _TERMS,
-        f"{_NO_VERDICT} {_sparse_note(rows)}",
+        _marks_note(rows),
+        *_gaps([one]),
+        *_no_f1([one]),
         f"{_INTERVALS} {_ECE}",
     )
-    if any(result.auroc and not result.first_error_f1 for result in one.results.values()):
-        notes.append("F1 needs both flawed and flawless solutions.")
     return Table(str(one.part), header, rows, notes)
+
+
+def _gaps(slices: Iterable[Slice]) -> list[str]:
+    covers = {result.coverage.value for one in slices for result in one.results.values()}
+    return [_NO_VERDICT * any(0 < cover < 1 for cover in covers), _SILENT * (0 in covers)]
+
+
+def _no_f1(slices: Iterable[Slice]) -> Iterator[str]:
+    """A slice with figures has a wrong step, so what it can lack is a flawless solution."""
+    for one in slices:
+        if any(result.auroc and not result.first_error_f1 for result in one.results.values()):
+            gaps = "it is of whole solutions, and here some of their steps are left out"
+            cause = gaps if one.part.new else "it needs flawless solutions too, and there are none"
+            yield f"There is no F1 for {one.part}: {cause}."
 
 
 def _all_metrics(result: Result) -> list[str]:
@@ -193,15 +218,15 @@ def _all_metrics(result: Result) -> list[str]:
         _auroc(result.auroc, result.coverage.value),
         *(f"{one:.3f}" if one else _NONE for one in others),
         _spelt(result.coverage, _coverage),
-        _spelt(result.milliseconds, _cost),
-        _spelt(result.generated_tokens, _cost),
+        _spelt(result.milliseconds, spell_cost),
+        _spelt(result.generated_tokens, spell_cost),
     ]
 
 
 def _question(
     comparison: "Comparison", who: str, rival: str, pick: Callable[[Slice], Sequence[Difference]]
 ) -> Table:
-    shown = [one for one in comparison.slices if one.part.correct is None]
+    shown = [one for one in comparison.distinct_slices if one.part.correct is None]
     rows = [_answer(one, difference) for one in shown for difference in pick(one)]
     header = ["steps", "scorer", f"best {rival}", "n", "AUROC", "best's", "difference", "reading"]
     notes = _notes(
@@ -209,7 +234,7 @@ def _question(
         f"{_PAIRED} “Unclear” means that the interval holds 0, and not that the two are equal.",
         *comparison.cautions,
         _NEW * any(one.part.new for one in shown),
-        _sparse_note(rows),
+        _marks_note(rows),
         _pooled(comparison),
         *_cautions(shown),
         *_messages(shown),
@@ -238,7 +263,7 @@ def _against(comparison: "Comparison", detector: str) -> Table:
         ]
     notes = _notes(
         f"{_PAIRED} Above 0, the scorer beats {detector}.",
-        _sparse_note(rows, "† One of the two has verdicts on under half of these steps."),
+        _marks_note(rows, "† One of the two has verdicts on under half of these steps."),
         _pooled(comparison),
         *_cautions(shown),
         *_messages(shown),
@@ -256,7 +281,8 @@ def _lead(one: Slice, scorer: str, rival: str) -> str:
 
 def _transfer(comparison: "Comparison") -> Table:
     lines: dict[tuple[str, str], list[Transfer]] = {}
-    for cell in comparison.transfer:
+    crosses = any(cell.trained_on != cell.tested_on.task for cell in comparison.transfer)
+    for cell in comparison.transfer * crosses:
         name = cell.scorer + " (subset)" * cell.tested_on.subset
         lines.setdefault((name, task_name(cell.trained_on)), []).append(cell)
     rows = [
@@ -266,7 +292,7 @@ def _transfer(comparison: "Comparison") -> Table:
     sizes = dict.fromkeys(f"{c.tested_on} {c.auroc.n}" for c in comparison.transfer if c.auroc)
     notes = _notes(
         "Here no scorer abstains on unfamiliar text.",
-        f"AUROC on the task of each column. {_INTERVALS} {_sparse_note(rows)}",
+        f"AUROC on the task of each column. {_INTERVALS} {_marks_note(rows)}",
         f"Steps: {'; '.join(sizes)}." if sizes else "",
         *(f"No metrics for {c.tested_on}: {c.message}." for c in comparison.transfer if c.message),
     )
@@ -294,25 +320,27 @@ def _unsound(comparison: "Comparison") -> Table:
         name = "labelled wrong" if one.refuted_by is None else f"refuted by {one.refuted_by}"
         shares = lines.setdefault(name + " (subset)" * one.part.subset, {})
         shares[one.part.task] = _mark(one.coverage) + _share(one.share)
+    tasks = [*[None] * (len(comparison.tasks) > 1), *comparison.tasks]
     rows = [
-        Row([name, *(shares.get(task, _NONE) for task in (None, *comparison.tasks))])
-        for name, shares in lines.items()
+        Row([name, *(shares.get(task, _NONE) for task in tasks)]) for name, shares in lines.items()
     ]
-    meaning = (
-        "The share of right answers with such a step. Only labelled steps up to the first wrong "
-        "one were checked, so a checker could refute more."
-    )
+    meaning = "The share of right answers with such a step."
+    if any(one.refuted_by for one in comparison.unsound):
+        meaning += " No step after the first wrong one was checked, so a checker could refute more."
     header = ["a step is", *_tasks(comparison)]
-    notes = _notes(meaning, _sparse_note(rows), _WILSON)
+    notes = _notes(meaning, _marks_note(rows), _WILSON)
     return Table("Right answers that rest on a faulty step", header, rows, notes)
 
 
 def _by_task(comparison: "Comparison") -> list[Slice]:
-    return [one for one in comparison.slices if one.part.correct is None and not one.part.new]
+    return [
+        one for one in comparison.distinct_slices if one.part.correct is None and not one.part.new
+    ]
 
 
 def _tasks(comparison: "Comparison") -> list[str]:
-    return ["pooled", *map(task_name, comparison.tasks)]
+    """The headings of all steps and of each task, which for a lone task are one."""
+    return [*["pooled"] * (len(comparison.tasks) > 1), *map(task_name, comparison.tasks)]
 
 
 def _ranked(one: Slice, tasks: Sequence[Slice] = ()) -> list[tuple[str, Result]]:
@@ -349,8 +377,15 @@ def _cautions(slices: Iterable[Slice]) -> list[str]:
     return [caution] if thin else []
 
 
-def _sparse_note(rows: Iterable[Row], note: str = _SPARSE) -> str:
-    return note if any(cell.startswith("†") for row in rows for cell in row.cells) else ""
+def _marks_note(rows: Iterable[Row], sparse: str = _SPARSE) -> str:
+    """Explains the marks that are there."""
+    marks = {mark for row in rows for cell in row.cells[1:] for mark in cell[:2]}
+    return " ".join(note for mark, note in (("†", sparse), ("↓", _AT_CHANCE)) if mark in marks)
+
+
+def _marks(figure: Estimate, coverage: float) -> str:
+    """Of an AUROC, or of a share of pairs. Chance is the same for both."""
+    return _mark(coverage) + "↓" * (figure.value <= CHANCE)
 
 
 def _mark(coverage: float) -> str:
@@ -358,22 +393,18 @@ def _mark(coverage: float) -> str:
 
 
 def _auroc(auroc: Estimate | None, coverage: float) -> str:
-    return f"{_mark(coverage)}{auroc:.3f}" if auroc else _NONE
+    return f"{_marks(auroc, coverage)}{auroc:.3f}" if auroc else _NONE
 
 
 def _task_auroc(result: Result | None) -> str:
     if not result or not result.auroc:
         return _NONE
-    return f"{_mark(result.coverage.value)}{result.auroc.value:.3f}"
+    return f"{_marks(result.auroc, result.coverage.value)}{result.auroc.value:.3f}"
 
 
 def _coverage(share: float) -> str:
     """Only all is 100%, and only none is 0%."""
     return f"{share if share in (0, 1) else min(max(share, 0.01), 0.99):.0%}"
-
-
-def _cost(value: float) -> str:
-    return f"{value:.0f}" if value >= 10 or not value else f"{value:.{1 if value >= 1 else 2}f}"
 
 
 def _spelt(one: Estimate, spell: Callable[[float], str]) -> str:

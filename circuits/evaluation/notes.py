@@ -12,8 +12,7 @@ from circuits.evaluation.tuning import labels_of
 from circuits.steering.checking.catalogue import Catalogue
 
 _CAUTIONS = {
-    "graph": "graph is the kit's detector, trained on its own steps, with a threshold tuned here. "
-    "graph-refit is the one that had the same steps as the other learned scorers.",
+    "graph": "graph is the kit's detector, trained on its own steps and not on this run's.",
     "whole-graph": "whole-graph is the kit's as it is, trained on its own few steps.",
     FUSIONS[0]: "A fusion also learns from the validation steps, which chose its members' variants "
     "and epochs.",
@@ -27,7 +26,12 @@ def cautions(
     anyway: bool,
 ) -> list[str]:
     """`results` are each scorer's, on all that it was tested on."""
-    notes = [_CAUTIONS[entry.name] for entry in entries if entry.name in _CAUTIONS]
+    names = [entry.name for entry in entries]
+    notes = [_CAUTIONS[name] for name in names if name in _CAUTIONS]
+    if {"graph", "graph-refit"} <= set(names):
+        notes.insert(
+            1, "graph-refit had the same steps as the other scorers that were trained here."
+        )
     notes += [
         f"{name} lacks verdicts on right or on wrong validation steps of {', '.join(tasks)}, so "
         "there it has its own risks and its own threshold."
@@ -49,7 +53,9 @@ def cautions(
     return notes
 
 
-def method(catalogue: Catalogue, splits: Splits, test_sets: Mapping[str, TestSet]) -> list[str]:
+def method(
+    catalogue: Catalogue, entries: Sequence[Entry], splits: Splits, test_sets: Mapping[str, TestSet]
+) -> list[str]:
     sizes = [
         f"{task}: {len(labels_of(train)):,} training steps of {len(train):,} solutions, and "
         f"{len(labels_of(held)):,} validation steps of {len(held):,}."
@@ -57,13 +63,17 @@ def method(catalogue: Catalogue, splits: Splits, test_sets: Mapping[str, TestSet
     ]
     tested = [solution for test_set in test_sets.values() for solution in test_set.solutions]
     labellers = dict.fromkeys(solution.labelled_by or "an unnamed source" for solution in tested)
+    tuned = ", ".join(entry.name for entry in entries if entry.tuned)
+    untrained = (
+        "A task that nothing was trained on is judged by the scorers of word problems, or else of "
+        "the first task, unless they abstain."
+    )
     return [
         f"The model is {catalogue.card()['model']}. "
         f"The test steps were labelled by {', '.join(labellers)}.",
         *sizes,
-        "Variants, calibrations, thresholds and fusions were fitted on the validation steps.",
-        "A task that nothing was trained on is judged by the scorers of word problems, or else of "
-        "the first task, unless they abstain.",
+        f"The validation steps chose the calibration, the threshold and any variant of: {tuned}.",
+        *[untrained] * any(solution.task not in splits for solution in tested),
     ]
 
 

@@ -114,6 +114,8 @@ def _check_length(what: str, values: Sequence[Any], scores: Scores) -> None:
 def _check_column(column: Column, scores: Scores) -> None:
     for field in ("risks", "flagged", "milliseconds", "generated_tokens"):
         _check_length(f"the {field} of {column.name}", getattr(column, field), scores)
+    if column.thresholds:
+        _check_length(f"the thresholds of {column.name}", column.thresholds, scores)
     if len(column.alternative_risks) != len(scores.alternatives):
         raise CircuitsError(f"{column.name} does not have a risk for each alternative")
     risks = np.array([*column.risks, *column.alternative_risks], dtype=float)

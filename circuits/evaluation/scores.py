@@ -46,6 +46,8 @@ class Column:
     learned: bool = False
     alternative_risks: Sequence[float | None] = ()
     """One for each of `Scores.alternatives`."""
+    thresholds: Sequence[float] = ()
+    """The risk above which each step is flagged. Empty if that is not known."""
 
 
 @dataclass(frozen=True)

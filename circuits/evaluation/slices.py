@@ -16,6 +16,8 @@ from circuits.statistics import (
     first_error_f1,
 )
 
+CHANCE = 0.5
+"""The AUROC of guessing."""
 DETECTORS = ("graph", "graph-refit")
 """The circuit detectors that every other scorer is set against."""
 
@@ -33,7 +35,7 @@ class Result:
     ece: Estimate | None
     brier: Estimate | None
     first_error_f1: Estimate | None
-    """`None` unless there are both flawed and flawless solutions."""
+    """`None` unless there are both flawed and flawless solutions, and none has gaps."""
     coverage: Estimate
     milliseconds: Estimate
     generated_tokens: Estimate
@@ -41,7 +43,12 @@ class Result:
     @property
     def standing(self) -> float:
         """For putting scorers in order: the AUROC, or chance."""
-        return self.auroc.value if self.auroc else 0.5
+        return self.auroc.value if self.auroc else CHANCE
+
+    @property
+    def at_chance(self) -> bool:
+        """Whether it has an AUROC, and that is no better than guessing."""
+        return self.auroc is not None and self.auroc.value <= CHANCE
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,10 @@ class Table:
         return f"| {' | '.join(padded)} |"
 
 
+def spell_cost(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 or not value else f"{value:.{1 if value >= 1 else 2}f}"
+
+
 def _text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", as_typed(text))
 

@@ -27,7 +27,7 @@ from circuits.evaluation.notes import cautions, describe, method
 from circuits.evaluation.options import CompareOptions
 from circuits.evaluation.scores import Column, ScoredStep, Scores
 from circuits.evaluation.training import Splits, Training
-from circuits.evaluation.tuning import labels_of
+from circuits.evaluation.tuning import labels_of, threshold_of
 from circuits.outputs import check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import can_save, write_scorer
@@ -133,10 +133,10 @@ class Trial:
             named = {entry.name: [*own, *others] for entry, (own, others) in results.items()}
             return Scores(
                 self._steps(),
-                [_column(entry, *both) for entry, both in results.items()],
+                [_column(e, *both, self._thresholds(fitted[e])) for e, both in results.items()],
                 self._neutral(),
                 self._transfer(fitted),
-                method(self.catalogue, self.splits, self.test_sets),
+                method(self.catalogue, self.entries, self.splits, self.test_sets),
                 cautions(list(fitted), self.training.untuned, named, self.options.anyway),
                 self._alternatives(),
             )
@@ -226,6 +226,18 @@ class Trial:
             alternatives += [_UNSEEN] * (len(test_set.alternatives) - len(others))
         return steps, alternatives
 
+    def _thresholds(self, scorers: Fitted) -> list[float]:
+        tasks = self.cache.reader.kit.tasks
+        return [
+            threshold_of(
+                scorers[self._fitted_task(solution)],
+                str(solution.task) if solution.task in tasks else self.cache.nearest_task,
+            )
+            for test_set in self.test_sets.values()
+            for solution in test_set.solutions
+            for _ in solution.labelled_steps()
+        ]
+
     def _transfer(
         self, fitted: Mapping[Entry, Fitted]
     ) -> dict[tuple[str, str], list[float | None]]:
@@ -273,7 +285,12 @@ class Trial:
         }
 
 
-def _column(entry: Entry, results: Sequence[Result], alternatives: Sequence[Result]) -> Column:
+def _column(
+    entry: Entry,
+    results: Sequence[Result],
+    alternatives: Sequence[Result],
+    thresholds: Sequence[float],
+) -> Column:
     return Column(
         entry.name,
         entry.family,
@@ -284,6 +301,7 @@ def _column(entry: Entry, results: Sequence[Result], alternatives: Sequence[Resu
         entry.costly,
         entry.learned,
         [result.risk for result in alternatives],
+        thresholds,
     )
 
 

@@ -245,3 +245,64 @@ def test_floors_costly_scorers_and_missing_verdicts_make_no_disagreement():
 def test_scores_that_do_not_fit_together_are_refused(scores, change, message):
     with pytest.raises(CircuitsError, match=message):
         summarise(replace(scores, **change(scores)))
+
+
+def only(scores, *names):
+    return replace(scores, columns=[c for c in scores.columns if c.name in names], transfer={})
+
+
+def test_the_first_sentence_has_the_best_scorer_its_lead_and_its_cost(comparison):
+    leader, on_subset = comparison.leaders
+    means = {
+        name: np.mean([comparison.slice(task).results[name].standing for task in NEUTRAL])
+        for name in comparison.slice().results
+    }
+    best, second = sorted(means, key=means.get, reverse=True)[:2]
+    assert (leader.scorer, leader.next, leader.not_clear_of) == ("fusion", second, ())
+    assert leader.lead.value == pytest.approx(means[best] - means[second])
+    first, picked, *_ = comparison.headline
+    assert first.startswith("fusion is best at finding wrong steps, with")
+    assert f"{leader.lead:+.3f} over {second}, at a cost of 2.0 ms and 3.0 generated" in first
+    assert "picked on these same test steps" in picked
+    assert comparison.table().startswith("- fusion is best") and on_subset.part.subset
+
+
+def test_a_lead_that_could_be_luck_is_not_called_clear(scores):
+    found = summarise(only(scores, "graph", "twin", "random"))
+    assert found.leaders[0].not_clear_of == ("twin",)
+    assert "though not clearly" in found.headline[0] and "luck against twin." in found.headline[1]
+
+
+def test_a_scorer_that_knows_only_the_task_is_at_chance_and_not_best(scores):
+    knowing = column("knowing", "probe", [NEUTRAL[step.task] for step in scores.steps])
+    backwards = column("backwards", "probe", [1 - risk for risk in scores.columns[0].risks])
+    found = summarise(replace(scores, columns=[knowing, backwards], transfer={}))
+    assert found.slice().results["knowing"].auroc.low > 0.5
+    assert found.headline[0].startswith("No scorer clearly beats chance")
+    assert found.headline[-1].endswith("knowing (sums, logic); backwards (sums, logic).")
+    assert "↓0.500" in found.table() and "↓ At or below chance" in found.table()
+
+
+def test_a_lone_task_is_shown_once():
+    steps = [step for n in range(12) for step in chain("sums", n, 2, n % 2 == 0, True)]
+    risks = np.linspace(0, 1, 24)
+    columns = [column("graph", "circuit", risks), column("it", "probe", risks[::-1])]
+    found = summarise(Scores(steps, columns, NEUTRAL, {("graph", "sums"): risks}))
+    tables = {"main": found.table(), **found.markdown()}
+    assert not {"metrics: sums", "auroc by task", "transfer"} & set(tables)
+    assert not [name for name, table in tables.items() if "pool" in table.lower()]
+    auroc = f"{found.slice('sums').results['it'].auroc.value:.3f}"
+    (row,) = (line for line in tables["main"].splitlines() if line.startswith("| it "))
+    assert row.split("|")[2].strip(" ↓").startswith(auroc) and len(row.split("|")) == 11
+    assert tables["circuit against probe"].count("| graph") == 1
+
+
+def test_an_empty_f1_has_its_true_reason_and_no_note_is_about_what_is_not_there(scores):
+    steps = [replace(step, new=step.step != 1) for step in scores.steps]
+    found = summarise(replace(only(scores, "graph"), steps=steps))
+    tables = {name: " ".join(table.split()) for name, table in found.markdown().items()}
+    assert "steps are left out" in tables["metrics: new steps"]
+    assert "needs flawless" not in tables["metrics: new steps"]
+    assert "needs flawless" in tables["metrics: wrong answers"]
+    assert "no verdict" not in tables["metrics: all steps"]
+    assert "checker" not in tables["right answers on faulty steps"]

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -11,8 +12,9 @@ from circuits.evaluation.comparison import summarise
 from circuits.evaluation.entries import choose_entries, fusion_members
 from circuits.evaluation.labelled import split_by_problem
 from circuits.evaluation.trial import Trial
-from circuits.evaluation.tuning import best_threshold
+from circuits.evaluation.tuning import best_threshold, threshold_of
 from circuits.model.engine import Engine
+from circuits.scorers.by_task import ByTask
 from circuits.scorers.uncertainty import TokenUncertainty
 from circuits.steering.checking.catalogue import Catalogue
 
@@ -65,6 +67,37 @@ def test_scores_are_joined_to_their_own_steps(finished):
     z3 = next(column for column in scores.columns if column.name == "z3")
     judged = [(r, s.wrong) for r, s in zip(z3.risks, scores.steps, strict=True) if r is not None]
     assert {(1.0, True), (0.0, False)} == set(judged)
+
+
+def test_a_step_is_flagged_just_when_its_risk_is_above_the_threshold_that_is_shown(finished):
+    for column in finished[0].columns:
+        pairs = zip(column.risks, column.thresholds, strict=True)
+        assert [risk is not None and risk > bar for risk, bar in pairs] == column.flagged
+    assert len({column.thresholds[0] for column in finished[0].columns}) > 2
+
+
+def test_a_kits_detector_has_the_threshold_of_the_task_unless_it_is_given_one(reasoner):
+    scorer, own = reasoner.scorer("graph"), reasoner.kit.tasks["word"].detector.threshold
+    assert threshold_of(ByTask("it", {"word": scorer}, cautious=False), "word") == own != 0.5
+    scorer.threshold = 0.123
+    assert threshold_of(scorer, "word") == 0.123
+
+
+def test_the_notes_name_only_scorers_that_were_run(finished, reasoner, options):
+    scores = run(reasoner, replace(options, scorers=["graph"]), finished[1])
+    notes = " ".join([*scores.cautions, *scores.method])
+    assert "graph is the kit's" in notes and not {"refit", "fusion"} & set(
+        re.findall(r"\w+", notes)
+    )
+    assert "graph-refit had" in " ".join(finished[0].cautions)
+
+
+def test_the_graph_of_a_step_explains_it_to_its_last_token(finished, reasoner, options):
+    solution = next(s for s in options.test["own"] if True in s.labels[1:])
+    step = solution.labels.index(True)
+    graph = Trial(Catalogue(lambda: reasoner), options, finished[1]).cache.graph(solution, step)
+    explained = "".join(graph.tokens[at + 1] for at in graph.positions[graph.roots].tolist())
+    assert explained.strip() == solution.steps[step].strip()
 
 
 def test_no_test_problem_is_trained_on_or_tuned_on(reasoner, options, tmp_path):

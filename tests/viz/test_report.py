@@ -68,7 +68,7 @@ def test_the_report_draws_everything_offline_and_text_stays_text(
     expect(cases.first.locator("p").first).to_have_text(scores.steps[first].solution.problem)
     expect(cases.first.locator("li")).to_have_count(scores.steps[first].step + 1)
     expect(cases.first).to_contain_text("model-labelled")
-    expect(cases.first.locator(".risks > div").first).to_contain_text(
+    expect(cases.first.locator(".risks tbody tr").first).to_contain_text(
         f"{scores.columns[0].risks[first]:.2f}"
     )
     cases.nth(1).locator("summary").click()

@@ -1,1 +1,1 @@
-"""The report of a comparison of scorers: one HTML file that needs no network."""
+"""The report of a comparison of scorers, and the frame and tables that other reports share."""

@@ -14,23 +14,29 @@ from circuits.viz.page import save_graph_page
 from circuits.viz.palette import colour
 from circuits.viz.report.tables import dot, text
 
+_OPENING, _ENDING = 40, 60
+"""Characters of a long step that its title keeps. The result is usually at the end."""
+_HEADER = ("scorer", "risk", "threshold", "verdict", "it was")
+_MOST_ROWS = 8
+"""With more scorers, they stand in two tables side by side."""
+
 
 def case_title(step: ScoredStep) -> str:
     label = f'<b class="{_label(step)}">{_label(step)}</b>'
     words = step.solution.steps[step.step].strip()
-    short = words if len(words) <= 100 else words[:99] + "…"
-    return f"{text(task_name(step.task))} · {label} · {code(short)}"
+    if len(words) > _OPENING + _ENDING:
+        words = f"{words[:_OPENING]}…{words[-_ENDING:]}"
+    return f"{text(task_name(step.task))} · step {step.step} is {label} · {code(words)}"
 
 
 def case_html(scores: Scores, row: int, graph: Graph | None, cards: FeatureCards | None) -> str:
     step = scores.steps[row]
     *earlier, last = map(_lines, step.solution.steps[: step.step + 1])
     steps = "".join(f"<li>{one}</li>" for one in earlier) + f'<li class="judged">{last}</li>'
-    risks = "".join(_risk(column, row, step) for column in scores.columns)
     drawing = _explorer(graph, cards) if graph else '<p class="quiet">This step has no graph.</p>'
     return (
-        f'<p>{_lines(step.solution.problem)}</p><ol>{steps}</ol><p class="quiet">{_facts(step)}</p>'
-        f'<div class="risks">{risks}</div>{drawing}'
+        f'<p>{_lines(step.solution.problem)}</p><ol start="0">{steps}</ol>'
+        f'<p class="quiet">{_facts(step)}</p>{_verdicts(scores, row)}{drawing}'
     )
 
 
@@ -49,23 +55,51 @@ def _facts(step: ScoredStep) -> str:
     else:
         labelled = f"labelled {_label(step)}" + f" by {source}" * bool(source)
     grade = {True: " The answer is right.", False: " The answer is wrong.", None: ""}
-    return text(
-        f"Step {step.step + 1} of {len(solution.steps)} is {labelled}.{grade[solution.correct]}"
+    return text(f"Step {step.step} is {labelled}.{grade[solution.correct]}")
+
+
+def _verdicts(scores: Scores, row: int) -> str:
+    rows = [_verdict(column, row, scores.steps[row]) for column in scores.columns]
+    size = len(rows) if len(rows) <= _MOST_ROWS else math.ceil(len(rows) / 2)
+    head = "".join(f'<th class="rc-words">{name}</th>' for name in _HEADER)
+    tables = (
+        f'<div class="rc-table"><table><thead><tr>{head}</tr></thead>'
+        f"<tbody>{''.join(rows[start : start + size])}</tbody></table></div>"
+        for start in range(0, len(rows), size)
     )
+    return f'<div class="risks">{"".join(tables)}</div>'
 
 
-def _risk(column: Column, row: int, step: ScoredStep) -> str:
-    name, risk = f"<span>{dot(column.family)}{text(column.name)}</span>", column.risks[row]
+def _verdict(column: Column, row: int, step: ScoredStep) -> str:
+    risk, flagged = column.risks[row], column.flagged[row]
     if column.costly and not step.in_subset:
-        return f'<div>{name}<span class="quiet">not run</span></div>'
-    if risk is None or math.isnan(risk):
-        return f'<div>{name}<span class="quiet">no verdict</span></div>'
-    bar = f'<i style="width:{risk:.0%};background:{colour(column.family)}"></i>'
-    mistake = "" if column.flagged[row] == step.wrong else "missed" if step.wrong else "false alarm"
-    return (
-        f'<div>{name}<span class="bar">{bar}</span><span>{risk:.2f}</span>'
-        f'<span class="wrong">{mistake}</span></div>'
-    )
+        cells = ["", "", '<span class="quiet">not run</span>', ""]
+    elif risk is None or math.isnan(risk):
+        cells = ["", "", '<span class="quiet">no verdict</span>', ""]
+    else:
+        bar = f'<i style="width:{risk:.0%};background:{colour(column.family)}"></i>'
+        shown, threshold = _figures(risk, column.thresholds[row] if column.thresholds else None)
+        if column.thresholds and (risk > column.thresholds[row]) != flagged:
+            threshold = "its own rule"
+        verdict = "flags" if flagged else "passes"
+        cells = [f'<span class="bar">{bar}</span>{shown}', threshold, verdict]
+        cells.append(_outcome(flagged, step.wrong))
+    name = dot(column.family) + text(column.name)
+    return "<tr>" + "".join(f'<td class="rc-words">{c}</td>' for c in (name, *cells)) + "</tr>"
+
+
+def _figures(risk: float, threshold: float | None) -> tuple[str, str]:
+    """With as many decimals as tell the two apart."""
+    if threshold is None:
+        return f"{risk:.2f}", "unknown"
+    spelt = [(f"{risk:.{places}f}", f"{threshold:.{places}f}") for places in range(2, 9)]
+    return next((pair for pair in spelt if pair[0] != pair[1]), spelt[0])
+
+
+def _outcome(flagged: bool, wrong: bool) -> str:
+    if flagged == wrong:
+        return '<span class="right">right</span>'
+    return f'<span class="wrong">wrong: {"a miss" if wrong else "false alarm"}</span>'
 
 
 def _explorer(graph: Graph, cards: FeatureCards | None) -> str:

@@ -177,7 +177,7 @@ def quality_and_cost(one: Slice) -> Json:
     layout = _layout(
         max(420, 100 + 20 * len(entries)),
         xaxis=_axis("milliseconds a step", type="log", dtick=1, exponentformat="none"),
-        yaxis=_axis("AUROC, pooled"),
+        yaxis=_axis("AUROC"),
         annotations=[_name_tag(entry) for entry in frontier],
     )
     return {"data": [stairs, *map(_point, entries)], "layout": layout}

@@ -1,4 +1,4 @@
-"""What goes around the report's sections: its style, its script and its ban on the network."""
+"""What goes around a report's sections: its style, its script and its ban on the network."""
 
 import json
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 from plotly.offline import get_plotlyjs
 
-from circuits.viz.report.tables import TABLE_STYLE
+from circuits.viz.report.tables import TABLE_STYLE, text
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 _STYLE = """
@@ -22,22 +22,21 @@ a { color: #005a8d; }
 nav, .families { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 8px 0; }
 code { font: 13px "DejaVu Sans Mono", Menlo, Consolas, monospace; overflow-wrap: anywhere; }
 details { border: 1px solid #e1e3e6; border-radius: 5px; margin: 6px 0; padding: 6px 12px; }
-summary { cursor: pointer; }
+summary { cursor: pointer; overflow-wrap: anywhere; }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: 3px 16px; margin: 8px 0; }
+dt { font-weight: 600; }
+dd { margin: 0; overflow-wrap: anywhere; }
 details[open] > summary { margin-bottom: 8px; }
-iframe { width: 100%; height: 600px; border: 0; margin-top: 8px; }
+iframe { display: block; width: 100%; height: 600px; border: 0; margin-top: 8px; }
 .chart { min-width: 720px; }
 .scroll { overflow: auto hidden; }
 .quiet { color: #555b63; }
 .wrong { color: #a32000; }
 .right { color: #00694d; }
 .judged { background: #fff3cd; }
-.risks { columns: 340px; column-gap: 20px; column-rule: 1px solid #e1e3e6; font-size: 12px; }
-.risks > div {
-  display: grid; grid-template-columns: 1fr 70px 28px 68px; gap: 6px; align-items: center;
-  break-inside: avoid; overflow-wrap: anywhere;
-}
-.risks .quiet { grid-column: span 3; }
-.bar { height: 8px; background: #eceef0; }
+.risks { display: flex; flex-wrap: wrap; gap: 0 24px; align-items: flex-start; }
+.risks .rc-table :is(td, th) { padding: 2px 7px; font-size: 12px; }
+.bar { display: inline-block; width: 50px; margin-right: 6px; height: 8px; background: #eceef0; }
 .bar i { display: block; height: 100%; }
 """
 _SCRIPT = """
@@ -78,7 +77,13 @@ def folded(title: str, body: str, *, unfolded: bool = False) -> str:
     return f"<details{' open' * unfolded}><summary>{title}</summary>{body}</details>"
 
 
+def glossary(words: Mapping[str, str]) -> str:
+    entries = (f"<dt>{text(word)}</dt><dd>{text(meaning)}</dd>" for word, meaning in words.items())
+    return folded("What the words on this page mean", f"<dl>{''.join(entries)}</dl>")
+
+
 def document(title: str, body: str) -> str:
+    plotly = get_plotlyjs() if 'data-chart="' in body else ""
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
@@ -86,5 +91,5 @@ def document(title: str, body: str) -> str:
         '<meta name="format" content="report"><meta name="format_version" content="1">'
         f'<link rel="icon" href="data:,"><title>{title}</title>'
         f"<style>{_STYLE}{TABLE_STYLE}</style><body><h1>{title}</h1>{body}"
-        f"<script>{get_plotlyjs()}</script><script>{_SCRIPT}</script></html>"
+        f"<script>{plotly}</script><script>{_SCRIPT}</script></html>"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from circuits.attribution.graph import Graph
 from circuits.errors import CircuitsError
-from circuits.evaluation.comparison import Comparison, disagreements
+from circuits.evaluation.comparison import Comparison, circuit_detector, disagreements
 from circuits.evaluation.comparison_tables import (
     POOLED,
     further_tables,
@@ -13,6 +13,7 @@ from circuits.evaluation.comparison_tables import (
     pairs_table,
     slice_name,
 )
+from circuits.evaluation.samples import tasks_of
 from circuits.evaluation.scores import Scores
 from circuits.evaluation.slices import DETECTORS, Slice
 from circuits.evaluation.table import Table
@@ -20,8 +21,9 @@ from circuits.outputs import REPORT, write_bytes
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.viz.report import charts
 from circuits.viz.report.cases import case_html, case_title
-from circuits.viz.report.frame import chart, document, folded
-from circuits.viz.report.tables import dot, notes_html, table_html, text
+from circuits.viz.report.frame import chart, document, folded, glossary
+from circuits.viz.report.tables import answer_html, dot, notes_html, table_html, text
+from circuits.viz.report.words import AUROC, words_of
 
 _FEWEST_CASES = 8
 
@@ -50,7 +52,7 @@ def save_report(
         ),
         "By task and by answer": (
             _titled(tables, ["auroc by task", "auroc on new steps"])
-            + _folded(tables, ["auroc on the subset", *map(slice_name, comparison.slices)])
+            + _folded(tables, ["auroc on the subset", *map(slice_name, comparison.distinct_slices)])
         ),
         "Curves": _curves(comparison, scores),
         "Quality against cost": _costs(comparison),
@@ -59,7 +61,9 @@ def save_report(
         "Disagreements": _cases(scores, graphs, cards),
         "Method": "".join(f"<p>{text(sentence)}</p>" for sentence in comparison.method),
     }
-    page = document("Step scorers compared", _with_contents(sections))
+    first, *others = comparison.headline
+    opening = answer_html([first, AUROC, *others]) + glossary(words_of(comparison, scores))
+    page = document("Step scorers compared", opening + _with_contents(sections))
     write_bytes(Path(path), page.encode(errors="backslashreplace"), REPORT)
 
 
@@ -93,9 +97,12 @@ def _caption(one: Slice) -> str:
 
 
 def _curves(comparison: Comparison, scores: Scores) -> str:
+    detector = f", and so is {DETECTORS[0]}" * any(c.name == DETECTORS[0] for c in scores.columns)
     notes = [
-        "At first the circuit detector and each family's best on these steps are drawn. Click a "
-        "name to show or hide it. Beside each name is its AUROC.",
+        f"At first each family's best on these steps is drawn{detector}. Click a name to show or "
+        "hide it. Beside each name is its AUROC.",
+        "ROC sets recall, the share of wrong steps that are flagged, against the share of right "
+        "ones that are, as the threshold falls. Reliability sets risks against the share wrong.",
         "Dotted grey is chance, or perfect calibration. Reliability leaves out bins of under "
         f"{charts.FEWEST_IN_BIN} steps, and a larger marker holds more steps.",
     ]
@@ -116,7 +123,8 @@ def _no_metrics(one: Slice) -> str:
 
 def _costs(comparison: Comparison) -> str:
     """The subset comes first, since every scorer is in it."""
-    whole = [one for one in comparison.slices if one.part.correct is None and not one.part.new]
+    slices = comparison.distinct_slices
+    whole = [one for one in slices if one.part.correct is None and not one.part.new]
     pooled = [one for one in whole if one.part.task is None]
     notes = [
         "The line joins the scorers that no quicker one beats. Bars are 95% intervals. A time "
@@ -145,11 +153,10 @@ def _chains(comparison: Comparison, tables: Mapping[str, Table]) -> str:
 def _cases(scores: Scores, graphs: Mapping[int, Graph], cards: FeatureCards | None) -> str:
     rows = dict.fromkeys([*disagreements(scores, max(len(graphs), _FEWEST_CASES)), *graphs])
     if not rows:
-        return '<p class="quiet">There is no step on which two cheap scorers differ.</p>'
-    note = (
-        "Steps on which the cheap scorers' risks spread most. Tasks take turns, and so do the "
-        "circuit detector's mistakes and other steps, so these say nothing of how often it errs."
-    )
+        return (
+            '<p class="quiet">There is no step on which the risks of two cheap scorers differ.</p>'
+        )
+    note = _how_chosen(scores)
     return notes_html([note]) + "".join(
         folded(
             case_title(scores.steps[row]),
@@ -158,3 +165,13 @@ def _cases(scores: Scores, graphs: Mapping[int, Graph], cards: FeatureCards | No
         )
         for place, row in enumerate(rows)
     )
+
+
+def _how_chosen(scores: Scores) -> str:
+    left_out = [c.name for c in scores.columns if c.costly or c.family == "floor"]
+    note = "Steps on which the scorers' risks spread most"
+    note += f", leaving out {', '.join(left_out)}." if left_out else "."
+    note += " Tasks take turns." * (len(tasks_of(scores)) > 1)
+    if detector := circuit_detector(scores):
+        note += f" Steps that {detector.name} gets wrong take turns with the others."
+    return f"{note} They are no fair sample, and say nothing of how often a scorer errs."
