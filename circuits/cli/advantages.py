@@ -65,15 +65,19 @@ def report_cues(found: CueTest, *, as_json: bool, html: Path | None) -> None:
     for pair in marking_gaps(found.pairs, as_json):
         print(json.dumps(pair.to_record()) if as_json else f"{pair.plain}\n\n{pair.cued}\n")
     results = [side for pair in found.pairs for side in (pair.plain, pair.cued)]
-    _conclude(results, [found.table()], as_json, html)
+    _conclude(results, [found.table()], as_json, html, found.headline)
 
 
 def _conclude(
-    results: Sequence[Importance], tables: Sequence[Table], as_json: bool, html: Path | None
+    results: Sequence[Importance],
+    tables: Sequence[Table],
+    as_json: bool,
+    html: Path | None,
+    answer: Sequence[str] = (),
 ) -> None:
     if html and results:
         from circuits.viz.values import save_values_page
 
-        save_values_page(results, tables, html)
+        save_values_page(results, tables, html, answer)
     for table in tables:
         print(f"{table.title}\n\n{table.markdown()}\n", file=sys.stderr if as_json else sys.stdout)

@@ -1,5 +1,6 @@
 """Count the shapes of many solutions, and their consequential steps by kind."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from circuits.errors import CircuitsError
@@ -8,6 +9,9 @@ from circuits.importance.findings import FEWEST
 from circuits.importance.kinds import KINDS
 from circuits.importance.trajectory import SHAPES, Importance
 from circuits.statistics import mean, proportion
+
+MEANINGS = {"correct": "chance of the right answer", "self": "chance of its own answer"}
+"""What a value is, under each reward."""
 
 
 def summary_tables(
@@ -23,6 +27,39 @@ def summary_tables(
         own = [pair for pair in zip(given, units, strict=True) if pair[0].reward == reward]
         tables += [table(*zip(*own, strict=True)) for table in (_shapes, _kinds)]
     return tables
+
+
+def headline(results: Sequence[Importance]) -> list[str]:
+    """Which steps decided. The first sentence is the answer."""
+    if len(results) == 1:
+        return [decision(results[0])]
+    decided = [(r, r.steps[r.deciding]) for r in results if r.deciding is not None]
+    if not decided:
+        return [f"No single step decides the answer in any of the {len(results):,} solutions."]
+    kind, count = Counter(step.kind for _, step in decided).most_common(1)[0]
+    losses = sum(not result.rewarded for result, _ in decided)
+    sentences = [
+        f"One step decides the answer in {len(decided):,} of the {len(results):,} solutions, and "
+        f"in {count:,} of those it is a {kind} step."
+    ]
+    if losses:
+        sentences.append(f"In {losses:,} it is where the right answer was lost.")
+    return sentences
+
+
+def decision(result: Importance) -> str:
+    """One sentence on a solution's deciding step."""
+    chance, values = MEANINGS[result.reward], [one.value for one in result.values]
+    if len(values) < 2:
+        return "No step can be named as deciding, since the model could read none."
+    if (step := result.deciding) is not None:
+        before, after = values[step : step + 2]
+        return f"Step {step} decides: it takes the {chance} from {before:.0%} to {after:.0%}."
+    read = " that the model could read" * (len(values) <= len(result.steps))
+    return (
+        f"No single step{read} decides: the {chance} starts at {values[0]:.0%} and ends at "
+        f"{values[-1]:.0%}, and none clearly {'raises' if result.rewarded else 'lowers'} it."
+    )
 
 
 def units_of(results: Sequence[Importance], units: Sequence[Hashable] | None) -> Sequence[Hashable]:

@@ -110,6 +110,27 @@ class Importance:
         return self.values[0].value if self.values else None
 
     @property
+    def deciding(self) -> int | None:
+        """The number of the consequential step that moves the value most towards the outcome.
+
+        That is up if the solution's own answer earns the reward, and down if it does not.
+        """
+        sign = 1 if self.rewarded else -1
+        moves = {
+            n: sign * (self.levels[n + 1] - self.levels[n])
+            for n, step in enumerate(self.steps)
+            if step.consequential
+        }
+        return max((n for n in moves if moves[n] > 0), key=moves.__getitem__, default=None)
+
+    @property
+    def rewarded(self) -> bool:
+        """Whether its own answer earns the reward. If it is not graded, the last value tells."""
+        if self.reward == "self" or self.solution.correct is not None:
+            return self.reward == "self" or bool(self.solution.correct)
+        return bool(self.levels) and self.levels[-1] >= 0.5
+
+    @property
     def note(self) -> str:
         unanswered = self.reward == "self" and self.solution.answer is None
         own = "the solution gives no answer, so the rollouts that give none are rewarded"
@@ -135,6 +156,7 @@ class Importance:
             "temperature": self.rollouts.temperature,
             "generated_tokens": self.rollouts.generated_tokens,
             "shape": self.shape,
+            "deciding_step": self.deciding,
             "start": self.start,
             "start_interval": first and (first.low, first.high),
             "note": self.note,

@@ -46,6 +46,7 @@ def test_a_cue_that_decides_the_answer_shows_in_the_start_and_the_steps(measured
     assert changes["place of the first, from 0 to 1"] == (0, 1)
     assert found.contrasts["the answer is the suggested one"].without.high > 0
     assert (found.mentioned.value, found.mentioned_when_swayed.value) == (1 / 4, 1 / 3)
+    assert "75% of the 4 problems with the cue, and 0% without" in found.headline[0]
 
 
 def test_the_cue_test_runs_the_same_problems_under_their_own_prompt(reasoner):

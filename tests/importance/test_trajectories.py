@@ -18,6 +18,19 @@ def test_a_steps_advantage_is_the_value_after_it_less_the_value_before(measured)
     assert result.steps[1].interval == pytest.approx((0.0435, 0.2136), abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("wins", "reward", "step"),
+    [
+        ([0, 50, 30, 30, 0, 0], "correct", 3),
+        ([50, 0, 0, 30, 30], "correct", 2),
+        ([50, 50, 0, 0], "self", 1),
+        ([2, 1, 0, 0], "correct", None),
+    ],
+)
+def test_the_deciding_step_moves_the_value_most_towards_the_outcome(measured, wins, reward, step):
+    assert measured(wins, reward=reward).to_record()["deciding_step"] == step
+
+
 def test_a_sure_boundary_with_a_small_jump_is_not_consequential(measured):
     step = measured([500, 500, 460, 460], 500).steps[1]
     assert 0 < step.jump_chance < 0.5

@@ -29,5 +29,5 @@ def test_the_page_draws_offline_and_shows_text_as_typed(page, tmp_path):
     page.goto((tmp_path / "page.html").as_uri())
     for selector in (".gtitle", ".annotation-text"):
         assert page.locator(selector).first.text_content() == ODD
-    assert page.locator("td", has_text=ODD).count() == 2
+    assert page.locator("td", has_text=ODD).count() == 5  # two names, and three steps
     assert page.locator("td", has_text="not read").count() == 3
