@@ -10,6 +10,7 @@ from pathlib import Path
 from circuits.errors import CircuitsError, explained
 
 PAGE, REPORT, VALUES_PAGE = "explorer page", "comparison report", "page of step importance"
+SEARCH_PAGE = "page of searches"
 NEURONPEDIA, GRAPHML, DATA_SET = "Neuronpedia graph", "GraphML graph", "data set"
 
 _OURS = r'<!doctype html><html lang="en"><meta charset="utf-8"><meta http-equiv[^\n]{0,900}?<title>'
@@ -17,6 +18,7 @@ _OPENINGS = {
     PAGE: rf"{_OURS}reasoning-circuits<",
     REPORT: rf"{_OURS}Step scorers compared<",
     VALUES_PAGE: rf"{_OURS}Step importance<",
+    SEARCH_PAGE: rf"{_OURS}Searches, path by path<",
     NEURONPEDIA: r'\{"metadata": \{"slug": .*"generator": \{"name": "reasoning-circuits"\}',
     GRAPHML: r'<graphml (?=(?s:.*)attr.name="format_version")(?=(?s:.*)<node id="prompt")',
     DATA_SET: r'\{"prompt": .*"labelled_by": .*"format_version": \d+\}$',

@@ -20,6 +20,7 @@ from circuits.steering.kit.files import load_kit, save_kit
 from circuits.storage import read_tensors
 from circuits.training import export
 from circuits.viz.report.frame import document
+from circuits.viz.searches import save_search_page
 from circuits.viz.values import save_values_page
 from transcoders import TranscoderError
 
@@ -52,6 +53,7 @@ def writers(graph, kit):
         "solutions.json": lambda path: circuits.write_solutions(SOLUTIONS, path),
         "rows.json": lambda path: export(SOLUTIONS, path, "stepwise", None),
         "values.html": lambda path: save_values_page([], [], path),
+        "search.html": lambda path: save_search_page([], path),
     }
 
 

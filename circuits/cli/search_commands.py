@@ -22,6 +22,7 @@ from circuits.cli.options import (
 from circuits.cli.scorer_commands import Split, SplitOption
 from circuits.cli.working import keeping, working
 from circuits.errors import CircuitsError
+from circuits.outputs import SEARCH_PAGE
 from circuits.steering.search.options import SearchOptions
 
 
@@ -51,6 +52,9 @@ def search(
     scorer: Annotated[str, Option(help=SCORER_HELP)] = "graph",
     steer: Annotated[bool, Option("--steer", help="Repair flagged steps.")] = False,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
+    html: Annotated[
+        Path | None, Option(help="Also write a page of the paths tried, for offline.")
+    ] = None,
     continuations: Annotated[
         int, Option(min=1, help="Of each beam; for backtrack and mcts, the most at one step.")
     ] = SearchOptions.continuations,
@@ -78,7 +82,7 @@ def search(
     field: FieldOption = None,
 ) -> None:
     """Solve problems with more tokens, spent where a scorer says that they are needed."""
-    from circuits.cli import checking, searching, solving
+    from circuits.cli import checking, graphing, searching, solving
     from circuits.steering.checking.catalogue import ScorerOptions
 
     name: Any = strategy and strategy.value
@@ -86,13 +90,15 @@ def search(
         *(name, samples, steer, continuations, prune, stop_early, adaptive, temperature, seed)
     )
     given = solving.gather(None, problems, task and task.value, field, any_task=bool(kit))
+    if html:
+        graphing.check_destination(html, SEARCH_PAGE)
     settings = ScorerOptions(convention, trust_remote_code, endpoint)
     catalogue = checking.open_catalogue(kit, model, settings)
     with keeping(work, ray, len(given)) as work, catalogue.scorer(scorer) as guide:
         if threshold is not None:
             guide.threshold = threshold
         searching.search(
-            catalogue.reasoner(), given, options, guide, batch, as_json=json, work=work
+            catalogue.reasoner(), given, options, guide, batch, as_json=json, work=work, html=html
         )
 
 

@@ -1,6 +1,7 @@
 """`circuits search`."""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,12 +30,16 @@ def search(
     *,
     as_json: bool,
     work: Path | None = None,
+    html: Path | None = None,
 ) -> None:
-    """Prints in the order given. If the run stops early, every finished result is still printed."""
+    """Prints in the order given. If the run stops early, every finished result is still printed,
+    and is on the page.
+    """
     problems = admit(reasoner, problems)
     kept = Kept(work, "found", Found, problems, lambda: (identity(reasoner, scorer), options))
     places = {problem.id: number for number, problem in enumerate(problems)}
     display, unprinted = Display(), dict[str | int, Found]()
+    printed = list[Found]()
     is_auto = options.resolved().steer and not options.steer
     unrepaired = Unrepaired(reasoner, scorer, "--steer") if is_auto else None
     bar = tqdm(
@@ -54,7 +59,9 @@ def search(
             if as_json:
                 print(json.dumps(found.to_record()), flush=True)
             else:
-                display.finish(found.trace, f" {found.cost}.")
+                _show(found, display)
+            if html:
+                printed.append(found)
             unprinted.pop(found.trace.id, None)
             if unrepaired:
                 unrepaired.mention(found.trace)
@@ -64,9 +71,26 @@ def search(
             results = reasoner.search(
                 kept.missing, options, scorer=scorer, on_found=finished, batch=batch
             )
-            for found in marking_gaps(kept.merged(results), as_json, generated_tokens=0):
+            for found in marking_gaps(kept.merged(results), as_json, generated_tokens=0, paths=[]):
                 emit(found)
         finally:
             for problem in problems:
                 if problem.id in unprinted:
                     emit(unprinted[problem.id])
+            if html and printed:
+                _write_page(printed, html)
+
+
+def _show(found: Found, display: Display) -> None:
+    display.update(found.trace)
+    if len(found.paths) > 1:
+        for line in found.path_lines():
+            display.line(line, "dim")
+    display.finish(found.trace, f". {found.account}")
+
+
+def _write_page(results: Sequence[Found], path: Path) -> None:
+    from circuits.viz.searches import save_search_page
+
+    save_search_page(results, path)
+    tqdm.write(f"The page is in {path}.", file=sys.stderr)

@@ -3,6 +3,7 @@ from .figure import difference_figure, graph_figure
 from .page import save_graph_page
 from .report.page import save_report
 from .report.tables import comparison_html
+from .searches import found_html, save_search_page
 from .terminal import open_stream
 from .trace_table import intervention_html, trace_html
 from .values import values_figure
@@ -11,11 +12,13 @@ __all__ = [
     "card_html",
     "comparison_html",
     "difference_figure",
+    "found_html",
     "graph_figure",
     "intervention_html",
     "open_stream",
     "save_graph_page",
     "save_report",
+    "save_search_page",
     "trace_html",
     "values_figure",
 ]

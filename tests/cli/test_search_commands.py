@@ -28,6 +28,23 @@ def test_search_prints_the_fields_of_solve_in_the_order_given(run, file):
     assert any(step["rejected"] for record in records for step in record["steps"])
 
 
+def test_search_shows_its_work_in_the_terminal_the_json_and_a_page(run, file, tmp_path):
+    arguments = ("search", "--problems", file, "--strategy", "best-of-n", "--samples", 2)
+    arguments += ("--work", tmp_path / "work")
+    status, out, _ = run(*arguments, "--json", "--html", page := tmp_path / "page.html")
+    record = json.loads(out.splitlines()[0])
+    assert (status, len(record["paths"]), record["paths"][0]["fate"]) == (0, 2, "chosen")
+    assert [s["risk"] for s in record["paths"][0]["steps"]] == [s["risk"] for s in record["steps"]]
+    assert page.read_text("utf-8").count(record["stopped"]) == 2
+    printed = run(*arguments)[1]
+    assert f"on 2 paths, and stopped because {record['stopped']}" in printed
+    assert printed.count("0  chosen") == 2
+    (saved := tmp_path / "found.jsonl").write_text(out)
+    assert [len(s.steps) for s in read_solutions(saved)][:1] == [len(record["steps"])]
+    page.write_text("mine")
+    assert run(*arguments, "--html", page)[:2] == (2, "") and page.read_text() == "mine"
+
+
 def test_a_named_strategy_repairs_only_when_told_to(run, file):
     arguments = ("search", "--problems", file, "--strategy", "best-of-n", "--samples", 1)
     plain, steered = run(*arguments)[1], run(*arguments, "--steer")[1]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from circuits.model.engine import Program
 from circuits.model.row import Row
-from circuits.steering.search.walker import Path, Walker, chance_of
+from circuits.steering.search.walker import Explored, Path, Walker, chance_of
 
 _EXPLORATION = 0.25
 _VISITS = 4
@@ -43,18 +43,21 @@ class _Node:
         return not self.exhausted and self.visits * doubt >= self.tried
 
 
-def mcts(walker: Walker, budget: int, row: Row) -> Program[list[Path]]:
+def mcts(walker: Walker, budget: int, row: Row) -> Program[Explored]:
     """The solutions that it finished. A visit begins only if a further solution fits the budget."""
     root, leaves = _Node(walker.start), dict[Path, None]()
+    stopped = f"it had made the {_VISITS * budget} visits that its budget allows"
     for _ in range(_VISITS * budget):
         longest = max((path.length for path in leaves), default=0)
         if leaves and walker.generated_tokens > (budget - 1) * longest:
+            stopped = "a further solution would not fit its budget of tokens"
             break
         leaves[(yield from _visit(walker, root, row))] = None
     if ended := [path for path in leaves if path.over]:
-        return ended
+        return Explored(ended, stopped)
     furthest = max(leaves, key=lambda path: (len(path.steps), path.merit))
-    return [(yield from walker.finish(furthest, row))]
+    finished = yield from walker.finish(furthest, row)
+    return Explored([finished], f"{stopped}, and it finished its furthest path greedily")
 
 
 def _visit(walker: Walker, node: _Node, row: Row) -> Program[Path]:

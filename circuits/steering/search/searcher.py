@@ -14,19 +14,23 @@ from circuits.steering.search.found import Found
 from circuits.steering.search.mcts import mcts
 from circuits.steering.search.options import SearchOptions
 from circuits.steering.search.tree import Tree
-from circuits.steering.search.walker import Path, Walker
+from circuits.steering.search.tried import tried_paths
+from circuits.steering.search.walker import Explored, Path, Walker
 
 
-def sample(walker: Walker, count: int, row: Row) -> Program[list[Path]]:
+def sample(walker: Walker, count: int, row: Row) -> Program[Explored]:
     """The samples that were not given up. If all were, the best of them, finished greedily."""
     found = yield from _follow(walker, walker.start, range(count), row)
     paths = [found[number] for number in range(count)]
+    drawn = f"it had drawn {count} sample{'s' * (count > 1)}, as its budget allows"
     if not walker.options.stop_early:
-        return paths
+        return Explored(paths, drawn)
     if standing := [path for path in paths if path.answer is not None and not walker.refutes(path)]:
-        return standing
+        lost = count - len(standing)
+        return Explored(standing, drawn + f", and given up {lost}" * bool(lost))
     furthest = max(paths, key=lambda path: (not path.failed, len(path.steps), path.merit))
-    return [(yield from walker.finish(furthest, row))]
+    finished = yield from walker.finish(furthest, row)
+    return Explored([finished], f"{drawn}, and with none standing it went on with the furthest")
 
 
 def _follow(
@@ -62,7 +66,7 @@ def _any_verdict(paths: Sequence[Path]) -> bool:
     return any(step.risk is not None for path in paths for step in path.steps)
 
 
-def beam_search(walker: Walker, width: int, row: Row) -> Program[list[Path]]:
+def beam_search(walker: Walker, width: int, row: Row) -> Program[Explored]:
     """The beams that ended. Refuted steps are pruned, but the last beam never is."""
     beams, ended = [walker.start], list[Path]()
     numbers = range(walker.options.continuations)
@@ -77,10 +81,12 @@ def beam_search(walker: Walker, width: int, row: Row) -> Program[list[Path]]:
         # A path's chance only falls, so one that trails a finished answer cannot win.
         bar = max((path.chance for path in ended if path.answer is not None), default=-1.0)
         beams = [path for path in kept if not path.over and path.chance > bar]
-    return ended
+    if any(not path.over for path in kept):
+        return Explored(ended, "no open beam was as likely as a finished answer")
+    return Explored(ended, "every beam had ended or been pruned")
 
 
-_Explore = Callable[[Walker, int, Row], Program[list[Path]]]
+_Explore = Callable[[Walker, int, Row], Program[Explored]]
 _STRATEGIES: dict[str, tuple[_Explore, Callable[[Sequence[Path]], Path]]] = {
     "best-of-n": (sample, best),
     "majority": (sample, majority),
@@ -100,9 +106,11 @@ def search(tree: Tree, options: SearchOptions, row: Row) -> Program[Found]:
         pilot = yield from walker.finish(walker.start, row)
         difficulty = 1.0 if pilot.failed else 1 - pilot.chance
         budget, paths = max(math.ceil(budget * difficulty), 1), [pilot]
+    stopped = "its budget, scaled by the doubt in the greedy solution, allowed only that one"
     # The pilot is the first of the samples, and a tree search begins with its steps.
     if not paths or budget > 1:
-        paths += yield from explore(walker, budget - len(paths) * (explore is sample), row)
+        explored = yield from explore(walker, budget - len(paths) * (explore is sample), row)
+        paths, stopped = paths + explored.paths, explored.stopped
     chosen = choose(paths)
     unscored = all(step.risk is None for step in chosen.steps)
     reason = tree.trace.note or next((step.verdict.note for step in chosen.steps), "")
@@ -114,4 +122,6 @@ def search(tree: Tree, options: SearchOptions, row: Row) -> Program[Found]:
         budget,
         *(walker.generated_tokens, walker.computed_tokens),
         *(walker.seconds, walker.scoring_seconds),
+        tried_paths(walker, paths, chosen),
+        stopped,
     )

@@ -55,6 +55,16 @@ class Path:
         return not is_new(self.steps[-1].text, (step.text for step in self.steps[:-1]))
 
 
+@dataclass(frozen=True)
+class Explored:
+    """What a strategy found."""
+
+    paths: list[Path]
+    """The solutions to choose from."""
+    stopped: str
+    """Why it went no further, as a clause."""
+
+
 class Walker:
     """A search pays once for each draw that it asks for, whether or not the tree had it."""
 
@@ -67,6 +77,8 @@ class Walker:
         """Less those that draws made together had in common."""
         self.scoring_seconds = tree.root.scoring_seconds * options.scores
         self.seconds = tree.root.token_seconds + self.scoring_seconds
+        self.taken: dict[Place, dict[Place, Path]] = {}
+        """Every step that it asked for, by the places before and after it."""
         self._paid: set[Hashable] = set()
 
     def refutes(self, path: Path) -> bool:
@@ -94,6 +106,7 @@ class Walker:
         distinct = list(dict.fromkeys(children))
         settled = yield from together(row, [partial(self._settle, path, c) for c in distinct])
         paths, written = dict(zip(distinct, settled, strict=True)), set[tuple[int, ...]]()
+        self.taken.setdefault(path.place, {}).update((own.place, own) for own in settled)
         for draw, child in zip(draws, children, strict=True):
             if self._first_time(path.place, draw):
                 self.generated_tokens += paths[child].steps[-1].generated_tokens

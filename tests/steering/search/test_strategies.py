@@ -1,6 +1,7 @@
 """The strategies on trees that are written out, so that the right choice is known."""
 
 from functools import partial
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import get_args
 
@@ -117,6 +118,54 @@ def test_an_adaptive_budget_follows_the_doubt_in_the_greedy_solution(risk, budge
     assert found.budget == found.generated_tokens == budget
 
 
+def outline(found):
+    return [(p.fate, p.shared, [step.risk for step in p.steps]) for p in found.paths]
+
+
+def test_every_path_is_given_with_its_fate_and_the_chosen_one_is_first():
+    found = run(TRAP, "backtrack", 8)
+    assert outline(found) == [
+        ("chosen", 0, [0.2, 0.1, 0.0]),
+        ("refuted", 0, [0.1, 0.9]),
+        ("refuted", 1, [0.1, 0.8]),
+    ]
+    assert [path.chance for path in found.paths] == pytest.approx([0.72, 0.09, 0.18])
+    assert "step 1 (risk 0.80): (0, 1)" in found.path_lines()[-1]
+
+
+def test_samples_that_took_one_path_are_its_votes():
+    found = run([(None, "a"), (None, "b"), (None, "")], "majority", 4)
+    assert [(p.fate, p.answer, p.votes, p.chance) for p in found.paths] == [
+        ("chosen", "a", 2, None),
+        ("finished", "b", 1, None),
+        ("no answer", None, 1, None),
+    ]
+
+
+def test_only_the_best_of_many_paths_are_printed():
+    found = run([(n / 20, str(n)) for n in reversed(range(14))], "best-of-n", 14)
+    _, *lines, more = found.path_lines()
+    assert sorted(int(line.split()[4]) for line in lines) == list(range(10)) and "4 more" in more
+
+
+@pytest.mark.parametrize(
+    ("tree", "options", "why"),
+    [
+        (TRAP, ("backtrack", 8), "no step flagged"),
+        (TRAP, ("backtrack", 1), "keeping 1 flagged step: its budget was spent"),
+        ([(0.5, "a"), (0.6, "b")], ("backtrack", 8), "no better step left"),
+        ([(None, "a")], ("backtrack", 8), "1 of 1 had no verdict"),
+        ([(0.1, "a"), (0.5, [(0.0, "b")])], ("beam", 2), "no open beam"),
+        ([(0.1, "a"), (0.2, "b")], ("beam", 2), "every beam had ended"),
+        (TRAP, ("mcts", 1), "would not fit its budget"),
+        ([(0.0, "a")], ("mcts", 3), "12 visits"),
+        (VOTES, ("majority", 7), "7 samples"),
+    ],
+)
+def test_a_search_says_why_it_stopped(tree, options, why):
+    assert why in run(tree, *options).stopped
+
+
 RISKS = st.sampled_from([None, 0.0, 0.2, 0.5, 0.8, 1.0])
 LEAVES = st.tuples(RISKS, st.sampled_from(["a", "b", ""]))
 NODES = st.recursive(LEAVES, lambda n: st.tuples(RISKS, st.lists(n, min_size=1, max_size=3)))
@@ -129,6 +178,11 @@ def test_every_search_ends_with_a_whole_solution(strategy, tree, samples, stop_e
     assert found.trace.steps[-1].text.endswith(".")
     assert found.trace.answer in found.answers
     assert found.generated_tokens >= len(found.trace.steps)
+    texts = [[step.text for step in path.steps] for path in found.paths]
+    assert texts[0] == [step.text for step in found.trace.steps]
+    assert sum(path.votes for path in found.paths) == len(found.answers)
+    for path, (above, own) in zip(found.paths[1:], pairwise(texts), strict=True):
+        assert own[: path.shared] == above[: path.shared] and own[path.shared] != above[path.shared]
 
 
 def full(depth):
