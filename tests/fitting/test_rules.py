@@ -29,7 +29,7 @@ def test_the_facts_of_a_step_know_the_operation_that_it_works_out():
 
 @pytest.fixture(scope="module")
 def cards():
-    """Feature 0 fires on a 3 or a 4, feature 1 on a closing bracket in the problem, and 2 by chance."""
+    """The features fire on a 3 or a 4, on a closing bracket in the problem, by chance, always."""
     samples, generator = [], torch.Generator().manual_seed(0)
     for problem in circuits.generate_problems("short-arithmetic", 60, 0, "train"):
         length = len(pieces(f" {problem.text}\n"))

@@ -83,10 +83,22 @@ def test_a_failed_request_is_shown_in_the_widget(explorer):
         "features": ["L9/0"],
         "scale": 0,
     }
+    said = []
+    explorer.observe(lambda change: said.append(change.new), "_status")
     explorer._answer(None, request, [])
     assert explorer._status.startswith("Failed: there is no feature L9/0")
     explorer._answer(None, request | {"ask": "test", "features": ["L1/4", "L2/4"]}, [])
-    assert (explorer._status, "matched random features" in explorer._result) == ("", True)
+    assert explorer._status == "" and "Tested on 7 of 12 problems…" in said
+    assert "matched random features" in explorer._results[request["graph"]]
+
+
+def test_a_huge_scale_gives_no_nan(explorer):
+    feature, key = str(next(iter(explorer.graph.feature_influence()))), explorer._view["graph"]
+    for scale in (1e15, 1e30, 1e300):
+        explorer._answer(
+            None, {"ask": "regenerate", "graph": key, "features": [feature], "scale": scale}, []
+        )
+        assert "nan" not in explorer._results.get(key, "") + explorer._status
 
 
 def test_after_a_stopped_build_the_view_is_back_on_the_graph_that_is_shown(explorer):
@@ -101,10 +113,13 @@ def test_after_a_stopped_build_the_view_is_back_on_the_graph_that_is_shown(explo
     assert (explorer._view["graph"], explorer._status) == (shown, "Stopped.")
 
 
-def test_a_label_set_in_python_is_saved_with_the_view(explorer, tmp_path):
+def test_a_label_set_in_python_is_shown_and_saved_with_the_view(explorer, tmp_path):
     explorer._reasoner.kit.feature_cards.label(Feature(0, 1), "late")
     explorer.save_view(tmp_path / "view.json")
     assert json.loads((tmp_path / "view.json").read_text())["labels"] == {"L0/1": "late"}
+    assert explorer._view["labels"] == {"L0/1": "late"}
+    explorer._reasoner.kit.feature_cards.label(Feature(0, 1), "")
+    assert explorer._view["labels"] == {}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

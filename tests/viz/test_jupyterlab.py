@@ -77,17 +77,19 @@ def test_a_feature_is_ablated_from_the_picture_and_the_text_changes(
     cells = [
         f"import circuits\nreasoner = circuits.load({str(kit_folder)!r})",
         f"trace = reasoner.solve({trace.problem!r}, stream=True)",
-        "circuits.explore(trace)",
+        "explorer = circuits.explore(trace)\nasked = []\n"
+        "explorer.on_msg(lambda *_: asked.append(1))\nexplorer",
         "reasoner.graph(trace, 0)",
     ]
     page.set_viewport_size({"width": 1500, "height": 3000})
     run_all(page, lab(*cells))
     page.wait_for_selector(".js-plotly-plot .textpoint")
     expect(page.locator(".jp-RenderedHTML").first).to_contain_text("risk and text")
+    page.get_by_label("in boxes").uncheck()
     page.locator('[data-graph="0.0.0"]').click()
     page.locator(f'div:not(.rc-stale) > .rc-plot [data-node="{node}"]').click()
     expect(page.locator(".rc-card")).to_contain_text("Promotes")
-    page.get_by_text("Regenerate from this step").click()
+    page.get_by_text("Regenerate from this step").dblclick()
     cells = page.locator(".rc-result tr").nth(1).locator("td")
     for cell, side in ((1, made.before), (2, made.after)):
         expect(cells.nth(cell)).to_have_text(side.steps[0].text.strip(), timeout=PATIENCE)
@@ -97,3 +99,12 @@ def test_a_feature_is_ablated_from_the_picture_and_the_text_changes(
     )
     page.locator(f'[data-graph="0.{len(trace.steps) - 1}.0"]').click()
     expect(page.locator(".rc-stale")).to_have_count(0, timeout=PATIENCE)
+    page.locator('[data-graph="0.0.0"]').click()
+    expect(page.locator(".rc-result")).to_contain_text("predicted change")
+    kernel = "jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    reply = f"{kernel}.requestExecute({{code: 'assert asked == [1]'}}).done"
+    assert page.evaluate(reply)["content"]["status"] == "ok"
+    page.evaluate(f"void {kernel}.requestExecute({{code: 'import time; time.sleep(6)'}})")
+    page.locator(f'[data-graph="0.{len(trace.steps) - 1}.0"]').click()
+    expect(page.locator(".rc-side > .rc-status")).to_contain_text("busy with another cell")
+    expect(page.locator(".rc-side > .rc-status")).to_have_text("", timeout=PATIENCE)

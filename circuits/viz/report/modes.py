@@ -8,24 +8,24 @@ from circuits.outputs import MODES_REPORT, write_bytes
 from circuits.statistics import Estimate
 from circuits.steering.modes import Mode
 from circuits.text import code
-from circuits.viz.report.frame import document, folded
-from circuits.viz.report.tables import TABLE_STYLE, notes_html, table_html, text
+from circuits.viz.report.frame import document, folded, glossary
+from circuits.viz.report.tables import TABLE_STYLE, answer_html, table_html, text
 
 if TYPE_CHECKING:
     from circuits.evaluation.modes import Modes
 
-_WORDS = (
-    "A feature is one unit of a transcoder, a sparse stand-in for an MLP layer. L31/921 is feature "
+_WORDS = {
+    "feature": "One unit of a transcoder, a sparse stand-in for an MLP layer. L31/921 is feature "
     "921 of layer 31. Its label is a rule for where it fires, or unclear.",
-    "A mode is a few features that the diagnoses of several wrong steps share. Its name is the "
-    "commonest slip among those.",
-    "Fixed: the share of the model's first wrong steps that it writes right when the edits act "
-    "throughout the step. A mode's edits suppress its features. Broken: the share of right steps, "
-    "one from a problem, that then go wrong.",
-    "Random: the same with each feature replaced by another of its layer that is about as active.",
-    "It holds if its lead over random features in steps fixed is beyond chance, at 5% for each. "
-    "That does not say that it fixes more than it breaks. Brackets are 95% intervals.",
-)
+    "mode": "A few features that the diagnoses of several wrong steps share. Its name is the "
+    "commonest slip among those, and its edits suppress its features.",
+    "fixed": "The share of the model's first wrong steps that it writes right when the edits act "
+    "throughout the step. Brackets are 95% intervals.",
+    "broken": "The share of right steps, one from a problem, that then go wrong.",
+    "random": "The same with each feature replaced by another of its layer, about as active.",
+    "holds": "Its lead over random features in steps fixed is beyond chance, at 5% for each. That "
+    "does not say that it fixes more than it breaks.",
+}
 
 
 def _percent(share: Estimate | None, sign: str = "") -> str:
@@ -42,7 +42,7 @@ def _figures(found: "Modes") -> Table:
     header = ("mode", "holds", "fixed", "random fixed", "lead", "broken", "random broken")
     notes = [
         f"{task}: of {own.searched:,} problems, {own.wrong:,} had a wrong step and "
-        f"{own.diagnosed:,} of those were diagnosed. The modes were tested on {own.tested:,} others."
+        f"{own.diagnosed:,} of those were diagnosed. Modes were tested on {own.tested:,} others."
         for task, own in found.tasks.items()
     ]
     return Table("", header, rows, notes, labels=2)
@@ -77,6 +77,6 @@ def save_modes_report(found: "Modes", path: Path) -> None:
         )
         for mode in found.modes
     )
-    body = f"<p><b>{text(found.headline)}</b></p>{table_html(_figures(found))}"
-    page = document("Error modes", f"{body}<h2>The words</h2>{notes_html(_WORDS)}{sections}")
+    body = answer_html([found.headline]) + table_html(_figures(found)) + glossary(_WORDS)
+    page = document("Error modes", body + sections)
     write_bytes(path, page.encode(errors="backslashreplace"), MODES_REPORT)
