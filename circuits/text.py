@@ -39,7 +39,8 @@ def token_kind(token: str) -> str:
 
 
 def quoted(token: str) -> str:
-    return f"“{as_typed(token.lstrip(' ') or '␣')}”" if token else "the end"
+    blanks = {"": "the end", " ": "a space", "\n": "a line break"}
+    return blanks.get(token) or f"“{as_typed(token.lstrip(' ') or token)}”"
 
 
 def code(text: str) -> str:

@@ -253,6 +253,19 @@ def reasoner(model, kit):
 
 
 @pytest.fixture(scope="session")
+def strong_kit_folder(model, kit, bank_folder, tmp_path_factory):
+    """Its features write so much that a few edits can bring about any token."""
+    bank, folder = Bank.load(bank_folder), tmp_path_factory.mktemp("strong")
+    for transcoder in bank:
+        transcoder.W_dec.data *= 8
+    bank.save(folder / "bank")
+    save_kit(
+        replace(kit, sample_novelty=measure_sample(model, bank)), folder / "kit", folder / "bank"
+    )
+    return folder / "kit"
+
+
+@pytest.fixture(scope="session")
 def problems():
     return [
         p for task in TASKS for p in circuits.generate_problems(task, 5 if task != "word" else 2)

@@ -91,8 +91,8 @@ def test_the_budget_goes_to_the_calculation_or_to_the_blamed_token(reasoner, tra
     step = "Pens bought: 4 + 3 = 7"
     graph = reasoner.graph(Solution("Tom has 4 pens and buys 3.", [step]), 0, nodes=0)
     assert graph.logit_weights[step.index("4") :].sum() > 0.7
-    risks = (0.01, 0.9) + (0.5,) * (len(trace.steps[0].tokens) - 2)
-    blamed = replace(trace.steps[0], verdict=Verdict(0.9, flagged=True, token=1, token_risks=risks))
+    verdict = Verdict(0.9, flagged=True, token=1, token_risks=(0.01, 0.9, 0.5, 0.5))
+    blamed = replace(trace.steps[0], tokens=(5, 6, 7, 8), verdict=verdict)
     assert reasoner.graph(replace(trace, steps=(blamed,)), 0, nodes=0).logit_weights[1] > 0.7
 
 

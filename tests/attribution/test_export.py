@@ -26,7 +26,7 @@ def test_neuronpedias_nodes_follow_its_viewers_conventions(graph, document):
     assert (
         max(n["ctx_idx"] for n in nodes.values()) == len(document["metadata"]["prompt_tokens"]) - 1
     )
-    name = graph.names[-len(graph.logprobs) - 1]
+    name = [name for name in graph.names if name.startswith("feature")][-1]
     feature, at = Feature(2, int(name.split("/")[1].split("@")[0])), int(name.split("@")[1]) + 1
     assert (nodes[name]["node_id"], nodes[name]["layer"]) == (f"2_{feature.index}_{at}", "2")
     assert (

@@ -139,7 +139,7 @@ def test_a_small_edits_prediction_is_the_sum_over_its_paths(reasoner, trace):
 
 def test_pruning_does_not_flatter_the_residues_share(whole):
     assert whole.residue_share == pytest.approx(
-        float(whole.influence[whole.kinds == RESIDUE].sum())
+        float(whole.untraced.influence[whole.kinds == RESIDUE].sum())
     )
     assert sum(whole.source_shares) == pytest.approx(1, abs=1e-4)
     assert whole.prune(0.2).prune(0.5).residue_share == whole.residue_share > 0.05

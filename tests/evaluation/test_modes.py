@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import string
 from dataclasses import replace
 
 import pytest
@@ -87,17 +88,21 @@ def run(*arguments):
     return result.stdout
 
 
-def test_the_commands_find_modes_try_edits_and_diagnose(kit_folder, tmp_path, monkeypatch):
+def test_the_commands_find_modes_try_edits_and_diagnose(strong_kit_folder, tmp_path, monkeypatch):
     """A tiny model cannot be brought to a whole right line, so here one character is."""
-    monkeypatch.setattr("circuits.steering.diagnosing.next_lines", lambda _: ["a", "b"])
+    monkeypatch.setattr("circuits.steering.diagnosing.next_lines", lambda _: string.ascii_letters)
     monkeypatch.setattr(
-        "circuits.steering.diagnosing.exact_labels", lambda _, own: [own[0] not in "ab"]
+        "circuits.steering.diagnosing.exact_labels", lambda _, own: [len(own[0]) > 1]
     )
     monkeypatch.setattr(
         modes, "Diagnosing", lambda *own, thorough, real=modes.Diagnosing: real(*own)
     )
     monkeypatch.setattr("circuits.evaluation.grouping._FEWEST_CASES", 2)
-    file, out, kit = tmp_path / "problems.txt", tmp_path / "modes.html", ("--kit", kit_folder)
+    file, out, kit = (
+        tmp_path / "problems.txt",
+        tmp_path / "modes.html",
+        ("--kit", strong_kit_folder),
+    )
     file.write_text("\n".join(f"{n} + 3" for n in range(16)))
     lines = run(
         "modes", "--problems", file, "--out", out, "--json", "--save", tmp_path / "m.json", *kit

@@ -99,6 +99,7 @@ def test_a_kit_gives_each_stored_attempt_its_text_and_its_risk_and_still_repairs
 def test_a_kit_opens_whole(beside, path):
     kit, manifest = beside(path).kit, line_of(path / "kit.json")
     assert bool(kit.feature_cards) == (path / "feature_cards.safetensors").exists()
+    assert bool(kit.modes) == (path / "modes.json").exists()
     assert kit.tasks.keys() == manifest["tasks"].keys()
     for name, then in manifest["tasks"].items():
         now = kit.tasks[name]

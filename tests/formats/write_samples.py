@@ -177,6 +177,18 @@ def write_other_features(trace, out):
     adopt(work, out)
 
 
+def write_causes(reasoner, out):
+    from circuits.evaluation.edit_trials import trial_of, tried_with
+    from circuits.steering.modes import Mode, Slip, write_modes
+
+    feature, examples = circuits.Feature(1, 3), (Slip(PROBLEM, "= 21", "= 5 * 4"),)
+    trial = trial_of(
+        tried_with(reasoner, [circuits.Edit(feature)], [PROBLEM, "1 + 2"], 0, None), [0]
+    )
+    mode = Mode("a sample", "arithmetic", "runs on", (feature,), 3, examples, trial)
+    write_modes(out / "kit" / "modes.json", [mode], reasoner.kit.bank.fingerprint)
+
+
 def write_all(out):
     if not Path("model").exists():
         write_model()
@@ -187,8 +199,10 @@ def write_all(out):
     write_lines(out / "trace.jsonl", records.to_record(trace))
     (graph := reasoner.graph(trace, 0)).save(out / "graph.safetensors")
     reasoner.kit.feature_cards.label((1, 3), "a sample")
+    reasoner.kit.feature_cards.label((0, 2), "a judge's", model="a model")
     reasoner.kit.feature_cards.save_labels(out / "labels.json")
     circuits.explore(graph, cards=reasoner.kit.feature_cards).save_view(out / "view.json")
+    write_causes(reasoner, out)
     write_outputs(reasoner, write_scoring(reasoner, out), out)
     write_other_features(trace, out)
 

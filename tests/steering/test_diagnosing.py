@@ -15,10 +15,15 @@ PLAIN = RepairOptions("off", threshold=1)
 
 
 @pytest.fixture(scope="module")
+def reasoner(strong_kit_folder):
+    return circuits.load(strong_kit_folder)
+
+
+@pytest.fixture(scope="module")
 def diagnoses(reasoner, problems):
-    """Of the first step, with one character for the right one."""
-    traces = list(reasoner.solve_many(problems[:6], PLAIN))
-    cases = [(replace(t, steps=t.steps[:1]), right, None) for t in traces for right in "a7"]
+    """Of the first step, which is to end after its first character."""
+    traces = list(reasoner.solve_many(problems, PLAIN))
+    cases = [(t, t.steps[0].text[0], 0) for t in traces if t.steps[0].text[:1].strip()]
     return list(reasoner.diagnose_many(cases))
 
 

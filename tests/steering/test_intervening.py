@@ -91,7 +91,8 @@ def test_changes_are_measured_in_the_real_model_and_predicted_in_the_frozen_one(
     assert [logit.measured for logit in logits] == pytest.approx(real, abs=1e-3)
     assert max(map(abs, real)) > 0.01
     if layer == 2:  # only the final norm lies above the last layer
-        assert [logit.predicted for logit in logits] == pytest.approx(frozen, abs=1e-3)
+        predicted = graph.predict(Edit(strongest(graph, layer)), frozen=True)
+        assert list(predicted.values()) == pytest.approx(frozen, abs=1e-3)
 
 
 def test_another_steps_graph_is_refused(reasoner, trace):

@@ -228,7 +228,7 @@ def test_a_problem_is_repaired_alike_in_any_batch_and_with_no_reference_answer(
 
 @pytest.mark.parametrize("loop", LOOPS)
 def test_runs_that_share_their_attempts_give_what_each_gives_alone(reasoner, some, loop):
-    solving = reasoner._solving("arithmetic", reasoner._scoring(None), OFF)
+    solving = reasoner._solving("arithmetic", None, OFF)
     rules = [RetryRule(0.3, 0.5, 0.6), RetryRule(0.0, 1.0, 0.3), RetryRule(0.2, 0.5, 0.3)]
     policy, blank = policy_for(loop, 0.8), reasoner._blank(some[0])
 

@@ -145,3 +145,14 @@ def test_the_fast_product_and_its_gradient_equal_the_plain_ones(rows, d_in, d_ou
     torch.testing.assert_close(fast, plain)
     gradients = [torch.autograd.grad(y, x, seeded(2, rows, d_out)) for y in (fast, plain)]
     torch.testing.assert_close(*gradients)
+
+
+def test_a_spliced_layers_features_can_be_read_and_edited_at_a_hook(model, bank):
+    bridge, ids, name = model.bridge, torch.tensor([[2, 5, 9, 11]]), "blocks.1.mlp.hook_features"
+    with splice(bridge, bank, [1]):
+        logits, cache = bridge.run_with_cache(ids)
+        silent = bridge.run_with_hooks(ids, fwd_hooks=[(name, lambda x, hook: 0 * x)])
+    torch.testing.assert_close(cache[name], bank[1].encode(cache["blocks.1.mlp.hook_in"]))
+    assert (silent - logits).abs().max() > 0.01 and name not in bridge.hook_dict
+    with pytest.raises(TranscoderError, match="TransformerBridge"), splice(model.module, bank):
+        pass
