@@ -16,14 +16,18 @@ PLAIN = RepairOptions("off", threshold=1)
 
 @pytest.fixture(scope="module")
 def reasoner(strong_kit_folder):
-    return circuits.load(strong_kit_folder)
+    """A letter and a line break are one token to its model, and here to its tokenizer too."""
+    own = circuits.load(strong_kit_folder)
+    encode, whole = own.model.encode, own.model.tokenizer.get_vocab()
+    own.model.encode = lambda text, **more: [whole[text]] if text in whole else encode(text, **more)
+    return own
 
 
 @pytest.fixture(scope="module")
 def diagnoses(reasoner, problems):
-    """Of the first step, which is to end after its first character."""
-    traces = list(reasoner.solve_many(problems, PLAIN))
-    cases = [(t, t.steps[0].text[0], 0) for t in traces if t.steps[0].text[:1].strip()]
+    """Of the first step, with one letter for the right one."""
+    traces = list(reasoner.solve_many(problems[:4], PLAIN))
+    cases = [(trace, right, 0) for trace in traces for right in "abcdefgh"]
     return list(reasoner.diagnose_many(cases))
 
 
@@ -49,6 +53,7 @@ def test_no_edit_of_the_last_token_can_be_spared(reasoner, diagnoses):
 
 def test_a_diagnosis_that_amplifies_or_switches_on_says_so(diagnoses):
     wide = [one for one in diagnoses if not one.only_suppresses]
+    assert any(edit.value for one in wide for edit in one.edits)
     assert wide and all("switched on" in one.note for one in wide)
     assert all("switched on" not in one.note for one in diagnoses if one.only_suppresses)
 
