@@ -34,7 +34,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         raise circuits.CircuitsError(f"there is no program {options.chromium}")
     reasoner = circuits.load(options.kit)
     trace = reasoner.solve("(3 - 8) * 6", circuits.RepairOptions("off"))
-    graph = reasoner.graph(trace, 0, nodes=options.nodes)
+    graph = reasoner.graph(trace, 0, nodes=options.nodes, residues=0)
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         page, empty, start = Path(name, "graph.html"), Path(name, "empty.html"), time.perf_counter()
         graph.export(page)
@@ -42,9 +42,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         empty.write_text("<p>empty")
         flags = ["--disable-background-networking", "--disable-component-update"]
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        runs = [
-            (opening(browser, empty, "p"), opening(browser, page, ".rc-node")) for _ in range(5)
-        ]
+        runs = [(opening(browser, empty, "p"), opening(browser, page, ".rc-box")) for _ in range(5)]
         return {
             "nodes": graph.count(FEATURE),
             "edges": int(graph.edges.count_nonzero()),

@@ -36,7 +36,7 @@ def measure_case(options: argparse.Namespace, length: int, threads: int) -> dict
     last = replace(solved.steps[0], tokens=tokens[-step:])
     trace = replace(solved, problem_tokens=tokens[:-step], steps=(last,))
     with Meter() as meter:
-        graph = reasoner.graph(trace, 0, nodes=options.nodes)
+        graph = reasoner.graph(trace, 0, nodes=options.nodes, residues=0)
     residual = graph.edges.sum(1) + graph.omitted + graph.biases - graph.values
     return {
         "tokens": len(graph.tokens),
