@@ -35,29 +35,27 @@ def sentence(graph: Graph, step: Step | None, meaning: Callable[[Feature], str |
     node = int(pushing.argmax())
     feature = Feature(int(graph.layers[node]), int(graph.indices[node]))
     named = f"{labelled(feature, meaning(feature))} at {quoted(graph.text_of(node))}"
-    return f"By the graph's edges, the feature that adds most to {what} is {named}."
+    caution = " Labels come from the kit's own tasks." * bool(graph.candidates and meaning(feature))
+    return f"By the graph's edges, the feature that adds most to {what} is {named}.{caution}"
 
 
 def diagnosis_html(found: "Diagnosis") -> str:
     heading = f"<b>{code(found.trace.problem)}</b><p>{text(found.sentence)}</p>"
-    return f"<div>{heading}{causes_html(found)}</div>"
+    wrong = f"<div>step {found.step}: {marked(found.trace.steps[-1])}</div>" * bool(found.right)
+    return f"<div>{heading}{wrong}{causes_html(found)}{text(' '.join(found.remarks()))}</div>"
 
 
 def causes_html(found: "Diagnosis") -> str:
     if not found.right:
         return ""
-    steps = [
-        ["wrong", marked(found.trace.steps[-1])],
-        ["right", f"{code(found.right)} ({found.origin})"],
-    ]
+    right = f"<div>right: {code(found.right)} ({found.origin})</div>"
     rows = [
         [kind, str(cause.edit), f"{cause.effect:+.2f}", text(cause.label or "unclear")]
         for kind, causes in (("cause", found.causes), ("random", found.random))
         for cause in causes
     ]
     header = ["", "edit", "effect on the lead, nats", "label"]
-    remarks = text(" ".join(found.remarks()))
-    return table([f"step {found.step}", ""], steps) + table(header, rows) * bool(rows) + remarks
+    return right + table(header, rows) * bool(rows)
 
 
 def causal_test_html(test: "CausalTest", edits: Sequence[str]) -> str:

@@ -210,10 +210,9 @@ def of_traces(
             builders[key] = partial(reasoner.graph, subject, step, attempt=attempt, nodes=nodes)
         name = f"{trace.id}: {as_typed(' '.join(trace.problem.split()))}"
         first = keys.get(_opening(trace), next(iter(keys.values()))) if keys else ""
-        html = trace_html(trace, keys, _checked(trace))
+        html = trace_html(trace, keys, _checked(trace), end=causes_html(found) if found else None)
         if found:
             sentences[first] = " ".join([found.sentence, *found.remarks()])
-            html = trace_html(trace, keys, _checked(trace), finished=False) + causes_html(found)
         entries.append({"title": name[:100], "html": html, "first": first})
     name = _digest([reasoner.kit.bank.fingerprint, *(trace.tokens for trace in traces)])
     return Contents(

@@ -31,7 +31,7 @@ def overview(
                 "words": words,
                 "lines": textwrap.wrap(words, _CHARACTERS, max_lines=_LINES, placeholder="…"),
                 "members": [graph.names[node] for node in group.nodes],
-                "effect": group.effect,
+                "effect": None if graph.roots[group.nodes[0]] else group.effect,
                 "x": _WIDTH * (place + 0.5) / len(row),
                 "y": _ROW * level + _BOX[1] / 2 + 4,
             }
@@ -61,7 +61,7 @@ def _words(graph: Graph, group: Supernode, label: Callable[[Feature], str]) -> t
     if group.kind == "logit":
         chance = float(graph.logprobs[node - len(graph)].exp())
         against = f" rather than {quoted(graph.rival[1])}" if graph.rival else ""
-        return f"writes {at}{against}", f"p = {chance:.2f}, after …{said[-14:]}"
+        return f"writes {at}{against}", f"p = {chance:.2f}, after …{said[-8:]}"
     if group.kind == "token":
         return f"token {at}", f"…{said[-_CHARACTERS + 1 :]}"
     if group.kind == "residue":

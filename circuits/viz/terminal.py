@@ -79,7 +79,7 @@ class _Cell:
         self._handle.display({"text/plain": "…"}, raw=True)
 
     def update(self, trace: Trace) -> None:
-        bundle = {"text/plain": str(trace), "text/html": trace_html(trace, finished=False)}
+        bundle = {"text/plain": str(trace), "text/html": trace_html(trace, end="…")}
         self._handle.update(bundle, raw=True)
 
     def finish(self, trace: Trace) -> None:

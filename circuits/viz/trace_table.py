@@ -52,9 +52,12 @@ def trace_html(
     graphs: Mapping[tuple[int, int], str] | None = None,
     wrong: Mapping[tuple[int, int], bool | None] | None = None,
     *,
-    finished: bool = True,
+    end: str | None = None,
 ) -> str:
-    """By step and attempt, `graphs` has the explorer's keys, and `wrong` an exact check's word."""
+    """By step and attempt, `graphs` has the explorer's keys, and `wrong` an exact check's word.
+
+    `end` is markup to stand in the answer's place.
+    """
     keys, any_rejected = graphs or {}, any(step.rejected for step in trace.steps)
     rows = []
     for number, step in enumerate(trace.steps):
@@ -66,9 +69,9 @@ def trace_html(
         rows.append([str(number), kept, *[_folded(rejected)] * any_rejected])
     note = f"<div>Note: {escape(trace.note)}.</div>" if trace.note else ""
     header = ["step", "risk and text", *["rejected attempts"] * any_rejected]
-    end = code(outcome(trace)) if finished else "…"
+    end = f"<b>{code(outcome(trace))}</b>" if end is None else end
     problem = code(" ".join(trace.problem.split()))
-    return f"<div><b>{problem}</b>{note}{table(header, rows)}<b>{end}</b></div>"
+    return f"<div><b>{problem}</b>{note}{table(header, rows)}{end}</div>"
 
 
 def _folded(attempts: Sequence[str]) -> str:
@@ -82,7 +85,7 @@ def _folded(attempts: Sequence[str]) -> str:
 def _attempt(step: Step, key: str | None, wrong: bool | None, *, kept: bool) -> str:
     shade = _UNSCORED if step.risk is None else f"rgba(213,94,0,{0.6 * step.risk:.2f})"
     risk = "no verdict" if step.risk is None else f"{step.risk:.2f}"
-    mark, lines = step.status, repair_lines(step)
+    mark, lines = step.status * (step.risk is not None), repair_lines(step)
     if not kept:
         mark = f"retry {step.attempt}" if step.attempt else "first try"
         mark += ", flagged" * step.verdict.flagged

@@ -1,7 +1,6 @@
 """Diagnoses, held against runs of the model with their edits."""
 
 import json
-from dataclasses import replace
 
 import pytest
 

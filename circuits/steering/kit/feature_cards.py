@@ -1,7 +1,7 @@
 """What is known about each feature of a kit. Reading a card needs no model."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
@@ -16,6 +16,7 @@ from circuits.errors import CircuitsError
 from circuits.outputs import check_output
 from circuits.statistics import wilson
 from circuits.storage import read_json, read_tensors, reading, write_json, write_tensors
+from circuits.text import quoted
 from circuits.trace import Feature
 
 BEFORE, AFTER = 12, 3
@@ -148,9 +149,17 @@ class FeatureCards:
         terms = (
             [self._header["facts"][n] for n in term if n] for term in self._arrays["rules"][at]
         )
-        said = (own[0][0].strip().format(" or ".join(v for _, v in own)) for own in terms if own)
+        said = (self._term(at, own[0][0], [value for _, value in own]) for own in terms if own)
         f1, firings = self._arrays["fits"][at].tolist()
         return Rule(tuple(said), f1, int(firings))
+
+    def _term(self, at: Feature, template: str, values: Sequence[str]) -> str:
+        """A feature that fires before a token may be promoting it, or holding it back."""
+        said, words = template.strip().format(" or ".join(values)), self._header.get("vocabulary")
+        for verb in ("promotes", "suppresses") if template == "before {}" and words else ():
+            if {quoted(words[n]) for n in self._arrays[verb][at]} >= set(values):  # type: ignore[index]
+                return f"{said}, which it {verb}"
+        return said
 
     def meaning(self, feature: tuple[int, int], *, own: bool = True) -> str | None:
         """Its label, or `None` if that is unclear. Without `own`, yours is passed over."""

@@ -41,6 +41,11 @@ function drawOverview(scene, view, shown, outline, select) {
       svg("title", {}, `${box.heading}\n${own || box.words}`),
       svg("rect", { x: -wide / 2, y: -tall / 2, width: wide, height: tall, rx: 6, stroke: outline.markers[box.kind][1] }),
       svg("text", { class: "rc-box-heading", y: -6.5 * lines.length }, clipped(box.heading, 27)),
+      box.effect != null && svg(
+        "text",
+        { class: "rc-box-effect", x: wide / 2 - 22, y: -tall / 2, style: `fill:${outline.edges[box.effect > 0 ? "raises" : "lowers"]}` },
+        `${box.effect > 0 ? "+" : ""}${box.effect.toFixed(1)}`,
+      ),
       lines.map((line, number) => svg("text", { y: 13.5 * (number + 1) - 6.5 * lines.length }, line)),
     );
   });

@@ -140,13 +140,13 @@ function pinsPanel(change) {
 
 const WORDS = {
   feature: "A unit of a transcoder, the sparse stand-in for a layer's MLP. L31/78 is feature 78 of layer 31.",
-  label: "A rule for where a feature fires, tested on unseen text; “unclear” if none fits. Yours replaces it.",
+  label: "A rule for where a feature fires, tested on unseen text of the kit's tasks; “unclear” if none fits. Yours replaces it.",
   risk: "The detector's chance that a step is wrong. Yellow marks the token that it blames.",
   "✓ ✗": "What an exact check or the reference answer says of a step. The detector never sees that.",
   "★ suspect": "A feature whose suppression, run for real, changed the token.",
   residue: "The part of an MLP's output that no feature explains: an error node.",
   logit: "The model's score for a token that it could write next.",
-  influence: "The share of the logits' input that passes through a node. Its effect has the sign: blue raises, orange lowers.",
+  influence: "The share of the logits' input that passes through a node. Its effect, the number on a box, has the sign: blue raises, orange lowers.",
   "replacement, completeness": "The share of the influence that starts in tokens, and of the nodes' inputs that is not from residues.",
 };
 
