@@ -8,10 +8,12 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+import torch
 from bench import Bench, cell, main, parser, percent, positive, table
 from repair import plain
 
-from circuits import Edit, Trace, label_steps
+from circuits import Edit, Feature, Trace, label_steps
+from circuits.attribution.graph import FEATURE
 from circuits.statistics import bootstrap, mean, proportion
 from circuits.steering.diagnosis import DRAWS
 
@@ -42,7 +44,7 @@ def diagnoses(bench: Bench, traces: Sequence[Trace]) -> dict[str, Any]:
 
 
 def ablations(bench: Bench, trace: Trace, nodes: int) -> dict[str, Any]:
-    """Of the top features, each at every position, on the graph's chief logit."""
+    """On the chief logit: of the top feature nodes, and of the top features at every position."""
     reasoner, graph = bench.reasoner, bench.reasoner.graph(trace, -1, nodes=nodes)
     chief, network = graph.first_target + int(graph.logit_weights.argmax()), reasoner.model.network
     name, at, token = graph.names[chief], int(graph.positions[chief]), int(graph.indices[chief])
@@ -53,30 +55,37 @@ def ablations(bench: Bench, trace: Trace, nodes: int) -> dict[str, Any]:
             network.leads(replace(text, edits=edits).recording().final[-1:], [token], None)
         )
 
-    edits, before = [Edit(f, start=0) for f in list(graph.feature_influence())[:TOP]], logit()
-    return {
-        "measured": [logit(edit) - before for edit in edits],
-        "gradient": [graph.predict(edit)[name] for edit in edits],
-        "edges": [graph.predict(edit, frozen=True)[name] for edit in edits],
-        "shares": [graph.residue_share, graph.dead_end_share, *graph.scores],
+    nodes = (graph.influence * (graph.kinds == FEATURE)).topk(TOP).indices
+    places = torch.stack([graph.layers, graph.indices, graph.positions], 1)[nodes].tolist()
+    kinds = {
+        "nodes": [Edit(Feature(layer, index), 0, at, at + 1) for layer, index, at in places],
+        "features": [Edit(feature, start=0) for feature in list(graph.feature_influence())[:TOP]],
+    }
+    before, shares = logit(), [graph.residue_share, graph.dead_end_share, *graph.scores]
+    return {"shares": shares} | {
+        kind: [
+            (logit(e) - before, graph.predict(e)[name], graph.predict(e, frozen=True)[name])
+            for e in edits
+        ]
+        for kind, edits in kinds.items()
     }
 
 
 def graphs(bench: Bench, traces: Sequence[Trace]) -> dict[str, Any]:
     rows = [ablations(bench, trace, bench.kit.graph_nodes) for trace in traces]
-    units = [number for number, row in enumerate(rows) for _ in row["measured"]]
-    flat = {
-        key: np.concatenate([row[key] for row in rows]) for key in ("measured", "gradient", "edges")
-    }
 
-    def correlation(key: str) -> dict[str, Any]:
-        return asdict(
-            bootstrap(lambda at: np.corrcoef(flat[key][at], flat["measured"][at])[0, 1], units)
-        )
+    def correlation(kind: str, column: int) -> dict[str, Any]:
+        effects = np.concatenate([row[kind] for row in rows])
+        units = [number for number, row in enumerate(rows) for _ in row[kind]]
+        return asdict(bootstrap(lambda at: np.corrcoef(effects[at].T)[0, column], units))
 
     names = ("residue share", "dead-end share", "replacement", "completeness")
     columns = zip(*(row["shares"] for row in rows), strict=True)
-    figures = {f"correlation, by the {key}": correlation(key) for key in ("gradient", "edges")}
+    figures = {
+        f"correlation for {kind}, by the {way}": correlation(kind, column)
+        for kind in ("nodes", "features")
+        for column, way in enumerate(("gradient", "edges"), 1)
+    }
     return figures | {name: asdict(mean(own)) for name, own in zip(names, columns, strict=True)}
 
 

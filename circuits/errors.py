@@ -1,6 +1,10 @@
 """The one exception for faults that the user can mend."""
 
 import errno
+from collections.abc import Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 
 class CircuitsError(Exception):
@@ -9,6 +13,20 @@ class CircuitsError(Exception):
 
 class DamagedError(CircuitsError):
     """A file is there, and is not as it was written."""
+
+
+def listed(given: Iterable[Item], what: str) -> list[Item]:
+    """An argument that must hold several things."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise CircuitsError(f"expected a list of {what}, not {type(given).__name__}")
+    return list(given)
+
+
+def as_text(given: str, what: str) -> str:
+    """Bytes of a command line that are in no encoding reach Python as lone surrogates."""
+    if any("\ud800" <= character <= "\udfff" for character in given):
+        raise CircuitsError(f"{what} holds bytes that are not text: check its encoding")
+    return given
 
 
 def explained(error: OSError) -> str:

@@ -244,3 +244,10 @@ def paired(
     fixed, broken = changes.count(1), changes.count(-1)
     p = stats.binomtest(fixed, fixed + broken).pvalue if fixed + broken else 1.0
     return Paired(mean(changes, units), fixed, broken, float(p))
+
+
+def holm(ps: Sequence[float]) -> list[float]:
+    """P-values that allow for their number, by Holm's method."""
+    order, adjusted = np.argsort(ps), np.empty(len(ps))
+    adjusted[order] = np.maximum.accumulate(np.sort(ps) * np.arange(len(ps), 0, -1)).clip(max=1)
+    return adjusted.tolist()

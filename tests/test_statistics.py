@@ -14,6 +14,7 @@ from circuits.statistics import (
     calibration_errors,
     estimate,
     first_error_f1,
+    holm,
 )
 
 quick = settings(max_examples=40, derandomize=True, deadline=None)
@@ -104,3 +105,8 @@ def test_the_interval_is_that_of_the_plain_bootstrap_and_copies_do_not_narrow_it
     ours = estimate(Ranking.of(np.tile(risks, 9), np.tile(wrong, 9), resamples).auroc(), 1350)
     assert ours.value == pytest.approx(plain.value)
     assert (ours.low, ours.high) == pytest.approx((plain.low, plain.high), abs=0.015)
+
+
+def test_holms_correction_is_in_order_and_never_above_one():
+    assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
+    assert holm([0.6, 0.7]) == [1, 1] and holm([]) == []

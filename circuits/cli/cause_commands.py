@@ -66,6 +66,9 @@ def modes(
     save: Annotated[
         Path | None, Option(help="Also store the modes, as a kit's modes.json.")
     ] = None,
+    share_examples: Annotated[
+        bool, Option("--share-examples", help="Let that file quote the problems.")
+    ] = False,
     most: Annotated[int, Option(min=1, help="Modes for each task.")] = 14,
     seed: Annotated[int, Option(help="Splits the problems, and draws the random features.")] = 0,
     work: KeepOption = None,
@@ -89,7 +92,7 @@ def modes(
         found = diagnosing.survey(reasoner, solving.admit(reasoner, given), edits, most, seed, work)
         found.save_report(out)
         if save:
-            found.save(save)
+            found.save(save, examples=share_examples)
     diagnosing.print_modes(found, out, as_json=json)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from circuits.evaluation.grouping import Finding, group
 from circuits.evaluation.own_steps import Own, by_task, on_own_steps, store_for
 from circuits.hashing import digest
 from circuits.model.engine import Program
+from circuits.statistics import holm
 from circuits.steering.attempts import Scoring
 from circuits.steering.diagnosing import Case, Diagnosing
 from circuits.steering.kit.scorers import GraphScorer
@@ -48,6 +49,8 @@ class Modes:
     modes: tuple[Mode, ...]
     tasks: Mapping[str, Survey]
     labels: Mapping[Feature, str | None]
+    shared_labels: Mapping[Feature, str | None]
+    """Without those that quote a kit's private problems."""
     bank: str = field(repr=False)
 
     @property
@@ -59,18 +62,23 @@ class Modes:
             count = sum(own.diagnosed for own in self.tasks.values())
             return f"No mode was found in {count:,} diagnoses: give more problems."
         held = sum(mode.trial.holds for mode in self.modes)
-        covered = [
-            f"{own.together.fixed:.0%} of {own.together.fixed.n:,} first wrong {task} steps "
-            f"(random features: {own.together.random_fixed:.0%})"
+        more = "fix more wrong steps than matched random features do, on unseen problems"
+        return f"{held} of {len(self.modes)} modes {more}."
+
+    @property
+    def coverage(self) -> list[str]:
+        """For each task, what the modes that hold do between them."""
+        return [
+            f"In {task}, one or another of those fixes {t.fixed:.0%} of {t.fixed.n:,} first wrong "
+            f"steps, and their controls {t.random_fixed:.0%}; they were chosen on these steps."
+            + (
+                f" One or another breaks {t.broken:.0%} of {t.broken.n:,} right steps."
+                if t.broken
+                else ""
+            )
             for task, own in self.tasks.items()
-            if own.together and own.together.fixed
+            if (t := own.together) and t.fixed
         ]
-        said = f"{held} of {len(self.modes)} modes beat matched random features on unseen problems"
-        return (
-            said
-            + f", and one or another of them fixes {' and '.join(covered)}" * bool(covered)
-            + "."
-        )
 
     def records(self) -> list[dict[str, Any]]:
         """Those of `circuits modes --json`."""
@@ -80,15 +88,19 @@ class Modes:
             for mode in self.modes
         ]
 
-    def save(self, path: str | Path) -> None:
-        """As `modes.json` in a kit's folder, it has that kit's repairs name their modes."""
-        write_modes(Path(path), self.modes, self.bank)
+    def save(self, path: str | Path, *, examples: bool = False) -> None:
+        """As `modes.json` in a kit's folder, it has that kit's repairs name their modes.
+
+        A kit is for sharing, so only with `examples` does it quote the problems or their tokens.
+        """
+        bare = [replace(m, name=f"{m.kind} ({m.features[0]})", examples=()) for m in self.modes]
+        write_modes(Path(path), self.modes if examples else bare, self.bank)
 
     def save_report(self, path: str | Path) -> None:
         draw("save_modes_report", self, Path(path))
 
     def __repr__(self) -> str:
-        lines = [self.headline]
+        lines = [self.headline, *self.coverage]
         for mode in self.modes:
             lines += [
                 "",
@@ -122,7 +134,8 @@ def find_modes(
 
 def with_labels(reasoner: Reasoner, modes: Sequence[Mode], tasks: Mapping[str, Survey]) -> Modes:
     labels = {feature: reasoner.kit.meaning(feature) for mode in modes for feature in mode.features}
-    return Modes(tuple(modes), tasks, labels, reasoner.kit.bank.fingerprint)
+    shared = {feature: reasoner.kit.shared_meaning(feature) for feature in labels}
+    return Modes(tuple(modes), tasks, labels, shared, reasoner.kit.bank.fingerprint)
 
 
 def _halves(problems: Sequence[Problem], seed: int) -> tuple[list[Problem], list[Problem]]:
@@ -152,9 +165,11 @@ def _survey(
     groups = group(findings, most)
     sets = [[Edit(feature) for feature in features] for features, _ in groups]
     tried, modes = try_sets(store, setup, sets, tested, seed) if sets else [], list[Mode]()
+    trials = [trial_of(tried, [number]) for number in range(len(groups))]
+    trials = [replace(t, p=p) for t, p in zip(trials, holm([t.p for t in trials]), strict=True)]
     for number, (features, cases) in enumerate(groups):
         name, kind = _name(cases, features[0], [mode.name for mode in modes])
-        figures = (len(cases), examples_of(tried, number), trial_of(tried, [number]))
+        figures = (len(cases), examples_of(tried, number), trials[number])
         modes.append(Mode(name, task, kind, tuple(features), *figures))
     held = [number for number, mode in enumerate(modes) if mode.trial.holds]
     counts = (len(searched), sum(map(bool, results)), len(findings), len(tested))

@@ -10,7 +10,7 @@ from typing import Any
 from circuits.data.answers.grading import graded
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import exact_labels, recognise
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, listed
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.hashing import digest, source_digest
 from circuits.model.engine import Program
@@ -57,7 +57,9 @@ def by_task(reasoner: Reasoner, problems: Iterable[Problem | str]) -> dict[str, 
     """Each distinct problem once, under an id that is made of its content."""
     if not isinstance(reasoner, Reasoner) or isinstance(problems, str | Path | Problem):
         raise CircuitsError("expected a Reasoner and a list of problems, as read_problems gives")
-    given = [own if isinstance(own, Problem) else Problem(own) for own in problems]
+    given = [
+        own if isinstance(own, Problem) else Problem(own) for own in listed(problems, "problems")
+    ]
     reasoner.solve_many(given)  # checks them, and solves nothing
     found: dict[str, dict[str, Problem]] = {}
     for problem in given:

@@ -17,7 +17,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, listed
 from circuits.model.network import LayerState
 from circuits.model.neurons import read_code
 from circuits.model.recording import Activity, alike
@@ -27,7 +27,7 @@ from transcoders import Code, FeatureBank
 
 def check_edits(edits: Iterable[Edit], bank: FeatureBank) -> tuple[Edit, ...]:
     """The edits, if every one names a feature of `bank`, a finite scale and a real range."""
-    edits = tuple(edits)
+    edits = tuple(listed(edits, "edits"))
     for edit in edits:
         if not isinstance(edit, Edit) or not isinstance(edit.feature, tuple):
             raise CircuitsError(f"expected Edit(Feature(layer, index), scale), not {edit!r}")

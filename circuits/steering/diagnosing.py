@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from circuits.data.answers.declared import read_answer
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import TASKS, exact_labels
 from circuits.data.tasks.expressions import render
 from circuits.data.tasks.next_lines import next_lines
-from circuits.errors import CircuitsError
 from circuits.model.engine import Follow, Program, Written
 from circuits.model.row import Row
 from circuits.model.writer import seed_for
@@ -60,31 +60,28 @@ class Diagnosing:
         before = replace(trace, steps=tuple(earlier), edits=edits, answer=None, correct=None)
         attempts = Attempts(setup, Scoring(Unscored()), before, row)
         own = replace((yield from attempts.write()).step, hand_edits=len(edits))
-        source, texts = yield from self._right(case, before, given, row)
-        found = Diagnosis(replace(before, steps=(*earlier, own)), source=source)
-        if not texts:
-            return replace(found, note="no right step was found; give one")
-        differs = own.text.strip() != given.text.strip()
-        note = "the model itself writes this step otherwise, and its own is diagnosed" * differs
-        is_right = own.text.strip() in map(str.strip, texts)
-        if source == "rule":
-            is_right |= (
-                exact_labels(case.problem, [*(s.text for s in earlier), own.text])[-1] is False
-            )
-        if is_right:
+        found = Diagnosis(replace(before, steps=(*earlier, own)), len(earlier), own.text.strip())
+        differs = found.wrong != given.text.strip()
+        (wrong,) = exact_labels(case.problem, [own.text])
+        if found.wrong == case.right.strip() if case.right else differs and wrong is False:
             said = "the model does not make this slip: with no edits it writes a right step"
-            return replace(found, right=own.text.strip(), note=said)
-        forms = [self._form(text, own, before) for text in texts]
-        return (yield from self._explain(replace(found, note=note), attempts, forms))
+            return replace(found, note=said)
+        note = "the model itself writes this step otherwise" * differs
+        source, texts = yield from self._right(case, before, own, bool(wrong) or not differs, row)
+        if not texts:
+            lacking = "no right step is known" + " for its own" * differs
+            return replace(found, note="; ".join(filter(None, [note, lacking, "give one"])))
+        limit = setup.writer.limit(len(before.tokens), len(before.problem_tokens))
+        forms = [self._form(text, own) for text in texts]
+        if not (forms := [form for form in forms if len(form) <= limit]):
+            return replace(found, note=f"the right step is longer than a step's {limit} tokens")
+        found = replace(found, source=source, note=f"{note}, and its own is diagnosed" * differs)
+        return (yield from self._explain(found, attempts, forms))
 
-    def _form(self, text: str, own: Step, before: Trace) -> tuple[int, ...]:
-        """The right step's tokens, with the white space that the model puts around its own."""
-        writer = self.solving.setup.writer
+    def _form(self, text: str, own: Step) -> tuple[int, ...]:
+        """The right step's tokens, with the white space that the model puts before its own."""
         opening = own.text[: len(own.text) - len(own.text.lstrip())] if own.text.strip() else ""
-        form = tuple(writer.model.encode(f"{opening}{text.strip()}\n"))
-        if len(form) > writer.limit(len(before.tokens), len(before.problem_tokens)):
-            raise CircuitsError(f"the right step has {len(form)} tokens, more than a step may have")
-        return form
+        return tuple(self.solving.setup.writer.model.encode(f"{opening}{text.strip()}\n"))
 
     def _flagged(self, trace: Trace, row: Row) -> Program[int | None]:
         """The first step that the detector flags."""
@@ -101,19 +98,28 @@ class Diagnosing:
         return Attempts(self.solving.setup, self.solving.scoring, before, row)
 
     def _right(
-        self, case: Case, before: Trace, given: Step, row: Row
+        self, case: Case, before: Trace, own: Step, doubted: bool, row: Row
     ) -> Program[tuple[str, Sequence[str]]]:
-        """Where the right step comes from, and its forms."""
+        """Where the right step comes from, and its forms. Only a `doubted` step is retried."""
         if case.right is not None:
             return "user", [case.right]
         problem = self.solving.setup.writer.model.decode(before.problem_tokens)
         lines = [problem, *(step.text for step in before.steps)]
-        if before.task in TASKS and TASKS[before.task].claims:
-            forms = [line for line in next_lines(lines[-1]) if is_new(line, lines[-1:])]
+        if doubted and before.task in TASKS and TASKS[before.task].claims:
+            forms = [
+                line for line in next_lines(lines[-1]) if is_new(line, [*lines[-1:], own.text])
+            ]
             if forms := [f for f in forms if exact_labels(case.problem, [f]) == [False]]:
                 return "rule", forms
-        if forms := list(_with_true_value(before.problem, [*lines[1:], given.text])):
+        if (said := read_answer(own.text)) and (answer := case.problem.answer):
+            opening, _, rest = own.text.rpartition(said)
+            mended = opening + answer + rest
+            if [exact_labels(case.problem, [t]) for t in (own.text, mended)] == [[True], [False]]:
+                return "reference", [mended]
+        if forms := list(_with_true_value(before.problem, [*lines[1:], own.text])):
             return "z3", forms[:1]
+        if not doubted:
+            return "", []
         attempts = self._judging((yield from self.solving.check(before, row)), row)
         kept = yield from RepairLoop(Suppression, _RETRYING).improve(
             attempts, (yield from attempts.write())
@@ -228,6 +234,8 @@ def _with_true_value(problem: str, steps: Sequence[str]) -> Iterator[str]:
     values = (decision.value for decision in map(solver.decide, reading.claims))
     for value in (value for value in values if value is not None):
         for result in _RESULT.finditer(last):
-            mended = last[: result.start(1)] + render(value) + last[result.end(1) :]
+            copies, right = rf"(?<![\d.]){re.escape(result[1])}(?!\.?\d)", render(value)
+            right = f"{float(value):.2f}" if "/" in right else right
+            mended = last[: result.start(1)] + re.sub(copies, right, last[result.start(1) :])
             if solver.score_solution(problem, [*earlier, mended])[-1].risk == 0:
                 yield mended

@@ -1,7 +1,7 @@
 """What a diagnosis of one wrong step gives back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 DRAWS = 4
 """Of matched random features."""
 _SOURCES = {"user": "as given", "rule": "by the task's rule", "z3": "with Z3's value"}
+_SOURCES["reference"] = "with the reference answer"
 _SOURCES["detector"] = "the detector's best retry, which may be wrong too"
 
 
@@ -37,9 +38,12 @@ class Cause:
 class Diagnosis:
     trace: Trace
     """Up to the step, which is as the model writes it with no edits."""
+    step: int | None = None
+    """`None` if none is known to be wrong."""
+    wrong: str | None = None
     right: str = ""
     source: str = ""
-    """Of the right step: `user`, `rule`, `z3` or `detector`."""
+    """Of the right step: `user`, `rule`, `reference`, `z3` or `detector`."""
     place: int | None = None
     """The number of the step's first token that is not the right step's."""
     token: str | None = None
@@ -62,20 +66,19 @@ class Diagnosis:
     """The largest first-order effects on that lead."""
 
     @property
-    def step(self) -> int:
-        return len(self.trace.steps) - 1
-
-    @property
-    def wrong(self) -> str:
-        return self.trace.steps[-1].text.strip()
-
-    @property
     def edits(self) -> tuple[Edit, ...]:
         return tuple(cause.edit for cause in self.causes)
 
     @property
     def only_suppresses(self) -> bool:
         return not any(edit.scale or edit.value is not None for edit in self.edits)
+
+    def labelled_by(self, meaning: Callable[[Feature], str | None]) -> "Diagnosis":
+        causes, random = (
+            tuple(replace(cause, label=meaning(cause.edit.feature)) for cause in own)
+            for own in (self.causes, self.random)
+        )
+        return replace(self, causes=causes, random=random)
 
     @cached_property
     def graph(self) -> "Graph":
@@ -119,10 +122,8 @@ class Diagnosis:
         }
 
     def __repr__(self) -> str:
-        lines = [
-            as_typed(" ".join(self.trace.problem.split())),
-            f"  step {self.step}: {as_typed(self.wrong)}",
-        ]
+        lines = [as_typed(" ".join(self.trace.problem.split()))]
+        lines += [f"  step {self.step}: {as_typed(self.wrong or '')}"] * (self.step is not None)
         lines += [f"   right: {as_typed(self.right)}   ({self.origin})"] * bool(self.right)
         lines += [f"  {self.sentence}", *_rows("cause", self.causes), *_rows("random", self.random)]
         return "\n".join([*lines, *(f"  {remark}" for remark in self.remarks())])

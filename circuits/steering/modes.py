@@ -29,7 +29,7 @@ class EditTrial:
     lead: Estimate | None
     """The one less the other, step by step."""
     p: float
-    """Of that lead, by McNemar's exact test."""
+    """Of that lead, by McNemar's exact test. Among a task's modes it has Holm's correction."""
     broken: Estimate | None
     """The share of the right steps that went wrong."""
     random_broken: Estimate | None

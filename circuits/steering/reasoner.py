@@ -12,7 +12,7 @@ from circuits.data.answers.grading import graded
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import recognise
 from circuits.display import draw
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, as_text, listed
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.engine import Engine, Program, rows_for
@@ -41,7 +41,7 @@ from circuits.steering.search.tree import Tree
 from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
 from circuits.steering.subjects import case_of, path_to, position_of, trace_of
-from circuits.steering.texts import Sweep, Text
+from circuits.steering.texts import MULTIPLES, Sweep, Text
 from circuits.trace import Edit, Feature, Trace, Verdict
 
 if TYPE_CHECKING:
@@ -214,9 +214,9 @@ class Reasoner:
             raise CircuitsError("expected a list of problems: put one in brackets, or use solve")
         if batch < 1:
             raise CircuitsError(f"the batch is {batch}, and must be at least 1")
-        given = [
-            problem if isinstance(problem, Problem) else Problem(problem) for problem in problems
-        ]
+        given = [p if isinstance(p, Problem) else Problem(p) for p in listed(problems, "problems")]
+        if odd := [type(p.text).__name__ for p in given if not isinstance(p.text, str)]:
+            raise CircuitsError(f"a problem is text or a Problem, not {odd[0]}")
         given = [replace(p, id=str(n)) if p.id == "" else p for n, p in enumerate(given)]
         return given, [self._blank(problem, named=len(given) > 1) for problem in given]
 
@@ -323,10 +323,16 @@ class Reasoner:
         return next(self.diagnose_many([(solution, right, step)]))
 
     def diagnose_many(
-        self, cases: Iterable[tuple[Trace | Solution, str | None, int | None]], batch: int = 32
+        self,
+        cases: Iterable[Trace | Solution | tuple[Trace | Solution, str | None, int | None]],
+        batch: int = 32,
     ) -> Iterator[Diagnosis]:
-        """Each case has the arguments of `diagnose`. All are checked before any is run."""
-        given = [case_of(*case, self._trace) for case in cases]
+        """A case is a solution, or all three arguments of `diagnose`. All are checked first."""
+        whole = (
+            c if isinstance(c, tuple) and len(c) == 3 else (c, None, None)
+            for c in listed(cases, "cases")
+        )
+        given = [case_of(*case, self._trace) for case in whole]
         by_trace = {id(case.trace): case for case in given}
 
         def program(trace: Trace, row: Row) -> Program[Diagnosis]:
@@ -357,20 +363,24 @@ class Reasoner:
         self,
         text: Subject,
         *edits: Edit,
-        scales: Sequence[float] = (0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3),
+        scales: Sequence[float] | None = None,
         values: Sequence[float] | None = None,
         step: int | None = None,
         at: int | None = None,
         top: int = 4,
     ) -> Sweep:
-        """One choice of token, with each of the `scales` or `values` in place of the edits' own.
+        """One choice of token, with each of the `scales` or `values` in place of the edits' own;
+        or with neither, from no change to twice the change that they make.
 
         The choice is that after a plain prompt, or of the first try's token number `at` in a step:
         by default the faulty one. A diagnosis has its own edits, if none are given.
         """
         if isinstance(text, Diagnosis):
             edits = edits or text.edits
-        strengths = list(scales if values is None else values)
+        kind, given = ("scale", scales) if values is None else ("value", values)
+        kind, strengths = (
+            ("multiple", MULTIPLES) if given is None else (kind, listed(given, kind + "s"))
+        )
         if not check_edits(edits, self.kit.bank) or not strengths or top < 1:
             raise CircuitsError("a sweep needs an edit, a strength and a token to show")
         check_edits((Edit(edits[0].feature, strength) for strength in strengths), self.kit.bank)
@@ -379,11 +389,12 @@ class Reasoner:
         else:
             path = self._path(text, step, 0)
             read = replace(self._text(path), tokens=path.tokens[: position_of(path, at)])
-        return read.sweep(edits, "scale" if values is None else "value", strengths, top)
+        return read.sweep(edits, kind, strengths, top)
 
     def _trace(self, subject: object) -> Trace:
         """A solution is put under its task's prompt, as if the model had written it."""
         if isinstance(subject, Solution):
+            as_text("".join((subject.problem, *subject.steps)), "the solution")
             read = tokenise(subject, self.kit, lambda task: self._setup(task).writer)
             return trace_of(read, self.model, self._edits)
         if not isinstance(subject, Trace | Diagnosis):
@@ -402,7 +413,9 @@ class Reasoner:
             return Text(
                 *setting, self._setup(trace.task).writer.engine, trace.tokens, trace.all_edits
             )
-        tokens = tuple(self.model.encode_opening(self.model.start_text + subject))
+        tokens = tuple(
+            self.model.encode_opening(self.model.start_text + as_text(subject, "the prompt"))
+        )
         if not subject or not tokens:
             raise CircuitsError("the prompt is empty")
         edits = tuple(replace(edit, start=edit.start or 0) for edit in self._edits)

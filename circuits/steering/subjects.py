@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from circuits.data.problem import Problem
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, as_text
 from circuits.model.loading import Model
 from circuits.solution import Solution
 from circuits.steering.checking.reading import Tokenised
@@ -58,6 +58,7 @@ def case_of(
     trace = replace(read(given))
     if right is not None and not (isinstance(right, str) and len(right.strip().splitlines()) == 1):
         raise CircuitsError(f"the right step must be one line of text, not {right!r}")
+    as_text(right or "", "the right step")
     if isinstance(given, Solution):
         problem = Problem(given.problem, given.id, given.reference, trace.task)
         if step is None and right is None and True in given.labels:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from circuits.display import draw
+from circuits.errors import CircuitsError
 from circuits.model.editing import Schedule
 from circuits.model.engine import Engine, Program, Read, Write, Written
 from circuits.model.loading import Model
@@ -19,6 +20,7 @@ from circuits.text import as_typed, quoted
 from circuits.trace import Edit, Feature
 from transcoders import FeatureBank
 
+MULTIPLES = (0, 0.25, 0.5, 0.75, 1, 1.5, 2)
 _FOLLOWING = 16
 """The most tokens that a sweep writes at each strength."""
 
@@ -29,7 +31,7 @@ class Sweep:
 
     features: str
     kind: str
-    """Whether the strengths are each edit's `scale` or its `value`."""
+    """What the strengths are: each edit's `scale` or `value`, or a `multiple` of its change."""
     strengths: tuple[float, ...]
     probabilities: dict[str, tuple[float, ...]]
     """By token, for those that are among the likeliest at some strength."""
@@ -48,6 +50,15 @@ class Sweep:
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.figure()._repr_mimebundle_(**options)
+
+
+def at_strength(edit: Edit, kind: str, strength: float) -> Edit:
+    if kind == "value" or (kind == "multiple" and edit.value is not None):
+        value = strength * (edit.value or 0) if kind == "multiple" else strength
+        return replace(edit, scale=0.0, value=value)
+    if edit.value is not None:
+        raise CircuitsError(f"{edit} sets a value: sweep its values, or give no scales")
+    return replace(edit, scale=strength if kind == "scale" else 1 + strength * (edit.scale - 1))
 
 
 @dataclass(frozen=True)
@@ -116,8 +127,7 @@ class Text:
             return new[-1] in self.model.end_tokens or "\n" in self.model.decode(new[-1:])
 
         def program(strength: float, row: Row) -> Program[tuple[Tensor, str]]:
-            scale, value = (strength, None) if kind == "scale" else (0.0, strength)
-            self._begin(row, [replace(edit, scale=scale, value=value) for edit in edits])
+            self._begin(row, [at_strength(edit, kind, strength) for edit in edits])
             prediction: Prediction = yield Predict()
             row.cached -= 1
             written = yield Write(ends, self._room(_FOLLOWING))

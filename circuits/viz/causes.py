@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from circuits.attribution.graph import FEATURE, Graph
 from circuits.text import cause_sentence, code, labelled, quoted
-from circuits.trace import Feature, Step
+from circuits.trace import Feature, Verdict
 from circuits.viz.report.tables import text
-from circuits.viz.trace_table import marked, table
+from circuits.viz.trace_table import linked, marked, table
 
 if TYPE_CHECKING:
     from circuits.steering.causal import CausalTest
@@ -19,11 +19,15 @@ def chief_root(graph: Graph) -> int:
     return graph.first_target + int(graph.logit_weights.argmax())
 
 
-def sentence(graph: Graph, step: Step | None, meaning: Callable[[Feature], str | None]) -> str:
-    """What a trial showed, if the step has suspects; or else what the graph says."""
-    if step and step.verdict.instead and graph.suspects_at is not None:
-        labels = {feature: meaning(feature) for feature in step.verdict.suspects}
-        return cause_sentence(graph.tokens[graph.suspects_at + 1], step.verdict.instead, labels, "")
+def sentence(
+    graph: Graph, judged: tuple[Verdict, str] | None, meaning: Callable[[Feature], str | None]
+) -> str:
+    """What a trial showed, if the verdict has suspects and a mode; or else what the graph says."""
+    if judged and judged[0].suspects and judged[0].instead and graph.suspects_at is not None:
+        (verdict, mode), wrote = judged, graph.tokens[graph.suspects_at + 1]
+        return cause_sentence(
+            wrote, verdict.instead, {f: meaning(f) for f in verdict.suspects}, mode
+        )
     chief = chief_root(graph)
     effects = replace(
         graph, logit_weights=(graph.logit_weights == graph.logit_weights.max()).float()
@@ -50,7 +54,7 @@ def causes_html(found: "Diagnosis") -> str:
         return ""
     right = f"<div>right: {code(found.right)} ({found.origin})</div>"
     rows = [
-        [kind, str(cause.edit), f"{cause.effect:+.2f}", text(cause.label or "unclear")]
+        [kind, linked(str(cause.edit)), f"{cause.effect:+.2f}", text(cause.label or "unclear")]
         for kind, causes in (("cause", found.causes), ("random", found.random))
         for cause in causes
     ]

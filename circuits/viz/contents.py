@@ -19,7 +19,7 @@ from circuits.steering.kit.files import load_feature_cards
 from circuits.steering.makers import problem_of
 from circuits.storage import read_json, reading, write_json
 from circuits.text import as_typed, code
-from circuits.trace import Feature, Step, Trace
+from circuits.trace import Feature, Step, Trace, Verdict
 from circuits.viz.card import card_body, card_figures
 from circuits.viz.causes import causes_html, chief_root, sentence
 from circuits.viz.overview import overview
@@ -145,7 +145,7 @@ class Contents:
             "fault": fault if fault in graph.names else None,
             "opening": fault if fault in graph.names else graph.names[chief_root(graph)],
             "sentence": self.sentences.get(key)
-            or sentence(graph, attempt and _made(*attempt), meaning),
+            or sentence(graph, attempt and _suspected(*attempt), meaning),
             "overview": overview(graph, topic, lambda feature: meaning(feature) or UNCLEAR),
             "tokens": [as_typed(token) for token in graph.tokens],
             "nodes": nodes,
@@ -158,6 +158,13 @@ class Contents:
 def _made(trace: Trace, step: int, attempt: int) -> Step:
     kept = trace.steps[step]
     return next(made for made in (kept, *kept.rejected) if made.attempt == attempt)
+
+
+def _suspected(trace: Trace, step: int, attempt: int) -> tuple[Verdict, str]:
+    """The attempt's verdict, and the mode of the retry that suppressed its suspects."""
+    verdict, kept = _made(trace, step, attempt).verdict, trace.steps[step]
+    turns = (turn for made in (kept, *kept.rejected) for turn in made.turns)
+    return verdict, next((turn.mode for turn in turns if turn.features == verdict.suspects), "")
 
 
 def _fault(trace: Trace, step: int, attempt: int) -> str | None:
@@ -201,9 +208,12 @@ def of_traces(
     """A diagnosis has one graph: of its token."""
     entries, attempts, builders, sentences, traces = [], {}, {}, {}, []
     for number, subject in enumerate(subjects):
-        found = subject if isinstance(subject, Diagnosis) else None
+        shared = reasoner.kit.shared_meaning
+        found = subject.labelled_by(shared) if isinstance(subject, Diagnosis) else None
         traces.append(trace := subject.trace if isinstance(subject, Diagnosis) else subject)
-        chosen = [(found.step, trace.steps[-1].attempt)] if found else _chosen(trace, which)
+        chosen = (
+            [(len(trace.steps) - 1, trace.steps[-1].attempt)] if found else _chosen(trace, which)
+        )
         keys = {at: f"{number}.{at[0]}.{at[1]}" for at in chosen}
         for (step, attempt), key in keys.items():
             attempts[key] = (trace, step, attempt)

@@ -23,6 +23,10 @@ _WIDTHS = (0.6, 1.1, 1.8, 2.8)
 _SIZES = {"star": 2.4, "triangle-up": 2.8, "square": 1.7}
 """Diameters over radii, so that shapes of one influence look alike in weight."""
 _HALO = ", ".join(f"{x}px {y}px 1px white" for x in (-1, 1) for y in (-1, 1))
+_STRENGTHS = {
+    "scale": "1 is the unedited model.",
+    "multiple": "0 is no edit, and 1 the edit as given.",
+}
 _MONOSPACE = "DejaVu Sans Mono, Menlo, Consolas, monospace"
 
 
@@ -177,13 +181,13 @@ def sweep_figure(sweep: "Sweep") -> go.Figure:
         )
         for token, chances in sweep.probabilities.items()
     ]
-    below = "A scale of 1 is the unedited model." * (sweep.kind == "scale")
+    below = _STRENGTHS.get(sweep.kind, "")
     return go.Figure(
         lines,
         {
             "template": "simple_white",
             "title": _heading(
-                f"The next token, by the {sweep.kind} of {sweep.features}", below, _LEAST_WIDTH
+                f"The next token, as {sweep.features} is edited", below, _LEAST_WIDTH
             ),
             "width": _LEAST_WIDTH,
             "height": 360,

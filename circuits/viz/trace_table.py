@@ -92,13 +92,18 @@ def _attempt(step: Step, key: str | None, wrong: bool | None, *, kept: bool) -> 
     elif suspects := suspects_line(step):
         lines.append(suspects)
     choosable = f' data-graph="{key}" role="button" tabindex="0"' if key else ""
-    said = (_FEATURE.sub(_LINK, code(line)) if key else code(line) for line in lines)
+    said = (linked(code(line)) if key else code(line) for line in lines)
     below = "".join(f'<div style="{_QUIET};max-width:40em">{line}</div>' for line in said)
     return (
         f'<div class="rc-attempt"{choosable} style="background:{shade};{_ATTEMPT}">'
         f'<span style="{_QUIET}">{risk}</span> &nbsp;{marked(step)} '
         f'&nbsp;<span style="{_QUIET}">{mark}</span>{_CHECKED[wrong]}</div>{below}'
     )
+
+
+def linked(markup: str) -> str:
+    """In the explorer, each feature's name leads to its node."""
+    return _FEATURE.sub(_LINK, markup)
 
 
 def marked(step: Step) -> str:

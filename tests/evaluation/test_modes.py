@@ -111,7 +111,7 @@ def test_the_commands_find_modes_try_edits_and_diagnose(strong_kit_folder, tmp_p
     assert found and all(
         len(own["features"]) <= 8 and own["trial"]["fixed"]["n"] == 8 for own in found
     )
-    assert f"0 of {len(found)} modes beat" in out.read_text() and (tmp_path / "m.json").exists()
+    assert f"0 of {len(found)} modes fix" in out.read_text() and (tmp_path / "m.json").exists()
     said = run(
         "modes", "--problems", file, "--out", out, "--edit", "L1/4", "--edit", "l2/5=3", *kit
     )

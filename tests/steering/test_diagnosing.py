@@ -1,14 +1,21 @@
 """Diagnoses, held against runs of the model with their edits."""
 
+import base64
+import gzip
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
 import circuits
 from circuits import CircuitsError, RepairOptions, Solution
 from circuits.data.tasks.next_lines import next_lines
-from circuits.steering.diagnosing import _with_true_value
-from circuits.steering.modes import kind_of_slip
+from circuits.evaluation.edit_trials import trial_of
+from circuits.evaluation.modes import with_labels
+from circuits.steering.diagnosing import Case, Diagnosing, _with_true_value
+from circuits.steering.kit.feature_cards import FeatureCards
+from circuits.steering.modes import Mode, Slip, kind_of_slip
 
 PLAIN = RepairOptions("off", threshold=1)
 
@@ -91,7 +98,7 @@ def test_with_no_right_step_the_rule_chooses_the_step_and_its_correction(reasone
 
 def test_a_sound_solution_is_not_diagnosed(reasoner_with):
     found = reasoner_with(detector=None).diagnose(Solution("2 + 3", ["= 5", "Answer: 5"]))
-    assert (found.fixed, found.edits, found.token) == (False, (), None)
+    assert (found.fixed, found.edits, found.token, found.step) == (False, (), None, None)
     assert "no step is known to be wrong" in repr(found)
 
 
@@ -104,7 +111,12 @@ def test_a_step_that_the_model_writes_anyway_is_not_called_fixed(reasoner, probl
 
 @pytest.mark.parametrize(
     ("step", "mended"),
-    [("Pens: 4 + 3 = 8", "Pens: 4 + 3 = 7"), ("So 2 * 5 = $12 in all.", "So 2 * 5 = $10 in all.")],
+    [
+        ("Pens: 4 + 3 = 8", "Pens: 4 + 3 = 7"),
+        ("So 2 * 5 = $12 in all.", "So 2 * 5 = $10 in all."),
+        ("48/2 = <<48/2=25>>25", "48/2 = <<48/2=24>>24"),
+        ("10 / 3 = 4", "10 / 3 = 3.33"),
+    ],
 )
 def test_z3_gives_a_false_sum_its_value(step, mended):
     assert next(_with_true_value("How many?", [step])) == mended
@@ -137,7 +149,14 @@ def test_slips_are_named(token, instead, kind):
         lambda r: r.diagnose("2 + 3"),
         lambda r: r.diagnose(Solution("2 + 3", [])),
         lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "= 5\nAnswer: 5"),
-        lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "5" * 500),
+        lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "\udcff"),
+        lambda r: r.diagnose_many(Solution("2 + 3", ["= 6"])),
+        lambda r: r.solve(Solution("2 + 3", ["= 6"])),
+        lambda r: r.graph("\udcff"),
+        lambda r: r.sweep("2 + 3", circuits.Edit((0, 1)), scales=2),
+        lambda r: r.sweep("2 + 3", circuits.Edit((0, 1), value=3), scales=[2]),
+        lambda r: circuits.try_edits(r, circuits.Edit((0, 1)), ["2 + 3"]),
+        lambda r: circuits.try_edits(r, [circuits.Edit((0, 1))], [3]),
         lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), step=3),
         lambda r: r.graph(None, 0),
         lambda r: r.graph("2 + 3", 0),
@@ -158,3 +177,53 @@ def test_slips_are_named(token, instead, kind):
 def test_a_wrong_argument_is_named(reasoner, call):
     with pytest.raises(CircuitsError):
         call(reasoner)
+
+
+def test_a_right_step_that_is_too_long_costs_only_its_own_case(reasoner):
+    slip = Solution("2 + 3", ["= 6"])
+    long, other = reasoner.diagnose_many([(slip, "5" * 500, None), slip])
+    assert "longer than" in long.note and other.right == "= 5"
+
+
+def test_other_words_of_the_models_own_are_not_called_wrong(reasoner):
+    found = reasoner.diagnose(Solution("Tom has 4 pens and buys 3.", ["Pens: 4 + 3 = 8"]))
+    assert found.token is None and "no right step is known for its own" in found.note
+
+
+def test_a_wrong_answer_gets_the_reference(reasoner):
+    problem = circuits.Problem("Tom has 4 pens and buys 3.", answer="7", task="word")
+    trace = circuits.Trace("0", problem.text, "word", (5, 6))
+    diagnosing = Diagnosing(reasoner._solving("word", None, PLAIN), lambda _: None)
+    step = circuits.Step("Answer: 8\n", (), 0, 0)
+    with pytest.raises(StopIteration) as done:
+        next(diagnosing._right(Case(trace, problem), trace, step, True, None))
+    assert done.value.value == ("reference", ["Answer: 7\n"])
+
+
+def test_the_sweep_of_a_diagnosis_runs_from_the_slip_to_its_mending(reasoner, diagnoses):
+    one = next(one for one in diagnoses if any(edit.value for edit in one.edits))
+    sweep = reasoner.sweep(one)
+    assert sweep.texts[0].strip()[:1] == one.wrong[:1]
+    assert sweep.texts[sweep.strengths.index(1)].strip() == one.right
+
+
+def test_no_page_or_file_for_sharing_quotes_a_private_kits_problems(reasoner, diagnoses, tmp_path):
+    tensors, header = reasoner.kit.feature_cards._tensors, reasoner.kit.feature_cards._header
+    rules = {"rules": tensors["rules"] * 0 + 1, "fits": tensors["fits"] * 0 + 1}
+    private = {
+        "tasks": {"own": header["tasks"]["arithmetic"]},
+        "facts": [["", ""], ["on {}", "SECRET"]],
+    }
+    cards = FeatureCards(tensors | rules, header | private)
+    own = circuits.Reasoner(reasoner.model, replace(reasoner.kit, feature_cards=cards))
+    one = next(one for one in diagnoses if one.fixed).labelled_by(own.kit.meaning)
+    unfixed = next(other for other in diagnoses if not other.fixed)
+    circuits.explore([one, unfixed.trace], own, nodes=4).save_html(tmp_path / "page.html")
+    packed = re.search(r'id="data">([^<]*)', (tmp_path / "page.html").read_text())[1]
+    assert "SECRET" in repr(one) and b"SECRET" not in gzip.decompress(base64.b64decode(packed))
+    slips, features = (Slip("MINE", "a", "b"),), (one.edits[0].feature,)
+    mode = Mode("runs on: MINE", "own", "runs on", features, 3, slips, trial_of([], [0]))
+    (found := with_labels(own, [mode], {})).save_report(tmp_path / "modes.html")
+    found.save(tmp_path / "modes.json")
+    assert "SECRET" not in (tmp_path / "modes.html").read_text()
+    assert "MINE" not in (tmp_path / "modes.json").read_text()

@@ -1,6 +1,5 @@
 """The registry of tasks, and which of them a problem belongs to."""
 
-import re
 from collections.abc import Sequence
 
 from circuits.data.problem import Problem
@@ -14,7 +13,7 @@ from circuits.data.tasks.expressions import (
 )
 from circuits.data.tasks.questions import only_symbols, parse_question
 from circuits.data.tasks.task import Split
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, as_text
 
 TASKS = {task.name: task for task in (arithmetic.TASK, boolean.TASK, word_problems.TASK)}
 IN_WORDS = word_problems.TASK.name
@@ -63,8 +62,7 @@ def recognise(text: str, task: str | None = None) -> tuple[str, str]:
         raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(TASKS)}")
     if not text.strip():
         raise CircuitsError("the problem is empty")
-    if re.search("[\ud800-\udfff]", text):
-        raise CircuitsError("the problem holds bytes that are not text: check its encoding")
+    as_text(text, "the problem")
     if task == OWN:
         return OWN, text.strip()
     if task is None or TASKS[task].claims:

@@ -115,6 +115,10 @@ class Kit:
         """Its label, or `None` if it is unclear."""
         return self.feature_cards.meaning(feature) if self.feature_cards else None
 
+    def shared_meaning(self, feature: Feature) -> str | None:
+        """For a page, which must not quote the user's own problems."""
+        return self.feature_cards.for_sharing().meaning(feature) if self.feature_cards else None
+
     def check_fits(self, model: Model) -> None:
         """Refuse other weights, and transcoders that do not reconstruct as they once did."""
         check_weights(self.checkpoint, model)

@@ -26,7 +26,8 @@ function drawOverview(scene, view, shown, outline, select) {
     );
   });
   const drawn = boxes.map((box) => {
-    const own = box.members.length === 1 && view.labels[scene.byName.get(box.members[0])?.label];
+    const yours = box.members.map((name) => view.labels[scene.byName.get(name)?.label]).find(Boolean);
+    const own = yours && (box.members.length > 1 ? `incl. ${yours}` : yours);
     const lines = own ? [clipped(own, 30)] : box.lines;
     const marks = [box === current && "rc-current", box.members.includes(scene.fault) && "rc-faulty"];
     return svg(

@@ -136,7 +136,7 @@ function chooser({ entries, keys }, change, say, seek) {
       const graph = event.target.closest("[data-graph]")?.dataset.graph;
       if (feature) {
         const choices = [...event.target.closest("tr").querySelectorAll("[data-graph]")].map((one) => one.dataset.graph);
-        seek(feature, choices.find((key) => key.endsWith(".0")) ?? choices[0]);
+        seek(feature, choices.find((key) => key.endsWith(".0")) ?? choices[0] ?? keys.find((key) => key === entries[open].first));
       } else if (graph) change({ graph, selected: null });
       else if (event.target.closest(".rc-absent")) say("This page does not hold that step's graph.");
     },

@@ -23,8 +23,8 @@ _WORDS = {
     "throughout the step. Brackets are 95% intervals.",
     "broken": "The share of right steps, one from a problem, that then go wrong.",
     "random": "The same with each feature replaced by another of its layer, about as active.",
-    "holds": "Its lead over random features in steps fixed is beyond chance, at 5% for each. That "
-    "does not say that it fixes more than it breaks.",
+    "holds": "Its lead over random features in steps fixed is beyond chance, at 5% over all of a "
+    "task's modes. That does not say that it fixes more than it breaks.",
 }
 
 
@@ -49,7 +49,7 @@ def _figures(found: "Modes") -> Table:
 
 
 def _section(found: "Modes", mode: Mode) -> str:
-    features = [Row([str(own), found.labels[own] or "unclear"]) for own in mode.features]
+    features = [Row([str(own), found.shared_labels[own] or "unclear"]) for own in mode.features]
     examples = "".join(
         f'<p>{code(slip.before)}<br><span class="wrong">wrong</span> {code(slip.wrong)}<br>'
         f'<span class="right">edited</span> {code(slip.right)}</p>'
@@ -65,7 +65,8 @@ def _section(found: "Modes", mode: Mode) -> str:
 
 
 def modes_html(found: "Modes") -> str:
-    return f"<style>{TABLE_STYLE}</style><p>{text(found.headline)}</p>{table_html(_figures(found))}"
+    said = answer_html([found.headline, *found.coverage])
+    return f"<style>{TABLE_STYLE}</style>{said}{table_html(_figures(found))}"
 
 
 def save_modes_report(found: "Modes", path: Path) -> None:
@@ -77,6 +78,10 @@ def save_modes_report(found: "Modes", path: Path) -> None:
         )
         for mode in found.modes
     )
-    body = answer_html([found.headline]) + table_html(_figures(found)) + glossary(_WORDS)
+    body = (
+        answer_html([found.headline, *found.coverage])
+        + table_html(_figures(found))
+        + glossary(_WORDS)
+    )
     page = document("Error modes", body + sections)
     write_bytes(path, page.encode(errors="backslashreplace"), MODES_REPORT)
