@@ -5,11 +5,12 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.model.choosing import Choice, Spread
-from circuits.model.recording import Part, Recording
+from circuits.model.recording import Part, Recording, alike
 from circuits.model.row import Row
 from transcoders import Code
 
@@ -89,6 +90,13 @@ class Written:
         cls, choices: Sequence[Choice], recording: Recording | None = None, code: Code | None = None
     ) -> "Written":
         return cls(*zip(*choices, strict=True), recording, code)  # type: ignore[call-arg, arg-type]
+
+    def after(self, choices: Sequence[Choice], code: Code) -> "Written":
+        """With the choices that came before it. `code` begins with their positions."""
+        assert self.code
+        parts = zip(code, self.code, strict=True)
+        joined = (torch.cat(alike([old[:, : len(choices)], new]), 1) for old, new in parts)
+        return Written.of((*choices, *self.choices), None, Code(*joined))
 
     @property
     def choices(self) -> tuple[Choice, ...]:

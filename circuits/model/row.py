@@ -77,13 +77,26 @@ class Row:
 
     def rewind(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> None:
         """Go to another state. What it shares with this one stays in the cache."""
+        self.cached = min(self.cached, len(tokens) - 1, self._shared(tokens, edits))
+        self.tokens = list(tokens)
+        self._set_edits(edits)
+
+    def _shared(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> int:
+        """How many positions are computed alike in this state and in another."""
         pairs = zip(self.tokens, tokens, strict=False)
         differing = (position for position, (old, new) in enumerate(pairs) if old != new)
         other = set() if edits == self.edits else set(self.edits) ^ set(edits)
-        changed = (edit.start or 0 for edit in other)
-        self.cached = min(self.cached, len(tokens) - 1, *differing, *changed)
-        self.tokens = list(tokens)
-        self._set_edits(edits)
+        return min(len(self.tokens), len(tokens), *differing, *(e.start or 0 for e in other))
+
+    def borrow(self, snapshot: Snapshot) -> None:
+        """Take from another state's cache what holds for this one too."""
+        held = snapshot.start + snapshot.keys.shape[2]
+        stop = min(held, len(self.tokens) - 1, self._shared(snapshot.tokens, snapshot.edits))
+        if snapshot.start <= self.cached < stop:
+            part = slice(self.cached - snapshot.start, stop - snapshot.start)
+            keys, values = snapshot.keys[:, :, part], snapshot.values[:, :, part]
+            self._cache.write(self.slot, self.cached, keys, values)
+            self.cached = stop
 
     def snapshot(self, start: int) -> Snapshot:
         """The present state, with its cache from `start` on."""

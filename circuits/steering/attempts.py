@@ -83,6 +83,8 @@ class Attempt:
     choices: tuple[Choice, ...]
     """The model's view of each token as it wrote it."""
     signals: Mapping[str, Signal] = field(default_factory=dict, repr=False)
+    read: Written | None = field(default=None, repr=False)
+    """The unedited model's view, if an attempt that begins alike can use it as far as that."""
 
 
 @dataclass
@@ -109,10 +111,17 @@ class Attempts:
         self.gradients = self.trials = 0
         # A detector that reads each position's features was trained with no edits of any kind.
         self._as_read = () if self.scoring.keeps["code"] else self.trace.edits
+        self._unmasked: Snapshot | None = None
+        """The cache of the last attempt that was read under the mask, from before that."""
 
     def go_to(self, tokens: Sequence[int] = (), edits: Sequence[Edit] = ()) -> None:
         """Put the row after some tokens of the step, under some edits of its own."""
-        self.row.rewind((*self.context, *tokens), (*edits, *self._in_force))
+        self._rewind(tokens, (*edits, *self._in_force))
+
+    def _rewind(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> None:
+        self.row.rewind((*self.context, *tokens), edits)
+        if self._unmasked:
+            self.row.borrow(self._unmasked)
 
     def edits_before(self, attempt: Attempt, token: int) -> tuple[Edit, ...]:
         return tuple(e for e in attempt.step.edits if (e.start or 0) < self.start + token)
@@ -141,11 +150,16 @@ class Attempts:
             choices += (parent.choices[token].instead(forced),)
         begun = [choice.token for choice in choices]
         self.go_to(begun, edits)
-        if forced is None or not (writer.ends_step(begun) or self._limit() < 1):
-            rest = yield Write(lambda new: writer.ends_step([*begun, *new]), self._limit())
-            choices += rest.choices
-        made = yield from self.judge(Written.of(choices))
-        turned = self.turned(token, parent.choices[token].token, choices[token].token, features)
+        code = parent.read.code if parent.read and self.row.edits == self._as_read else None
+        if forced is not None and (writer.ends_step(begun) or self._limit() < 1):
+            written = Written.of(choices)
+        else:
+            rest: Written = yield Write(
+                lambda new: writer.ends_step([*begun, *new]), self._limit(), code=bool(code)
+            )
+            written = rest.after(choices, code) if code else Written.of((*choices, *rest.choices))
+        made = yield from self.judge(written, parent.read, token)
+        turned = self.turned(token, parent.choices[token].token, written.tokens[token], features)
         earlier = (turn for turn in parent.step.turns if turn.token < token)
         return replace(made, step=replace(made.step, edits=edits, turns=(*earlier, turned)))
 
@@ -159,8 +173,13 @@ class Attempts:
         writer, length = self.setup.writer, len(self.trace.problem_tokens)
         return writer.limit(len(self.context), length) - len(self.row.tokens) + len(self.context)
 
-    def judge(self, written: Written) -> Program[Attempt]:
-        """The row ends with the step, before and after."""
+    def judge(
+        self, written: Written, known: Written | None = None, shared: int = 0
+    ) -> Program[Attempt]:
+        """The row ends with the step, before and after.
+
+        `known` is the reading of another attempt, which has the first `shared` tokens of this one.
+        """
         step, scoring, row = self.setup.writer.draft(written).step, self.scoring, self.row
         keeps, back = scoring.keeps, None
         lacking = (keeps["code"] and not written.code) or (
@@ -169,18 +188,23 @@ class Attempts:
         read = written
         if scoring.scorer.needs and (lacking or row.edits != self._as_read):
             back = self._step_aside(written.tokens)
-            read = yield Follow(len(written.tokens), **keeps)
+            read = yield Follow(len(written.tokens) - (shared if known else 0), **keeps)
+            if known and known.code:
+                read = read.after(known.choices[:shared], known.code)
         setting = (self.setup.writer, self.setup.bank, row, len(self.trace.problem_tokens))
         step_state = StepState(*setting, read, scoring.graph_nodes, scoring.seed)
         verdict, signals = yield from scoring.judge(self.trace, step.text, step_state)
         self._come_back(back)
         spent = sum(signal.get("generated_tokens", 0) for signal in signals.values())
         step = replace(step, verdict=verdict, scoring_tokens=spent)
-        return Attempt(step, written.choices, signals)
+        reusable = keeps["code"] and not keeps["record"]
+        return Attempt(step, written.choices, signals, read if reusable else None)
 
     def masked(self, attempt: Attempt) -> Program[tuple[Choice, ...]]:
         """The model's view of the attempt's tokens with all the error features suppressed."""
         back = self._step_aside(attempt.step.tokens)
+        if self.row.cached > self.start:
+            self._unmasked = self.row.snapshot(self.start)
         read: Written = yield Follow(len(attempt.step.tokens), scales=self.setup.mask)
         self._come_back(back)
         return read.choices
@@ -192,7 +216,7 @@ class Attempts:
             back = row.snapshot(min(self.start, row.cached, *(e.start or 0 for e in row.edits)))
             if self.aside.snapshot:
                 row.restore(self.aside.snapshot)
-        row.rewind((*self.context, *tokens), self._as_read)
+        self._rewind(tokens, self._as_read)
         return back
 
     def _come_back(self, back: Snapshot | None) -> None:
