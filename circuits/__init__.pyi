@@ -7,8 +7,10 @@ from .data.tasks.catalogue import generate_problems, label_steps
 from .errors import CircuitsError
 from .evaluation.comparer import compare, fuse, train_scorer
 from .evaluation.edit_trials import try_edits
+from .evaluation.frames import to_frame
 from .evaluation.modes import find_modes
 from .evaluation.options import CompareOptions
+from .fitting.adapting import adapt_kit
 from .fitting.own import FitOptions, fit_kit
 from .fitting.rollouts.labels import label_rollouts
 from .fitting.rollouts.sampler import draft, roll_out
@@ -52,6 +54,7 @@ __all__ = [
     "Trace",
     "Turn",
     "Verdict",
+    "adapt_kit",
     "check",
     "compare",
     "diverse_problems",
@@ -72,6 +75,7 @@ __all__ = [
     "read_solutions",
     "roll_out",
     "skipping_bad_records",
+    "to_frame",
     "train_prm",
     "train_scorer",
     "try_edits",

@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar, get_args
 
 Item = TypeVar("Item")
 
@@ -20,6 +20,20 @@ def listed(given: Iterable[Item], what: str) -> list[Item]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise CircuitsError(f"expected a list of {what}, not {type(given).__name__}")
     return list(given)
+
+
+def expect(given: object, kind: Any, what: str) -> None:
+    """`kind` is a class, or a union of classes."""
+    if not isinstance(given, kind):
+        names = " or ".join(own.__name__ for own in get_args(kind) or [kind])
+        raise CircuitsError(f"expected {names} for {what}, not {type(given).__name__}")
+
+
+def each(given: Iterable[Item], kind: Any, what: str) -> list[Item]:
+    """An argument that must hold several things of one kind."""
+    for item in (items := listed(given, what)):
+        expect(item, kind, f"each of the {what}")
+    return items
 
 
 def as_text(given: str, what: str) -> str:

@@ -32,7 +32,7 @@ def source_digest(*patterns: str) -> str:
 
 def _pieces(part: Any) -> Iterator[bytes]:
     if is_dataclass(part):
-        part = {field.name: getattr(part, field.name) for field in fields(part)}
+        part = {field.name: getattr(part, field.name) for field in fields(part) if field.compare}
     if isinstance(part, Mapping):
         part = sorted(part.items())
     elif isinstance(part, Set):

@@ -1,9 +1,11 @@
 """A solution as text, whoever wrote it, with what is known of it. Plain data."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from circuits.errors import CircuitsError
-from circuits.trace import Trace
+from circuits.errors import CircuitsError, expect
+from circuits.trace import PLAIN, Trace
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,12 @@ class Solution:
     """With `None` it is recognised from the problem."""
     tokens: tuple[tuple[int, ...], ...] = ()
     """Of each step, if the model here generated them. They are read in place of the text."""
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Its record's other fields, which scorers see too."""
 
     def __post_init__(self) -> None:
-        texts = (self.problem, *self.steps)
+        texts = (self.problem, *(self.steps if isinstance(self.steps, Iterable) else [None]))
+        expect(self.fields, Mapping, "fields")
         if isinstance(self.steps, str) or not all(isinstance(text, str) for text in texts):
             raise CircuitsError("a solution has a problem as text, and a list of steps as text")
         labels = tuple(None if label is None else bool(label) for label in self.labels)
@@ -51,7 +56,8 @@ class Solution:
         texts, tokens = (
             tuple(getattr(s, name) for s in trace.steps) for name in ("text", "tokens")
         )
-        known = {"answer": trace.answer, "correct": trace.correct, "task": trace.task}
+        task = None if trace.task == PLAIN else trace.task
+        known = {"answer": trace.answer, "correct": trace.correct, "task": task}
         return cls(trace.problem, texts, trace.id, tokens=tokens, **known)  # type: ignore[arg-type]
 
     def labelled_steps(self) -> list[tuple[int, bool]]:

@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from circuits.display import draw
 
+PLAIN = "plain"
+"""The task of a trace whose prompt is the user's own: `problem_tokens` are all of that prompt."""
+
 
 class Feature(NamedTuple):
     """One unit of one layer's transcoder."""

@@ -110,5 +110,6 @@ def test_the_rule_against_reference_answers_names_every_module_that_detects_or_r
     outside = ("scorers.formal", "steering.checking", "steering.reasoner")
     outside += ("steering.kit.features", "steering.kit.files", "steering.makers")
     outside += ("steering.diagnosing", "steering.diagnosis", "steering.subjects")
+    outside += ("steering.attached", "scorers.own")
     known = [*listed, *(f"circuits.{name}" for name in outside)]
     assert {m for m in modules if not any(f"{m}.".startswith(f"{own}.") for own in known)} == set()

@@ -99,6 +99,10 @@ def _summary(results: Sequence[Checked], name: str) -> list[str]:
         lines.append(
             f"Of {len(right):,} right answers with a verdict, {unsound:,} rest on a flagged step."
         )
+    if any(checked.solution.labelled_steps() for checked in judged):
+        from circuits.evaluation.agreement import agreement
+
+        lines += agreement(results)
     if conflicts := sum(checked.conflict is not None for checked in results):
         lines.append(
             f"In {conflicts:,} of the records `correct` contradicts the reference, which was "

@@ -14,6 +14,7 @@ from circuits.cli.options import (
 )
 from circuits.cli.working import working
 from circuits.errors import CircuitsError
+from circuits.importing import import_named
 
 
 def fit(
@@ -60,7 +61,6 @@ def fit(
     from circuits.data.readers.problems import read_problems
     from circuits.fitting import own
     from circuits.fitting.fit import fit as follow
-    from circuits.fitting.labellers import import_function
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
 
     work = work or own.work_folder(out)
@@ -74,7 +74,7 @@ def fit(
         options = own.FitOptions(
             transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples
         )
-        label = import_function(labels) if labels else None
+        label = import_named(labels) if labels else None
         with working(None, ray):
             own.fit_kit(
                 read_problems(problems, fields=chosen_fields(field)),

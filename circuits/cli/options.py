@@ -49,8 +49,8 @@ FieldOption = Annotated[
     ),
 ]
 SCORER_HELP = (
-    f"{', '.join(NAMES)}, or a fitted scorer's file. Name a checkpoint as prm:CHECKPOINT or "
-    "judge:MODEL."
+    f"{', '.join(NAMES)}, column:NAME, FILE.py:FUNCTION, or a fitted scorer's file. "
+    "Name a checkpoint as prm:CHECKPOINT or judge:MODEL."
 )
 ThresholdOption = Annotated[
     float | None, Option(min=0, max=1, help="Flag risks above this, not the scorer's own.")

@@ -112,7 +112,7 @@ def compare(
     validation_steps: Annotated[
         int, Option(min=1, help="For each task.")
     ] = CompareOptions.validation_steps,
-    test: Annotated[list[Path] | None, Option(help="Labelled traces to test on.")] = None,
+    test: Annotated[list[Path] | None, Option(help="Labelled traces; cross-validated if there is no --train.")] = None,
     train: Annotated[Path | None, Option(help="Labelled traces to train and tune on.")] = None,
     graphs: Annotated[
         int, Option(min=0, help="Disagreements that get a graph.")
@@ -134,6 +134,7 @@ def compare(
     import circuits
     from circuits.cli import graphing, solving
     from circuits.evaluation.entries import choose_entries
+    from circuits.steering.checking.catalogue import is_users
 
     graphing.check_destination(out, REPORT)
     if len({path.stem for path in test or ()}) < len(test or ()):
@@ -150,13 +151,18 @@ def compare(
         alternatives,
         anyway,
     )
-    choose_entries(options.scorers)
+    own = [circuits.load_scorer(n) if is_users(str(n)) else n for n in options.scorers]
+    choose_entries((options := replace(options, scorers=own)).scorers)
     settings = circuits.ScorerOptions(convention, trust_remote_code, endpoint)
     reasoner = solving.load(kit, model)
     comparison = circuits.compare(work, options, reasoner, report=out, scorer_options=settings)
     record = {"format_version": 1, **comparison.to_record()}
     print(json_module.dumps(record) if json else comparison.table())
-    print(f"The report is in {out}, and the tuned scorers in {work / 'scorers'}.", file=sys.stderr)
+    print(
+        f"The report is in {out}, each step's scores in {work / 'scores.parquet'}, and the tuned "
+        f"scorers in {work / 'scorers'}.",
+        file=sys.stderr,
+    )
 
 
 def _names(text: str) -> list[str]:

@@ -1,7 +1,9 @@
 """A problem and what is known of its solution."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class Problem:
     """The values that the reference solution computes."""
     source: str = ""
     """The generator, template or data set that it came from."""
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Its record's other fields, for a scorer of the user's."""
 
 
 def unit_of(problem: Problem) -> str | int:

@@ -1,8 +1,10 @@
 """Signals and scores on disk, filed by their content, so that a stopped run resumes."""
 
+import json
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
@@ -54,6 +56,11 @@ def _key(solution: Solution) -> str:
     return digest(cut.task, cut.problem, cut.steps, cut.tokens)
 
 
+def _record_key(solution: Solution) -> str:
+    """With all that a scorer is told."""
+    return digest(fingerprint([solution]), solution.id, json.dumps(solution.fields, default=str))
+
+
 def fingerprint(solutions: Sequence[Solution]) -> str:
     return digest([(_key(solution), solution.labelled_steps()) for solution in solutions])
 
@@ -68,7 +75,7 @@ class SignalCache:
         self.signals_name = digest(source_digest(*_SIGNAL_CODE), limits)[:8]
         self._signals = store.under("signals", self.signals_name)
         self._scored: dict[tuple[str | int, str], tuple[StepScorer, list[Result]]] = {}
-        """In this run, by scorer and chunk. Holding a scorer keeps its `id` from being reused."""
+        """In this run, by scorer and solution. Holding a scorer keeps its `id` from being reused."""
 
     def _of(self, signal: str) -> Store:
         return self._signals.part(signal.replace(":", "-"), "signals")
@@ -94,10 +101,12 @@ class SignalCache:
         notes = {n: signal.pop(_NOTE) for own in signals.values() for n, signal in enumerate(own)}
         task = solution.task if solution.task in self.reader.kit.tasks else self.nearest_task
         return [
-            Evidence(
-                *(solution.problem, solution.steps[: step + 1], str(task)),
-                {name: of_steps[step] for name, of_steps in signals.items()},
-                "" if self.anyway else notes.get(step, ""),
+            Evidence.of(
+                solution,
+                step,
+                task=str(task),
+                signals={name: of_steps[step] for name, of_steps in signals.items()},
+                unfamiliar="" if self.anyway else notes.get(step, ""),
             )
             if step < readable
             else None
@@ -132,21 +141,29 @@ class SignalCache:
         """Of a scorer that has no name to be filed under, only the signals are saved."""
         name = filed_under(scorer)
         scores = self.store.part(f"scores/{digest(name, self.signals_name, self.anyway)}", "scores")
-        chunks = [solutions[start : start + _CHUNK] for start in range(0, len(solutions), _CHUNK)]
-        keys, missing = [(name or id(scorer), fingerprint(chunk)) for chunk in chunks], []
-        for key, chunk in zip(keys, chunks, strict=True):
-            if key not in self._scored:
-                saved = (scores.get(key[1], _results) if name else None) or []
-                if saved and not any(result.failed for result in saved):
-                    self._scored[key] = (scorer, saved)
-                else:
-                    missing.append((key, chunk, saved))
-        self.read([s for _, chunk, *_ in missing for s in chunk], scorer.needs, scorer.name)
-        for key, chunk, saved in tqdm(missing, scorer.name, delay=3, mininterval=2):
-            self._scored[key] = (scorer, found := self._score(scorer, chunk, saved))
+        owner = name or id(scorer)
+        keyed = [((owner, _record_key(solution)), solution) for solution in solutions]
+        lacking = list({key: own for key, own in keyed if key not in self._scored}.items())
+
+        def note(chunk: Mapping[tuple[str | int, str], Solution], found: Sequence[Result]) -> None:
+            rest = iter(found)
+            for key, solution in chunk.items():
+                self._scored[key] = (scorer, list(islice(rest, len(solution.labelled_steps()))))
+
+        missing = []
+        for chunk in (dict(lacking[at : at + _CHUNK]) for at in range(0, len(lacking), _CHUNK)):
+            file = digest([record for _, record in chunk])
+            saved = (scores.get(file, _results) if name else None) or []
+            if saved and not any(result.failed for result in saved):
+                note(chunk, saved)
+            else:
+                missing.append((file, chunk, saved))
+        self.read([s for _, own, _ in missing for s in own.values()], scorer.needs, scorer.name)
+        for file, chunk, saved in tqdm(missing, scorer.name, delay=3, mininterval=2):
+            note(chunk, found := self._score(scorer, list(chunk.values()), saved))
             if name:
-                scores.put(key[1], {"steps": list(map(asdict, found))})
-        return [result for key in keys for result in self._scored[key][1]]
+                scores.put(file, {"steps": list(map(asdict, found))})
+        return [result for key, _ in keyed for result in self._scored[key][1]]
 
     def _score(
         self, scorer: StepScorer, solutions: Sequence[Solution], saved: Sequence[Result]

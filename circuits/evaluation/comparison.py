@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from circuits.display import draw
 from circuits.errors import CircuitsError
 from circuits.evaluation.comparison_tables import further_tables, main_table, pairs_table
+from circuits.evaluation.frames import scores_frame
 from circuits.evaluation.headline import headline
 from circuits.evaluation.leader import Leader, find_leader
 from circuits.evaluation.pairs import Pairs, measure_pairs
@@ -126,6 +127,12 @@ class Comparison:
     """Right against wrong attempts at one step: of all tasks, of each, then of the subset."""
     leaders: tuple[Leader, ...] = ()
     """The best scorer on all steps, and then on the subset, where any has a figure."""
+    scores: Scores | None = field(default=None, compare=False)
+
+    def to_frame(self) -> Any:
+        """A DataFrame with a row for each labelled step, and each scorer's risk and flag."""
+        assert self.scores
+        return scores_frame(self.scores)
 
     @property
     def headline(self) -> list[str]:
@@ -170,7 +177,8 @@ class Comparison:
     def to_record(self) -> dict[str, Any]:
         """For JSON. What could not be measured is `None` or left out, and never NaN."""
         slices = [{**asdict(one), "base_rate": one.base_rate} for one in self.slices]
-        return {**asdict(self), "slices": slices, "headline": self.headline}
+        figures = {k: v for k, v in asdict(replace(self, scores=None)).items() if k != "scores"}
+        return {**figures, "slices": slices, "headline": self.headline}
 
     def __str__(self) -> str:
         return self.table()
@@ -205,4 +213,4 @@ def summarise(scores: Scores) -> Comparison:
         find_leader(scores, Part(subset=subset), found.task_slices(subset=subset))
         for subset in (False, True)
     )
-    return replace(found, leaders=tuple(filter(None, leaders)))
+    return replace(found, leaders=tuple(filter(None, leaders)), scores=scores)

@@ -86,7 +86,7 @@ _SEEDS = {"train": 2, "validation": 3}
 _FIRST_ROUND = 4
 """Steps that a problem is taken to give, until some are solved."""
 _VALIDATION_SHARE = 0.2
-_FEWEST_PROBLEMS = 5
+_FEWEST_PROBLEMS, _DRAWS = 5, 20
 
 
 @dataclass(frozen=True)
@@ -244,10 +244,12 @@ def split_by_problem(
         own = [(as_read(solution), solution) for solution in labelled if solution.task == task]
         problems = list(dict.fromkeys(problem for problem, _ in own))
         count = math.ceil(_VALIDATION_SHARE * len(problems))
-        apart = set(random.Random(seed).sample(problems, count))
-        train, held = ([s for p, s in own if (p in apart) == side] for side in (False, True))
-        if _fewest_problems(train) >= _FEWEST_PROBLEMS and _fewest_problems(held):
-            splits[task] = (train, held)
+        for draw in range(seed, seed + _DRAWS):  # one may put all wrong steps on one side
+            apart = set(random.Random(draw).sample(problems, count))
+            train, held = ([s for p, s in own if (p in apart) == side] for side in (False, True))
+            if _fewest_problems(train) >= _FEWEST_PROBLEMS and _fewest_problems(held):
+                splits[task] = (train, held)
+                break
         else:
             lacking.append(f"{task} ({len(problems)} problems)")
     message = (

@@ -13,6 +13,7 @@ from circuits.steering.checking.catalogue import Catalogue
 
 _CAUTIONS = {
     "graph": "graph is the kit's detector, trained on its own steps and not on this run's.",
+    "probe": "probe is the kit's, as in check, trained on its own steps and not on this run's.",
     "whole-graph": "whole-graph is the kit's as it is, trained on its own few steps.",
     FUSIONS[0]: "A fusion also learns from the validation steps, which chose its members' variants "
     "and epochs.",
@@ -33,7 +34,7 @@ def cautions(
             1, "graph-refit had the same steps as the other scorers that were trained here."
         )
     notes += [
-        f"{name} lacks verdicts on right or on wrong validation steps of {', '.join(tasks)}, so "
+        f"{name} lacks verdicts on right or on wrong validation steps of {', '.join(dict.fromkeys(tasks))}, so "
         "there it has its own risks and its own threshold."
         for name, tasks in untuned.items()
     ]

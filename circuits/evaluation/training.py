@@ -17,6 +17,7 @@ from circuits.scorers.fusion import Fusion, Regression
 from circuits.scorers.judge.questions import WORDINGS
 from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.probes.scorer import PROBES
+from circuits.scorers.registry import PROBE
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import Catalogue
@@ -33,8 +34,12 @@ class Training:
     ) -> None:
         """The costly scorers are tuned on `costly_steps` of each task. Their variant serves all."""
         self.cache, self.catalogue, self.splits = cache, catalogue, splits
+        self._costly_steps = costly_steps
         self._few = {task: _few(held, costly_steps) for task, (_, held) in splits.items()}
         self._variants: dict[str, list[StepScorer]] = {}
+        self.keeps_risks = False
+        """Whether a scorer with nothing to learn or choose gets only a threshold. In folds, a
+        calibration for each would change the order of its risks."""
         self.untuned: dict[str, list[str]] = {}
         """By scorer, the tasks on which its validation verdicts were too few to tune it."""
 
@@ -47,7 +52,7 @@ class Training:
     def _make(self, entry: Entry) -> list[StepScorer]:
         if isinstance(entry.given, StepScorer):
             return [entry.given]
-        if entry.family == "own":
+        if entry.family == "own" or entry.given == PROBE:
             return [self.catalogue.scorer(str(entry.given))]
         specs = [entry.given or entry.name]
         if entry.family == "judge" and "#" not in specs[0]:
@@ -91,6 +96,11 @@ class Training:
         """The entry's scorer for each task."""
         if not entry.tuned:
             return dict.fromkeys(self.splits, self.variants(entry)[0])
+        if self.keeps_risks and not entry.trains and self._is_ready(entry):
+            return {
+                task: self._with_threshold(entry, self._few[task] if entry.costly else [*a, *b], task)
+                for task, (a, b) in self.splits.items()
+            }
         if entry.costly:
             best = self._best(self.variants(entry), list(self._few.values()))
             return {
@@ -101,6 +111,24 @@ class Training:
             variants = [self._trained(entry, task)] if entry.trains else self.variants(entry)
             fitted[task] = self._tuned(entry.name, self._best(variants, [held]), task, held)
         return fitted
+
+    def _is_ready(self, entry: Entry) -> bool:
+        return (entry.given or entry.name) != "prm" and len(self.variants(entry)) == 1
+
+    def _with_threshold(self, entry: Entry, seen: Sequence[Solution], task: str) -> StepScorer:
+        (scorer,) = self.variants(entry)
+        if self._is_silent(scorer, seen):
+            return self._tuned(entry.name, scorer, task, seen)
+        same = Fusion([scorer], Regression((0.0,), (1.0,), 0.0), entry.name)
+        same.threshold = best_threshold([result.risk for result in self.results(same, seen)], seen)
+        return same
+
+    def on(self, splits: Splits) -> "Training":
+        """For a fold. It shares the scorers that have learned nothing here."""
+        other = Training(self.cache, self.catalogue, splits, self._costly_steps)
+        other._variants = {name: own for name, own in self._variants.items() if name != "prm"}
+        other.keeps_risks, other.untuned = True, self.untuned
+        return other
 
     def _tuned(
         self, name: str, scorer: StepScorer, task: str, held: Sequence[Solution]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from circuits.data.tasks.planning import PLANNING
 from circuits.errors import CircuitsError
 from circuits.evaluation.cache import Result, SignalCache
 from circuits.evaluation.entries import FUSIONS, Entry, choose_entries, fusion_members
+from circuits.evaluation.folds import folds_of, joined
 from circuits.evaluation.labelled import (
     SolutionMaker,
     TestSet,
@@ -32,6 +34,7 @@ from circuits.outputs import check_output
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.files import can_save, write_scorer
 from circuits.scorers.fusion import Fusion
+from circuits.scorers.own import ColumnScorer
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import Catalogue
@@ -68,9 +71,18 @@ class Trial:
     def __init__(self, catalogue: Catalogue, options: CompareOptions, work: Path) -> None:
         self.catalogue, self.options, self.work = catalogue, options, work
         self.entries = choose_entries(options.scorers)
+        self.reads_model = False
+        """Whether any scorer does. It is known once they are fitted."""
+        self._results_so_far: dict[str, list[Result]] = {}
+        """By scorer, of all folds."""
         given = [entry.given for entry in self.entries if isinstance(entry.given, str)]
         for entry in (entry for entry in self.entries if entry.tuned):
             check_output(self._file(entry), "scorer", given)
+        solutions = [*options.train, *(s for own in options.test.values() for s in own)]
+        for column in (e.given for e in self.entries if isinstance(e.given, ColumnScorer)):
+            if not options.test or options.tasks:
+                raise CircuitsError(f"{column.name} needs --test, and no generated tasks")
+            column.admit(solutions)
         self.cache = open_cache(catalogue, work, anyway=options.anyway)
         self.maker = SolutionMaker(self.cache.reader, self.cache.store)
         known = [*self.cache.reader.kit.tasks, PLANNING]
@@ -103,6 +115,8 @@ class Trial:
         def untested(solutions: Sequence[Solution]) -> list[Solution]:
             return [solution for solution in solutions if as_read(solution) not in unseen]
 
+        if options.cross_validates:  # for the scorers that are saved
+            return split_by_problem(tested)
         if options.train:
             return split_by_problem(untested(options.train))
         needed = {s.task if s.task in kit.tasks else self.cache.nearest_task for s in tested}
@@ -117,31 +131,49 @@ class Trial:
 
     @cached_property
     def training(self) -> Training:
-        return Training(self.cache, self.catalogue, self.splits, max(self.options.subset // 3, 10))
+        own = Training(self.cache, self.catalogue, self.splits, max(self.options.subset // 3, 10))
+        own.keeps_risks = self.options.cross_validates
+        return own
 
     def scores(self) -> Scores:
         """Also saves each tuned scorer in `work/scorers`."""
         try:
-            self.training.read_ahead(self.entries)
-            fitted: dict[Entry, Fitted] = {
-                e: self.training.fit(e) for e in self.entries if e.name not in FUSIONS
-            }
-            fitted |= {e: self._fuse(e, fitted) for e in self.entries if e.name in FUSIONS}
-            self._save(fitted)
-            self._read_test_sets(fitted)
-            results = {entry: self._tested(entry, fitted[entry]) for entry in self.entries}
-            named = {entry.name: [*own, *others] for entry, (own, others) in results.items()}
-            return Scores(
-                self._steps(),
-                [_column(e, *both, self._thresholds(fitted[e])) for e, both in results.items()],
-                self._neutral(),
-                self._transfer(fitted),
-                method(self.catalogue, self.entries, self.splits, self.test_sets),
-                cautions(list(fitted), self.training.untuned, named, self.options.anyway),
-                self._alternatives(),
-            )
+            self._save(fitted := self._fit())
+            self.reads_model = any(s.needs for own in fitted.values() for s in own.values())
+            if not self.options.cross_validates:
+                return self._scores(fitted)
+            parts = [self._fold(*fold) for fold in folds_of(self.test_sets, self.options.seed)]
+            return joined(parts, self.test_sets, self.options.seed)
         finally:
             self.training.close()
+
+    def _fit(self) -> dict[Entry, Fitted]:
+        self.training.read_ahead(self.entries)
+        fitted: dict[Entry, Fitted] = {
+            e: self.training.fit(e) for e in self.entries if e.name not in FUSIONS
+        }
+        return fitted | {e: self._fuse(e, fitted) for e in self.entries if e.name in FUSIONS}
+
+    def _fold(self, tested: dict[str, TestSet], others: Sequence[Solution]) -> Scores:
+        fold = copy(self)
+        fold.test_sets, fold.splits = tested, split_by_problem(others)
+        fold.training = self.training.on(fold.splits)
+        return fold._scores(fold._fit())
+
+    def _scores(self, fitted: Mapping[Entry, Fitted]) -> Scores:
+        self._read_test_sets(fitted)
+        results = {entry: self._tested(entry, fitted[entry]) for entry in self.entries}
+        for entry, (own, others) in results.items():
+            self._results_so_far.setdefault(entry.name, []).extend([*own, *others])
+        return Scores(
+            self._steps(),
+            [_column(e, *both, self._thresholds(fitted[e])) for e, both in results.items()],
+            self._neutral(),
+            self._transfer(fitted),
+            method(self.catalogue, self.entries, self.splits, self.test_sets),
+            cautions(self.entries, self.training.untuned, self._results_so_far, self.options.anyway),
+            self._alternatives(),
+        )
 
     def _fuse(self, entry: Entry, fitted: Mapping[Entry, Fitted]) -> Fitted:
         members = [fitted[member] for member in fusion_members(entry, self.entries)]
@@ -180,7 +212,7 @@ class Trial:
 
     def _is_cautious(self, entry: Entry) -> bool:
         """What learned from the model's own steps gives no verdict on other text."""
-        return entry.learned and not self.options.train
+        return entry.learned and not (self.options.train or self.options.cross_validates)
 
     def _abstains(self, entry: Entry, solution: Solution, result: Result) -> bool:
         """Where `check` would, with the scorer that is saved. Others abstain by themselves."""

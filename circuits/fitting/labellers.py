@@ -1,8 +1,6 @@
 """Label steps for a task that has no rule here: by the user's function, or by rollouts."""
 
-import runpy
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -22,20 +20,6 @@ LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
-
-
-def import_function(name: str) -> LabelFunction:
-    """`FILE.py:FUNCTION`. The file is run."""
-    file, _, function = name.rpartition(":")
-    if not Path(file).is_file():
-        raise CircuitsError(f"{name} is not FILE.py:FUNCTION, with a file that exists")
-    try:
-        found = runpy.run_path(file).get(function)
-    except Exception as error:
-        raise CircuitsError(f"{file} failed: {type(error).__name__}: {error}") from error
-    if not callable(found):
-        raise CircuitsError(f"{file} has no function {function!r}")
-    return found
 
 
 def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> bool | None:

@@ -18,6 +18,7 @@ from circuits.importance.findings import ROLLOUTS, Cost
 from circuits.scorers.judge.endpoint import EndpointBackend
 from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import Backend, Question, Wording
+from circuits.scorers.own import check_columns
 from circuits.scorers.registry import SCORERS, TRAINABLE
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.solution import Solution
@@ -84,7 +85,7 @@ def check_methods(methods: Sequence[str], catalogue: Catalogue) -> None:
 
 def mark(
     solutions: Sequence[Solution],
-    methods: Sequence[StepScorer | str],
+    methods: Sequence[Scorer],
     catalogue: Catalogue,
     work: str | Path | None,
 ) -> Marks:
@@ -94,6 +95,8 @@ def mark(
     critics = {name: critic for name, critic in CRITICS.items() if name in methods}
     with ExitStack() as stack:
         scorers = _scorers(methods, catalogue, stack)
+        for scorer in scorers.values():
+            check_columns(scorer, solutions)
         needs = {name: scorer.needs for name, scorer in scorers.items()}
         needs |= {name: critic.needs for name, critic in critics.items()}
         cache = stack.enter_context(locked_cache(catalogue, work))
@@ -108,7 +111,7 @@ def mark(
 
 
 def _scorers(
-    methods: Sequence[StepScorer | str], catalogue: Catalogue, stack: ExitStack
+    methods: Sequence[Scorer], catalogue: Catalogue, stack: ExitStack
 ) -> dict[str, StepScorer]:
     """Of the methods that are scorers, by name. A variant or a checkpoint stays in the name, so
     that two can be ranked together.
@@ -125,7 +128,7 @@ def _scorers(
     return scorers
 
 
-def _scorer(method: StepScorer | str, catalogue: Catalogue, stack: ExitStack) -> StepScorer:
+def _scorer(method: Scorer, catalogue: Catalogue, stack: ExitStack) -> StepScorer:
     """One that is made here is closed here."""
     if isinstance(method, StepScorer):
         return method

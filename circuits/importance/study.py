@@ -17,7 +17,7 @@ from circuits.importance.marking import Marks, mark, usual_methods
 from circuits.importance.ranking import cases_of, findings
 from circuits.importance.summary import units_of
 from circuits.importance.trajectory import Importance
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.scorer import Scorer, StepScorer
 from circuits.solution import Solution
 from circuits.statistics import Floats
 from circuits.steering.checking.catalogue import ScorerOptions, catalogue_for
@@ -30,7 +30,7 @@ _REWARDS: tuple[Reward, ...] = ("correct", "self")
 
 def rank_scorers(
     results: Iterable[Importance],
-    methods: Sequence[StepScorer | str] | None = None,
+    methods: Sequence[Scorer] | None = None,
     reasoner: "Reasoner | None" = None,
     *,
     top: float = 10,
@@ -66,9 +66,7 @@ def rank_scorers(
     return Study(tuple(found), tuple(notes), cases, text_only, costs)
 
 
-def _check(
-    results: Sequence[Importance], methods: Sequence[StepScorer | str] | None, top: float
-) -> None:
+def _check(results: Sequence[Importance], methods: Sequence[Scorer] | None, top: float) -> None:
     if not all(isinstance(result, Importance) for result in results):
         raise CircuitsError("rank_scorers takes the results of `advantage`")
     if not any(len(result.values) > 1 for result in results):

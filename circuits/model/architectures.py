@@ -1,5 +1,6 @@
 """Where each architecture keeps its weights, and what it does with them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -34,11 +35,10 @@ class _Weights:
 
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
         self.config, self.dtype = module.config.get_text_config(), dtype
-        # TransformerLens wraps each submodule, which adds a level to its parameters' names.
-        self._named = {
-            name.replace("._original_component", "").replace(".language_model", ""): parameter
-            for name, parameter in module.named_parameters(remove_duplicate=False)
-        }
+        named = module.named_parameters(remove_duplicate=False)
+        self._named = {bare_name(name): parameter for name, parameter in named}
+        if any(".lora_" in name for name in self._named):
+            raise CircuitsError("the model has adapters: give their folder, or merge them into it")
         self._float = cache(lambda parameter: parameter.detach().float())
         self._running = [b for name, b in module.named_buffers() if name.endswith("inv_freq")]
         self.rotary = cache(lambda kind: self._as_running(self._rotary(kind)))
@@ -50,8 +50,7 @@ class _Weights:
     def __getitem__(self, name: str) -> Tensor:
         if name not in self:
             raise CircuitsError(
-                f"the model has no {name}: give a causal language model with its head, "
-                "and merge any adapters into it first"
+                f"the model has no {name}: give a causal language model with its head"
             )
         return self._float(self._named[name])
 
@@ -240,3 +239,19 @@ def refuse_unsupported(config: Any) -> None:
     for feature, present in unsupported.items():
         if present:
             raise CircuitsError(f"a {name} model with {feature} is not supported")
+
+
+def mlp_ends(model_type: str, layer: int) -> tuple[str, str]:
+    """The names of the norm before a layer's MLP, and of the module whose output is added to the
+    residual stream for that MLP."""
+    if model_type == "gpt2":
+        return f"transformer.h.{layer}.ln_2", f"transformer.h.{layer}.mlp"
+    at = f"{'gpt_neox' if model_type == 'gpt_neox' else 'model'}.layers.{layer}."
+    if model_type.startswith("gemma"):
+        return f"{at}pre_feedforward_layernorm", f"{at}post_feedforward_layernorm"
+    return f"{at}post_attention_layernorm", f"{at}mlp"
+
+
+def bare_name(name: str) -> str:
+    """Of a module or a parameter, without the levels that TransformerLens and PEFT add."""
+    return re.sub(r"\.(?:_original_component|language_model|base_layer)\b", "", name)

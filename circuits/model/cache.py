@@ -154,6 +154,7 @@ class Cache:
 
     def write(self, slot: int, start: int, keys: Tensor, values: Tensor) -> None:
         """Put back what `read` gave."""
+        self._reserve(start + keys.shape[2])
         for store, saved in ((self._keys, keys), (self._values, values)):
             store[:, slot, :, start : start + saved.shape[2]] = saved
 

@@ -8,7 +8,7 @@ gets a further slot in the code, and no other feature makes way for it.
 
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -128,13 +128,16 @@ class FeatureTap:
         self.seconds = 0.0
         """Spent on finding the active features."""
         self._layers: list[tuple[Tensor, ...]] = []
-        self._changes: list[Code] = []
+        self._changes: dict[int, Code] = {}
+        self._edited_layers: frozenset[int] = frozenset()
         self._scales: Float[Tensor, "table layer d_sae"] | None = None
         self._values: list[Mapping[Feature, float]] = []
         if distinct := {id(own.scales): own for own in settings if own}:
             tables = [own.scales for own in distinct.values()]
             self._scales = torch.stack([torch.ones_like(tables[0]), *tables]).to(bank.device)
             self._values = [{}, *(own.values for own in distinct.values())]
+            changed = (self._scales != 1).any(2).any(0).nonzero()[:, 0]
+            self._edited_layers = frozenset(changed.tolist())
             order = {key: number for number, key in enumerate(distinct, start=1)}
             which = [[order[id(own.scales)] if own else 0] for own in settings]
             self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=bank.device)
@@ -155,24 +158,46 @@ class FeatureTap:
             torch.cat([edited, values * ~active.any(1)], 1),
         )
 
-    def __call__(self, layer: int, state: LayerState) -> Tensor:
-        if self._scales is None and not self._reads:
-            return state.mlp_out
-        began = time.perf_counter()
-        activations, indices = read_code(self._bank, layer, state)
-        self.seconds += time.perf_counter() - began
-        output, edited = state.mlp_out, activations
-        if self._scales is not None:
+    def _edited(self, layer: int, code: Code) -> tuple[Tensor, Tensor, Tensor]:
+        """As `_set`, with the scales too. Notes the change."""
+        activations, indices = code
+        edited = activations
+        if self._scales is not None and layer in self._edited_layers:
             edited = activations * self._scales[self._which, layer, indices]
-            activations, indices, edited = self._set(layer, Code(activations, indices), edited)
+            activations, indices, edited = self._set(layer, code, edited)
+            self._changes[layer] = Code(edited - activations, indices)
+        if self._differentiate:
+            self.nudges.append(torch.zeros_like(edited, requires_grad=True))
+            change = edited.detach() * self.nudges[-1]
+            if layer in self._edited_layers:
+                change = change + edited - activations
+            self._changes[layer] = Code(change, indices)
+        return activations, indices, edited
+
+    def _with_changes(self, layer: int, output: Tensor) -> Tensor:
+        for source in self._bank.sources(layer):
+            if source in self._changes:
+                output = output + self._bank.write(source, self._changes[source], layer)
+        return output
+
+    def edit(self, layer: int, output: Tensor, code: Callable[[], Code]) -> Tensor:
+        """An MLP's output under the edits. `code` is asked for only in a layer that has any."""
+        if layer in self._edited_layers:
+            self._edited(layer, code())
+        return self._with_changes(layer, output)
+
+    def _code(self, layer: int, state: LayerState) -> Code:
+        began = time.perf_counter()
+        code = read_code(self._bank, layer, state)
+        self.seconds += time.perf_counter() - began
+        return code
+
+    def __call__(self, layer: int, state: LayerState) -> Tensor:
+        if not self._reads:
+            return self.edit(layer, state.mlp_out, lambda: self._code(layer, state))
+        activations, indices, edited = self._edited(layer, self._code(layer, state))
         self._codes.append(Code(edited.detach(), indices))
-        if self._scales is not None or self._differentiate:
-            change = 0 if edited is activations else edited - activations
-            if self._differentiate:
-                self.nudges.append(torch.zeros_like(edited, requires_grad=True))
-                change = change + edited.detach() * self.nudges[-1]
-            self._changes.append(Code(change, indices))  # type: ignore[arg-type]
-            output = output + self._bank.written(self._changes, layer)
+        output = self._with_changes(layer, state.mlp_out)
         if self._differentiate:
             self.outputs.append(output)
         if self._record:

@@ -119,7 +119,7 @@ class Model:
 
     def encode_problem(self, prompt: Prompt, problem: str, shared: Sequence[int]) -> list[int]:
         """What follows `shared` in the tokens of the whole prompt. The problem is never markup."""
-        special, start = self._special, len(prompt.shared + prompt.lead)
+        special, start = self.special, len(prompt.shared + prompt.lead)
         whole = prompt.shared + prompt.lead + problem + prompt.close
         if not special.search(problem):
             tokens = self.encode_opening(whole)
@@ -139,7 +139,8 @@ class Model:
         return tokens[len(shared) :]
 
     @cached_property
-    def _special(self) -> re.Pattern[str]:
+    def special(self) -> re.Pattern[str]:
+        """Finds a special token in a text."""
         return Encoder(self.tokenizer).special
 
     def _encode(self, text: str, markup: bool) -> list[int]:

@@ -81,6 +81,6 @@ SCORERS = {
 }
 """In the order of a comparison's table."""
 PROBE = "probe"
-"""Stands for the kit's best probe, and in a comparison for them all."""
+"""Stands for the kit's best probe."""
 NAMES = (PROBE, *(name for name, kind in SCORERS.items() if not kind.only_compared))
 TRAINABLE = tuple(name for name, kind in SCORERS.items() if kind.trains == name)

@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import wraps
+from pathlib import Path
 from typing import Any, Self
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, each
 from circuits.solution import Solution
 from circuits.trace import Feature, Verdict
 
@@ -26,6 +28,18 @@ class Evidence:
     """At least those that the scorer `needs`."""
     unfamiliar: str = ""
     """Why the text is unlike what the kit was fitted on, if it is."""
+    id: str | int = ""
+    fields: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Its record's other fields, without the labels and the reference."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.steps, str) or not isinstance(self.problem, str) or not self.steps:
+            raise CircuitsError("evidence has a problem as text, and a list of at least one step")
+
+    @classmethod
+    def of(cls, solution: Solution, step: int, **known: Any) -> "Evidence":
+        given = {"task": solution.task or "", "id": solution.id, "fields": solution.fields}
+        return cls(solution.problem, solution.steps[: step + 1], **given | known)
 
 
 @dataclass(frozen=True)
@@ -38,8 +52,26 @@ class Example:
 
 def text_evidence(solution: Solution) -> list[Evidence]:
     """Of each step, for the scorers that need no signal."""
-    steps, task = solution.steps, solution.task or ""
-    return [Evidence(solution.problem, steps[: n + 1], task) for n in range(len(steps))]
+    return [Evidence.of(solution, step) for step in range(len(solution.steps))]
+
+
+def _checking(score: Callable[[Any, Sequence[Evidence]], list[Verdict]]) -> Any:
+    """So that every scorer says what it lacks, where it would raise a `KeyError`."""
+
+    @wraps(score)
+    def checked(self: "StepScorer", steps: Sequence[Evidence]) -> list[Verdict]:
+        steps = each(steps, Evidence, "steps")
+        try:
+            return score(self, steps)
+        except KeyError as error:
+            if not any(str(error.args[0]) in self.needs - set(step.signals) for step in steps):
+                raise
+            raise CircuitsError(
+                f"{self.name} reads the model's signal {error}, which this Evidence lacks: give "
+                "the solution to circuits.check, which runs the model"
+            ) from error
+
+    return checked
 
 
 class StepScorer(ABC):
@@ -52,6 +84,10 @@ class StepScorer(ABC):
     """The names of the model's signals that it reads. With none, no model is loaded for it."""
     spec: str = ""
     """The text that the catalogue made it from, if it did."""
+
+    def __init_subclass__(cls) -> None:
+        if "score" in vars(cls):
+            cls.score = _checking(cls.score)  # type: ignore[method-assign]
 
     @abstractmethod
     def score(self, steps: Sequence[Evidence]) -> list[Verdict]:
@@ -90,6 +126,10 @@ class StepScorer(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+Scorer = StepScorer | str | Path | Callable[[Evidence], Any]
+"""A scorer, its name or its file, or a function from a step to its risk."""
 
 
 class Unscored(StepScorer):

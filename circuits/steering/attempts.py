@@ -29,6 +29,8 @@ class Scoring:
     scorer: StepScorer
     graph_nodes: int = 0
     seed: int = 0
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Of the problem's record."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.scorer, StepScorer):
@@ -50,7 +52,8 @@ class Scoring:
         """The step `text` follows `trace`."""
         signals = yield from gather(step_state, self.scorer.needs)
         texts = (*(step.text for step in trace.steps), text)
-        evidence = Evidence(trace.problem, texts, trace.task, signals, trace.note)
+        record = (trace.id, self.fields)
+        evidence = Evidence(trace.problem, texts, trace.task, signals, trace.note, *record)
         return score_steps(self.scorer, [evidence])[0], signals
 
 
@@ -136,6 +139,14 @@ class Attempts:
         keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
         written = yield Write(self.setup.writer.ends_step, self._limit(), temperature, **keeps)
         return (yield from self.judge(written))
+
+    def follow(
+        self, tokens: Sequence[int], edits: Sequence[Edit] = (), *, record: bool = False
+    ) -> Program[Written]:
+        """Read a step that is written already, for `judge`."""
+        self.go_to(tokens, edits)
+        keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
+        return (yield Follow(len(tokens), **keeps | ({"record": True} if record else {})))
 
     def turn(
         self, parent: Attempt, token: int, features: Sequence[Feature], forced: int | None = None

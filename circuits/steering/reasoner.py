@@ -1,6 +1,6 @@
 """A model and its kit, put to work: solve, steer, diagnose, edit and graph."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -12,20 +12,24 @@ from circuits.data.answers.grading import graded
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import recognise
 from circuits.display import draw
-from circuits.errors import CircuitsError, as_text, listed
+from circuits.errors import CircuitsError, Item, as_text, expect, listed
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.engine import Engine, Program, rows_for
+from circuits.model.hooking import check_same, hooked
 from circuits.model.loading import Model, load_model
 from circuits.model.ray.running import in_order, is_spreading, spread
 from circuits.model.requests import Result
 from circuits.model.row import Row
 from circuits.scorers.graph import rank_suspects
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.own import ColumnScorer
+from circuits.scorers.scorer import Scorer, StepScorer
 from circuits.solution import Solution
+from circuits.steering.attached.decoding import DecodingLoop
+from circuits.steering.attached.watch import Means, Watch
 from circuits.steering.attempts import Scoring, TaskSetup
 from circuits.steering.checking.reading import tokenise
-from circuits.steering.diagnosing import Diagnosing
+from circuits.steering.diagnosing import Case, Diagnosing
 from circuits.steering.diagnosis import Diagnosis
 from circuits.steering.intervening import Intervention, edits_hash, intervene
 from circuits.steering.kit.contents import Kit
@@ -40,7 +44,7 @@ from circuits.steering.search.searcher import search
 from circuits.steering.search.tree import Tree
 from circuits.steering.solving import OnStep, Solving, loop_for
 from circuits.steering.strengths import Example
-from circuits.steering.subjects import case_of, path_to, position_of, trace_of
+from circuits.steering.subjects import as_problem, begun, case_of, path_to, position_of, trace_of
 from circuits.steering.texts import MULTIPLES, Sweep, Text
 from circuits.trace import Edit, Feature, Trace, Verdict
 
@@ -50,6 +54,7 @@ if TYPE_CHECKING:
     from circuits.attribution.graph import Graph
     from circuits.steering.causal import CausalTest
 
+Posed = str | Problem | Solution | Trace
 Subject = Trace | Solution | Diagnosis | str
 """A `str` is a plain prompt, which the model reads with nothing added."""
 
@@ -103,15 +108,16 @@ class Reasoner:
 
     def solve(
         self,
-        problem: str | Problem,
+        problem: Posed,
         options: RepairOptions = RepairOptions(),
         *,
         on_step: OnStep | None = None,
         stream: bool = False,
-        scorer: StepScorer | str | None = None,
+        scorer: Scorer | None = None,
     ) -> Trace:
         """Decode greedily, score every step, and repair the risky ones.
 
+        The steps of a `Solution` or a `Trace` are kept as they are, and the model writes on.
         `stream` shows each step as it is written, in a notebook or in the terminal. `scorer`
         judges the steps in place of the kit's detector.
         """
@@ -128,29 +134,30 @@ class Reasoner:
 
     def solve_many(
         self,
-        problems: Iterable[str | Problem],
+        problems: Iterable[Posed],
         options: RepairOptions = RepairOptions(),
         *,
         on_step: OnStep | None = None,
         on_trace: Callable[[Trace], object] | None = None,
         batch: int = 32,
-        scorer: StepScorer | str | None = None,
+        scorer: Scorer | None = None,
     ) -> Iterator[Trace]:
         """Solve in batches, and yield the traces in the order given.
 
         Every problem is checked before any is solved. `on_trace` is called as each one finishes,
         in any order. A problem with no id gets its position as one.
         """
+        expect(options, RepairOptions, "options")
         given, blanks = self._admit(problems, batch)
         if on_step and is_spreading():
             raise CircuitsError("steps cannot be watched on Ray's workers: use on_trace")
         chosen = self._chosen(scorer)
 
-        def program(blank: Trace, row: Row) -> Program[Trace]:
-            solving = self._solving(blank.task, chosen, options)
+        def program(blank: Trace, problem: Problem, row: Row) -> Program[Trace]:
+            solving = self._solving(blank.task, chosen, options, problem.fields)
             return replace(solving, edits=edits, on_step=on_step).program(blank, row)
 
-        edits, traces = self._edits, self._run(blanks, program, batch)
+        edits, traces = self._edits, self._run(blanks, given, program, batch)
         return in_order(((n, self._graded(trace, given[n])) for n, trace in traces), on_trace)
 
     def search(
@@ -158,7 +165,7 @@ class Reasoner:
         problems: Iterable[str | Problem],
         options: SearchOptions = SearchOptions(),
         *,
-        scorer: StepScorer | str = "graph",
+        scorer: Scorer = "graph",
         on_found: Callable[[Found], object] | None = None,
         batch: int = 64,
     ) -> Iterator[Found]:
@@ -166,13 +173,16 @@ class Reasoner:
 
         `on_found` is called as each one finishes, in any order. `batch` counts sequences.
         """
+        expect(options, SearchOptions, "options")
         given, blanks = self._admit(problems, batch)
+        if any(blank.steps for blank in blanks):
+            raise CircuitsError("a search begins at the problem: give no steps")
         edits = self._edits
         chosen = self._chosen(scorer) if options.resolved().scores else None
         repairing = RepairOptions("repair" if options.steer else "auto", seed=options.seed)
 
-        def program(blank: Trace, row: Row) -> Program[Found]:
-            own = self._solving(blank.task, chosen, repairing)
+        def program(blank: Trace, problem: Problem, row: Row) -> Program[Found]:
+            own = self._solving(blank.task, chosen, repairing, problem.fields)
             scoring, loop = (own.scoring, own.loop) if options.resolved().scores else (None, None)
             parts = (own.setup, own.fitted, scoring, loop)
             tree = yield from Tree.plant(*parts, blank, edits, options.seed, row)
@@ -181,56 +191,68 @@ class Reasoner:
         def finish(number: int, found: Found) -> tuple[int, Found]:
             return number, replace(found, trace=self._graded(found.trace, given[number]))
 
-        return in_order(starmap(finish, self._run(blanks, program, batch, forking=True)), on_found)
+        found = self._run(blanks, given, program, batch, forking=True)
+        return in_order(starmap(finish, found), on_found)
 
-    def scorer(self, name: str) -> StepScorer:
+    def scorer(self, name: Scorer) -> StepScorer:
         """A scorer by name or from a file, with this kit and model where it needs them."""
         from circuits.steering.checking.catalogue import load_scorer
 
         return load_scorer(name, self)
 
-    def _chosen(self, scorer: StepScorer | str | None) -> StepScorer | None:
-        chosen = self.scorer(scorer) if isinstance(scorer, str) else scorer
-        return None if chosen is None else Scoring(chosen).scorer
+    def _chosen(self, scorer: Scorer | None) -> StepScorer | None:
+        if scorer is None:
+            return None
+        if isinstance(chosen := self.scorer(scorer), ColumnScorer):
+            raise CircuitsError("a column holds the scores of written steps: use it with check")
+        return Scoring(chosen).scorer
 
-    def _solving(self, task: str, scorer: StepScorer | None, options: RepairOptions) -> Solving:
+    def _solving(
+        self,
+        task: str,
+        scorer: StepScorer | None,
+        options: RepairOptions,
+        fields: Mapping[str, Any] | None = None,
+    ) -> Solving:
         setup, fitted, scorer = (
             self._setup(task),
-            self.kit.tasks[task],
+            self.kit.fitted(task),
             scorer or GraphScorer(self.kit),
         )
         narrowed = scorer.for_task(task) if isinstance(scorer, GraphScorer) else scorer
-        scoring = Scoring(narrowed, self.kit.graph_nodes, options.seed)
+        scoring = Scoring(narrowed, self.kit.graph_nodes, options.seed, fields or {})
         return Solving(setup, fitted, scoring, loop_for(fitted, scoring, options))
 
     def _graded(self, trace: Trace, problem: Problem) -> Trace:
         return made_by(graded(trace, problem.answer), self, replace(problem, task=trace.task))
 
-    def _admit(
-        self, problems: Iterable[str | Problem], batch: int
-    ) -> tuple[list[Problem], list[Trace]]:
-        """The problems, checked and with ids, and a trace with no steps for each."""
-        if isinstance(problems, str | Problem):
+    def _admit(self, problems: Iterable[Posed], batch: int) -> tuple[list[Problem], list[Trace]]:
+        """The problems, checked and with ids, and for each a trace with the steps it came with."""
+        if isinstance(problems, Posed):
             raise CircuitsError("expected a list of problems: put one in brackets, or use solve")
         if batch < 1:
             raise CircuitsError(f"the batch is {batch}, and must be at least 1")
-        given = [p if isinstance(p, Problem) else Problem(p) for p in listed(problems, "problems")]
-        if odd := [type(p.text).__name__ for p in given if not isinstance(p.text, str)]:
-            raise CircuitsError(f"a problem is text or a Problem, not {odd[0]}")
+        given = list(map(as_problem, posed := listed(problems, "problems")))
         given = [replace(p, id=str(n)) if p.id == "" else p for n, p in enumerate(given)]
-        return given, [self._blank(problem, named=len(given) > 1) for problem in given]
+        return given, [
+            self._blank(problem, named=len(given) > 1)
+            if isinstance(one, str | Problem)
+            else begun(one, self._trace, problem.id)
+            for one, problem in zip(posed, given, strict=True)
+        ]
 
     def _run(
         self,
         blanks: Sequence[Trace],
-        program: Callable[[Trace, Row], Program[Result]],
+        records: Sequence[Item],
+        program: Callable[[Trace, Item, Row], Program[Result]],
         batch: int,
         *,
         forking: bool = False,
     ) -> Iterator[tuple[int, Result]]:
         for task in dict.fromkeys(blank.task for blank in blanks):
             numbers = [number for number, blank in enumerate(blanks) if blank.task == task]
-            programs = [partial(program, blanks[number]) for number in numbers]
+            programs = [partial(program, blanks[n], records[n]) for n in numbers]
             longest = max(len(blanks[number].problem_tokens) for number in numbers)
             engine, rows = self._setup(task).writer.engine, rows_for(batch, 2 * longest)
             for place, result in spread(engine, programs, rows, forking=forking):
@@ -246,8 +268,6 @@ class Reasoner:
             raise
 
     def _setup(self, task: str) -> TaskSetup:
-        if task not in self.kit.tasks:
-            raise CircuitsError(f"the kit has no {task} task, only {', '.join(self.kit.tasks)}")
         if task not in self._setups:
             self._setups[task] = self.kit.setup(self.model, task)
         return self._setups[task]
@@ -261,6 +281,51 @@ class Reasoner:
             yield
         finally:
             self._edits = before
+
+    def prompt(self, problem: Posed) -> str:
+        """The whole text that the model reads for a problem, with any steps that it has.
+
+        It holds its own special tokens, so tokenise it with `add_special_tokens=False`.
+        """
+        _, (trace,) = self._admit([problem], 1)
+        shared = self._setup(trace.task).writer.engine.prefix.tokens
+        return str(self.model.tokenizer.decode([*shared, *trace.tokens]))
+
+    @contextmanager
+    def attach(
+        self,
+        model: Any,
+        *edits: Edit,
+        on_step: OnStep | None = None,
+        scorer: Scorer | None = None,
+        threshold: float | None = None,
+        suspects: bool = False,
+    ) -> Iterator[Watch]:
+        """Edit and watch your own model, around your own `generate` or forward calls.
+
+        `on_step` and `scorer` are as for `solve`. With `suspects`, a flagged step's verdict names
+        the features that chose its doubtful token, which takes a few more passes.
+        """
+        check_same(model, self.model)
+        if on_step is not None and not callable(on_step):
+            raise CircuitsError(f"on_step is a function, not {type(on_step).__name__}")
+        means = self._means(scorer, RepairOptions("off", threshold=threshold))
+        watch = Watch(means, self._edits + check_edits(edits, self.kit.bank), on_step, suspects)
+        with hooked(model, self.model, self.kit.bank, watch):
+            yield watch
+        watch.end()
+
+    def decoding_loop(
+        self, options: RepairOptions = RepairOptions(), *, scorer: Scorer | None = None
+    ) -> DecodingLoop:
+        """The repair loop, for `model.generate(**inputs, custom_generate=loop)`."""
+        expect(options, RepairOptions, "options")
+        solve = partial(self.solve_many, options=options, scorer=self._chosen(scorer))
+        return DecodingLoop(self._means(None, options), solve)
+
+    def _means(self, scorer: Scorer | None, options: RepairOptions) -> Means:
+        solving = partial(self._solving, scorer=self._chosen(scorer), options=options)
+        return Means(self.model, self.kit, self._setup, solving, lambda t, p: made_by(t, self, p))
 
     def graph(
         self,
@@ -333,17 +398,17 @@ class Reasoner:
             for c in listed(cases, "cases")
         )
         given = [case_of(*case, self._trace) for case in whole]
-        by_trace = {id(case.trace): case for case in given}
 
-        def program(trace: Trace, row: Row) -> Program[Diagnosis]:
+        def program(trace: Trace, case: Case, row: Row) -> Program[Diagnosis]:
             solving = self._solving(trace.task, None, RepairOptions("off"))
-            return Diagnosing(solving, self.kit.meaning).program(by_trace[id(trace)], row)
+            return Diagnosing(solving, self.kit.meaning).program(case, row)
 
         def finish(number: int, found: Diagnosis) -> tuple[int, Diagnosis]:
             made_by(found.trace, self, given[number].problem)
             return number, found
 
-        return in_order(starmap(finish, self._run([case.trace for case in given], program, batch)))
+        traces = [case.trace for case in given]
+        return in_order(starmap(finish, self._run(traces, given, program, batch)))
 
     def activations(self, text: Subject) -> "Tensor":
         """Of every feature at every token, as a sparse `[position, layer, feature]` tensor."""
@@ -480,7 +545,10 @@ class Reasoner:
         from circuits.attribution.crv import crv_signature
 
         path = self._path(trace, step, attempt)
-        fitted, text = self.kit.tasks[path.task], replace(self._text(path), tokens=path.tokens[:-1])
+        fitted, text = (
+            self.kit.fitted(path.task),
+            replace(self._text(path), tokens=path.tokens[:-1]),
+        )
         if fitted.whole_graph_detector is None:
             raise CircuitsError(f"the kit has no whole-graph detector for the {path.task} task")
         if path.note:

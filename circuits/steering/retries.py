@@ -88,8 +88,10 @@ class Suppression(_Turning):
         for _ in range(_PATIENCE):
             if (alternative := (yield from self._alternatives.best())) is None:
                 break
+            attempt, place, token, _ = alternative
+            if token == attempt.choices[place].spread.tokens[0]:
+                break  # chance drew the token that stands there, and no feature chose it
             if found := (yield from find_suspects(self.attempts, alternative))[0]:
-                attempt, place, token, _ = alternative
                 return self.attempts.turned(place, attempt.step.tokens[place], token, found)
         return None
 

@@ -1,6 +1,6 @@
 """One problem from its first token to its answer. No reference answer comes near this."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from circuits.model.editing import check_edits, without_idle
@@ -12,9 +12,23 @@ from circuits.steering.options import RepairOptions, RetryRule
 from circuits.steering.repair import RepairLoop, Retries
 from circuits.steering.retries import policy_for
 from circuits.trace import Edit, Step, Trace
+from transcoders import FeatureBank
 
 OnStep = Callable[[Trace], Iterable[Edit] | Edit | None]
 """Is given the trace after each step. The edits that it returns act from then on."""
+
+
+def placed(
+    edits: Iterable[Edit] | Edit, bank: FeatureBank, earlier: Sequence[Edit], position: int
+) -> tuple[Edit, ...]:
+    """Checked. Those with no `start` act from `position`."""
+    checked = check_edits([edits] if isinstance(edits, Edit) else edits, bank)
+    return tuple(
+        replace(edit, start=min(position, position if edit.stop is None else edit.stop))
+        if edit.start is None
+        else edit
+        for edit in without_idle(checked, earlier)
+    )
 
 
 def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> RepairLoop:
@@ -40,7 +54,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Solving:
-    """Programs for the engine. All but `go_on` take a trace that has no steps yet."""
+    """Programs for the engine. `check` and `write` take a trace that has no steps yet."""
 
     setup: TaskSetup
     fitted: TaskKit
@@ -50,9 +64,19 @@ class Solving:
     on_step: OnStep | None = None
     memory: Memory | None = None
 
-    def program(self, blank: Trace, row: Row) -> Program[Trace]:
-        checked = yield from self.check(blank, row)
-        return (yield from self.write(checked, row))
+    def program(self, begun: Trace, row: Row) -> Program[Trace]:
+        """Any steps that it has are judged and kept as they are, and the model writes on."""
+        trace = yield from self.check(replace(begun, steps=()), row)
+        trace, aside = self._with_edits(trace), Aside()
+        for given in begun.steps:
+            attempts = Attempts(self.setup, self.scoring, trace, row, aside)
+            judged = yield from attempts.judge(
+                (yield from attempts.follow(given.tokens, given.edits))
+            )
+            step = replace(given, logprob=judged.step.logprob, entropy=judged.step.entropy)
+            step = replace(step, verdict=judged.step.verdict, hand_edits=len(trace.edits))
+            trace = replace(trace, steps=(*trace.steps, self.loop.flag(step)))
+        return (yield from self.go_on(trace, row))
 
     def check(self, blank: Trace, row: Row) -> Program[Trace]:
         """Reads the problem, with no edits, and notes if it is unfamiliar."""
@@ -62,7 +86,11 @@ class Solving:
         return replace(blank, note=objection)
 
     def write(self, checked: Trace, row: Row) -> Program[Trace]:
-        return self.go_on(replace(checked, edits=self._placed(self.edits, checked, 0)), row)
+        return self.go_on(self._with_edits(checked), row)
+
+    def _with_edits(self, trace: Trace) -> Trace:
+        own = placed(self.edits, self.setup.bank, trace.edits, 0)
+        return replace(trace, edits=trace.edits + own)
 
     def go_on(self, trace: Trace, row: Row) -> Program[Trace]:
         writer, aside = self.setup.writer, self.memory.aside if self.memory else Aside()
@@ -70,10 +98,9 @@ class Solving:
             step = yield from self._step(Attempts(self.setup, self.scoring, trace, row, aside))
             trace = replace(trace, steps=(*trace.steps, replace(step, hand_edits=len(trace.edits))))
             if self.on_step:
-                new = self.on_step(trace) or ()
-                new = [new] if isinstance(new, Edit) else new
-                placed = self._placed(new, trace, len(trace.tokens) - 1)
-                trace = replace(trace, edits=trace.edits + placed)
+                new, position = self.on_step(trace) or (), len(trace.tokens) - 1
+                own = placed(new, self.setup.bank, trace.edits, position)
+                trace = replace(trace, edits=trace.edits + own)
         note = ""
         if all(step.risk is None for step in trace.steps):
             reasons = (step.verdict.note for step in trace.steps if not step.verdict.failed)
@@ -90,12 +117,3 @@ class Solving:
         if policy and (place, policy) not in memory.retries:
             memory.retries[place, policy] = Retries(policy(attempts, first))
         return (yield from self.loop.improve(attempts, first, memory.retries.get((place, policy))))
-
-    def _placed(self, edits: Iterable[Edit], trace: Trace, position: int) -> tuple[Edit, ...]:
-        """Those with no `start` act from `position`."""
-        return tuple(
-            replace(edit, start=min(position, position if edit.stop is None else edit.stop))
-            if edit.start is None
-            else edit
-            for edit in without_idle(check_edits(edits, self.setup.bank), trace.edits)
-        )

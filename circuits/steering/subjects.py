@@ -13,6 +13,24 @@ from circuits.steering.makers import problem_of
 from circuits.trace import Edit, Step, Trace
 
 
+def as_problem(posed: object) -> Problem:
+    if isinstance(posed, Trace):
+        return replace(problem_of(posed), id=posed.id)
+    if isinstance(posed, Solution):
+        return Problem(posed.problem, posed.id, posed.reference, posed.task, fields=posed.fields)
+    problem = posed if isinstance(posed, Problem) else Problem(posed)  # type: ignore[arg-type]
+    if not isinstance(problem.text, str):
+        kind = type(problem.text).__name__
+        raise CircuitsError(f"a problem is text, a Problem, a Solution or a Trace, not {kind}")
+    return problem
+
+
+def begun(given: Trace | Solution, read: Callable[[object], Trace], name: str | int) -> Trace:
+    """To go on from. A trace keeps the edits that it was written under."""
+    edits = given.edits if isinstance(given, Trace) else ()
+    return replace(read(given), id=name, answer=None, correct=None, edits=edits, note="")
+
+
 def trace_of(read: Tokenised, model: Model, edits: Sequence[Edit]) -> Trace:
     """Its steps have no verdict and no log-probability."""
     if read.stopped:

@@ -13,8 +13,8 @@ from circuits import CircuitsError, FitOptions, Problem, RepairOptions
 from circuits.cli.main import main
 from circuits.data.prompt import Prompt
 from circuits.fitting import own
-from circuits.fitting.labellers import import_function
 from circuits.fitting.own_prompt import closed, prompts_for
+from circuits.importing import import_named
 from circuits.model.writer import Writer
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_fitting")]
@@ -145,7 +145,7 @@ def test_the_label_function_gets_the_users_ids(model, tmp_path):
 def test_a_label_function_is_another_when_its_helpers_or_bound_values_are(tmp_path):
     def source(helper, *bound):
         (path := tmp_path / "labels.py").write_text(f"LIMIT = {helper}\n{LABELS}")
-        return own._source(partial(import_function(f"{path}:wrong"), *bound))
+        return own._source(partial(import_named(f"{path}:wrong"), *bound))
 
     assert source(1, object()) == source(1, object())
     assert len({source(1), source(22), source(1, 5)}) == 3

@@ -14,7 +14,7 @@ from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
 from circuits.model.neurons import NeuronBank
-from circuits.steering.kit.features import check_fidelity
+from circuits.steering.kit.features import bare_kit, check_fidelity
 from transcoders import TranscoderError
 from transcoders.lazy import Lazy
 from transcoders.published import Layer, LazyBank
@@ -296,6 +296,21 @@ def test_with_no_training_a_model_solves_graphs_and_is_steered(pair):
     chief = next(iter(graph.feature_influence()))
     (change,) = reasoner.intervene(trace, 0, Edit(chief, 0), graph=graph).logits
     assert change.predicted != 0 != change.measured
+
+
+@pytest.mark.parametrize("kind", ["neurons", *BANKS])
+def test_edits_act_in_the_users_own_model_as_in_the_engine(pair, kind):
+    model, theirs = pair
+    bank = NeuronBank(model.network, 40) if kind == "neurons" else random_bank(*BANKS[kind])
+    reasoner = circuits.Reasoner(model, bare_kit(model, bank))
+    edits = [Edit(Feature(layer, index), -3.0) for layer in (0, 1) for index in range(8)]
+    plain = reasoner.complete("Two and 2", 8)
+    with reasoner.editing(*edits):
+        ours = reasoner.complete("Two and 2", 8)
+        with reasoner.attach(theirs):
+            ids = torch.tensor([model.encode("Two and 2")])
+            written = theirs.generate(ids, max_new_tokens=8, do_sample=False)[0, ids.shape[1] :]
+    assert model.decode(written.tolist()) == ours != plain
 
 
 def test_gemma_3_with_a_vision_tower_runs_as_its_language_model(save_model, tmp_path):

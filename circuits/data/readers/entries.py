@@ -1,11 +1,11 @@
 """A file's records, each read through the file's mapping of fields."""
 
-import logging
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from string import ascii_uppercase
+from typing import Any
 
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.options import letter_of, listed
@@ -22,6 +22,7 @@ from circuits.data.readers.mapping import (
     map_fields,
     record_options,
 )
+from circuits.data.readers.other_fields import other_fields
 from circuits.data.readers.records import Record, field_name, named_fields, printable
 from circuits.data.readers.shapes import (
     conversation,
@@ -31,11 +32,9 @@ from circuits.data.readers.shapes import (
     is_filled,
     texts_in,
 )
+from circuits.data.readers.text_files import FIELDS_READ
 from circuits.data.readers.values import answer_field, first_text, record_id
 from circuits.errors import CircuitsError
-
-FIELDS_READ = logging.getLogger("circuits.fields")
-"""Told, at the level `INFO`, which fields of each file were read and which were left."""
 
 _ASKS_FOR_SEVERAL = re.compile(
     r"\b(?:(?:find|give|enter|list) all|roots|solutions|zeros|values of|by (?:a )?commas?)\b", re.I
@@ -46,9 +45,15 @@ _MOST_NAMED = 20
 class Entry(dict[str, object]):
     """A record's fields, under the names that readers look for."""
 
-    def __init__(self, fields: Fields, mapping: FieldMap) -> None:
+    def __init__(self, fields: Fields, mapping: FieldMap, record: object = None) -> None:
+        """`record` has the fields under the file's own names."""
         super().__init__(fields)
-        self.map = mapping
+        self.map, self._record = mapping, record if isinstance(record, dict) else {}
+
+    def others(self) -> dict[str, Any]:
+        own = self.map
+        read = (*own.problem, *own.solution, *own.worked, *own.answer, *own.labels, *own.correct)
+        return other_fields(self._record, (*read, *own.id))
 
     def has(self, name: str) -> bool:
         return name in self or get(self, name) is not None
@@ -170,7 +175,8 @@ def read_entries(
         raise CircuitsError(f"{path}: {printable(str(error))}") from None
 
     def converted(record: object, position: int) -> Sequence[Item]:
-        return convert(Entry(named.get(position) or _fields(record, scored), mapping), position)
+        fields = named.get(position) or _fields(record, scored)
+        return convert(Entry(fields, mapping, record), position)
 
     items = collect(records, path, mapping.problem, converted, mapping.id)
     # What `write_solutions` wrote has no choice of fields in it.

@@ -87,6 +87,17 @@ _IGNORE_LABEL = "-100"
 
 def record_solutions(entry: Entry, position: int, split: str) -> list[Solution]:
     """The solutions in one record: one, or one for each sample or model."""
+    solutions, fields = _solutions(entry, position, split), entry.others()
+    count = len(solutions)
+    # Beside several samples, a list with an item for each is shared out among them.
+    own = [k for k, v in fields.items() if count > 1 and isinstance(v, list) and len(v) == count]
+    return [
+        replace(solution, fields=fields | {key: fields[key][number] for key in own})
+        for number, solution in enumerate(solutions)
+    ]
+
+
+def _solutions(entry: Entry, position: int, split: str) -> list[Solution]:
     if entry.get("error") and "format_version" in entry:
         raise CircuitsError("it marks a bad record that an earlier command left out")
     if "solution" not in entry.map.chosen or entry.map.solution == ("steps",):

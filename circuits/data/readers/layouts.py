@@ -5,7 +5,14 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from circuits.data.readers.json_files import json_records
-from circuits.data.readers.records import Record, field_name, has_key, key_pattern, within_limit
+from circuits.data.readers.records import (
+    Broken,
+    Record,
+    field_name,
+    has_key,
+    key_pattern,
+    within_limit,
+)
 from circuits.data.readers.tables import table_records
 
 # A bracket alone proves nothing, because `[2 + 3] * 4` is a problem.
@@ -34,17 +41,20 @@ def file_records(
     found = within_limit(json_records(text, keys), path)
     if len(found) != 1:
         return found
-    return _rows_of_columns(*found[0], keys) or _under_instruction(*found[0], keys) or found
+    return _rows_of_columns(*found[0], keys) or _wrapped(*found[0], keys) or found
 
 
-def _under_instruction(line: int, value: object, keys: Collection[str]) -> list[Record]:
-    """The records in `{"instruction": ..., "examples": [...]}`, each with the instruction."""
+def _wrapped(line: int, value: object, keys: Collection[str]) -> list[Record]:
+    """The records in `{"examples": [...]}`, each with any instruction that stands beside them."""
     fields = value if isinstance(value, dict) else {}
     told = [x for key, x in fields.items() if field_name(key) in ("instruction", "prompt")]
-    lists = [x for x in fields.values() if isinstance(x, list) and x and has_key(x[0], keys)]
-    if len(lists) != 1 or len(told) != 1 or sum(field_name(key) in keys for key in fields) > 1:
+    lists = [x for x in fields.values() if isinstance(x, list) and any(has_key(y, keys) for y in x)]
+    if not lists or sum(field_name(key) in keys for key in fields) > len(told[:1]):
         return []
-    return [(line, {"instruction": told[0]} | x if isinstance(x, dict) else x) for x in lists[0]]
+    if len(lists) > 1:
+        return [(line, Broken("there are several lists of records; give each a file"))]
+    shared = {"instruction": told[0]} if told else {}
+    return [(line, shared | x if isinstance(x, dict) else x) for x in lists[0]]
 
 
 def _rows_of_columns(line: int, value: object, keys: Collection[str]) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Read a user's file of problems: JSON Lines, a JSON array, a table, or one problem a line."""
+"""Read a user's problems: from JSON, a table, a data set, or one problem a line."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -10,12 +10,11 @@ from circuits.data.readers.datasets import worked_lines
 from circuits.data.readers.entries import Entry, problem_keys, read_entries
 from circuits.data.readers.formats import record_solutions
 from circuits.data.readers.json_files import json_records
-from circuits.data.readers.layouts import file_records
 from circuits.data.readers.mapping import Chosen, check_chosen, is_our_output
 from circuits.data.readers.records import Record
 from circuits.data.readers.shapes import get, texts_in
+from circuits.data.readers.sources import Source, source_records
 from circuits.data.readers.tables import has_columns
-from circuits.data.readers.text_files import read_despite_damage
 from circuits.data.readers.typed_problems import filled_lines, poses_problem, problem_lines
 from circuits.data.readers.values import as_meant
 from circuits.errors import CircuitsError
@@ -25,17 +24,17 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
 def read_problems(
-    path: str | Path, *, fields: Chosen | None = None, with_solutions: bool = True
+    path: Source, *, fields: Chosen | None = None, with_solutions: bool = True
 ) -> list[Problem]:
-    """The problems in a file, in order. One without an id gets its position, from 0.
+    """The problems in a file, a hub data set, a `Dataset` or a DataFrame, in order.
 
+    One without an id gets its position, from 0.
     `fields` names the field for any of `problem`, `solution`, `answer` and `id`. With
     `with_solutions`, a problem has the file's worked solution, unless that is known to be wrong.
     A bad record raises `CircuitsError`, unless this is called in `skipping_bad_records`.
     """
-    path, chosen = Path(path), check_chosen(fields)
-    text, keys = read_despite_damage(path), problem_keys(chosen)
-    records = file_records(text, path, keys, lambda plain: _lines(plain, path, keys))
+    keys = problem_keys(chosen := check_chosen(fields))
+    path, records = source_records(path, keys, lambda text, file: _lines(text, file, keys))
     lines_by_id: dict[str | int, int] = {}
 
     def convert(entry: Entry, position: int) -> list[Problem]:
@@ -44,7 +43,7 @@ def read_problems(
             raise CircuitsError(f"the id {name!r} is already used on line {line}")
         solution = _worked(entry, answer) if with_solutions else ()
         lines_by_id[name] = records[position][0]
-        return [Problem(asked, name, answer, solution=solution)]
+        return [Problem(asked, name, answer, solution=solution, fields=entry.others())]
 
     problems = read_entries(records, path, chosen, convert, scored=False, solutions=with_solutions)
     if not problems:

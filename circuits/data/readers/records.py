@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from circuits.data.readers import field_names as names
-from circuits.data.readers.text_files import CONTROL, damage
+from circuits.data.readers.text_files import CONTROL
 from circuits.errors import CircuitsError
 
 LONGEST_RECORD = 10_000_000
@@ -73,7 +73,7 @@ def fault_in(text: str) -> Broken | None:
     if len(text) > LONGEST_RECORD:
         return Broken(f"the record has {len(text):,} characters; the limit is {LONGEST_RECORD:,}")
     if control := CONTROL.search(text):
-        return Broken(f"the record is not text: {damage(control[0])}")
+        return Broken(f"the record is not text: it holds the control character {control[0]!r}")
     return None
 
 

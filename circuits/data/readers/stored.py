@@ -32,7 +32,7 @@ def solution_record(solution: Solution) -> dict[str, Any]:
         "answer": solution.answer,
         "correct": None if solution.correct is None else bool(solution.correct),
         "tokens": [[int(token) for token in step] for step in solution.tokens],
-    }
+    } | ({"fields": dict(solution.fields)} if solution.fields else {})
 
 
 def stored_solution(fields: Fields) -> Solution:
@@ -42,7 +42,8 @@ def stored_solution(fields: Fields) -> Solution:
         lists = {key: as_list(fields.get(key), key) for key in ("steps", "wrong", "tokens")}
         fields = {key: value for key, value in fields.items() if value != ""} | lists
     try:
-        solution = _SOLUTION.validate_python({**fields, "labels": fields.get("wrong") or ()})
+        own = {"labels": fields.get("wrong") or (), "fields": {}}
+        solution = _SOLUTION.validate_python({**fields, **own})
     except ValidationError as error:
         fault = error.errors()[0]
         key = "wrong" if fault["loc"][0] == "labels" else fault["loc"][0]

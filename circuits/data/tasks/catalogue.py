@@ -14,6 +14,7 @@ from circuits.data.tasks.expressions import (
 from circuits.data.tasks.questions import only_symbols, parse_question
 from circuits.data.tasks.task import Split
 from circuits.errors import CircuitsError, as_text
+from circuits.trace import PLAIN
 
 TASKS = {task.name: task for task in (arithmetic.TASK, boolean.TASK, word_problems.TASK)}
 IN_WORDS = word_problems.TASK.name
@@ -33,8 +34,8 @@ def generate_problems(task: str, count: int, seed: int = 0, split: Split = "test
 
 def label_step(problem: Problem, step: str) -> bool | None:
     """`True` if the step is wrong, and `None` if it makes no claim that can be checked."""
-    task = problem.task or recognise(problem.text)[0]
-    return SETS[IN_WORDS if task == OWN else task].label(problem, step)
+    task = problem.task if problem.task not in (None, PLAIN) else recognise(problem.text)[0]
+    return SETS.get(str(task), SETS[IN_WORDS]).label(problem, step)
 
 
 def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from circuits.data.tasks.expressions import ExpressionError, evaluate, parse, render
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
+from circuits.importing import import_named
+from circuits.scorers.own import ColumnScorer, FunctionScorer
 from circuits.scorers.registry import NAMES, PROBE, SCORERS, TEMPERATURES, Kind
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.scorer import Scorer, StepScorer
 
 if TYPE_CHECKING:
     from circuits.scorers.meaning import Meaning
@@ -56,13 +58,26 @@ class Catalogue:
         """`reasoner` is called once at most, when the model or the kit is needed."""
         self.reasoner, self.options = cache(reasoner), options
 
-    def scorer(self, spec: str | Path) -> StepScorer:
+    def scorer(self, spec: Scorer) -> StepScorer:
+        if isinstance(spec, str) and _is_in_a_file(spec):
+            spec = import_named(spec)
+        if isinstance(spec, type) and issubclass(spec, StepScorer):
+            spec = spec()
+        if isinstance(spec, StepScorer):
+            return spec
+        if callable(spec):
+            return FunctionScorer(spec)
+        if not isinstance(spec, str | Path):
+            raise CircuitsError(f"expected a StepScorer, its name or a function, not {spec!r}")
         name, _, variant = str(spec).partition(":")
+        if name == "column" and variant:
+            return ColumnScorer(variant)
         if isinstance(spec, Path) or name not in NAMES:
             if Path(spec).is_file():
                 return self._stored(Path(spec))
             raise CircuitsError(
-                f"there is no scorer or file {str(spec)!r}: choose from {', '.join(NAMES)}"
+                f"there is no scorer or file {str(spec)!r}: choose from {', '.join(NAMES)}, "
+                "column:NAME or FILE.py:FUNCTION"
             )
         is_fitted = name == PROBE or not SCORERS[name].maker
         if variant and is_fitted:
@@ -182,6 +197,15 @@ class Catalogue:
         return judge
 
 
+def _is_in_a_file(spec: str) -> bool:
+    return spec.rpartition(":")[0].endswith(".py")
+
+
+def is_users(spec: str) -> bool:
+    """Whether it names a column or a function, which take no kit to make."""
+    return spec.startswith("column:") or _is_in_a_file(spec)
+
+
 def _make(kind: Kind, *arguments: Any, **options: Any) -> StepScorer:
     return pkgutil.resolve_name(f"circuits.{kind.maker}")(*arguments, **options)
 
@@ -200,6 +224,11 @@ def catalogue_for(
     reasoner: "Reasoner | None", options: ScorerOptions = ScorerOptions()
 ) -> Catalogue:
     """With no reasoner, the default kit is loaded if it is needed."""
+    expect(options, ScorerOptions, "the scorer's options")
+    if reasoner is not None and not hasattr(reasoner, "kit"):
+        raise CircuitsError(
+            f"expected a Reasoner from circuits.load, not {type(reasoner).__name__}"
+        )
 
     def given_or_default() -> "Reasoner":
         from circuits.steering.reasoner import load
@@ -210,7 +239,7 @@ def catalogue_for(
 
 
 def load_scorer(
-    name: str | Path, reasoner: "Reasoner | None" = None, options: ScorerOptions = ScorerOptions()
+    name: Scorer, reasoner: "Reasoner | None" = None, options: ScorerOptions = ScorerOptions()
 ) -> StepScorer:
-    """A scorer by name, or from its file. The default kit is loaded if it is needed."""
+    """From a name, a file or a function. The default kit is loaded if it is needed."""
     return catalogue_for(reasoner, options).scorer(name)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from circuits.data.answers.grading import conflict
 from circuits.data.tasks.catalogue import recognise_leniently
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, each
 from circuits.model.ray.running import in_order
 from circuits.records import fault
 from circuits.scorers.formal.checker import FormalScorer
-from circuits.scorers.scorer import Evidence, StepScorer, score_steps
+from circuits.scorers.own import check_columns
+from circuits.scorers.scorer import Evidence, Scorer, StepScorer, score_steps
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import catalogue_for
 from circuits.text import pointed_at
@@ -111,7 +112,7 @@ class Checked:
 
 def check(
     solutions: Iterable[Solution | Trace],
-    scorer: StepScorer | str = "graph",
+    scorer: Scorer = "graph",
     reasoner: "Reasoner | None" = None,
     *,
     anyway: bool = False,
@@ -123,10 +124,15 @@ def check(
     if isinstance(solutions, Solution | Trace | str):
         raise CircuitsError("check takes a list of solutions, such as read_solutions gives")
     catalogue = catalogue_for(reasoner)
-    given = [Solution.of_trace(s) if isinstance(s, Trace) else s for s in solutions]
+    given = as_solutions(solutions)
     if isinstance(scorer, StepScorer):
         return check_all(given, scorer, catalogue.reasoner, anyway=anyway)
     return _closing(catalogue.scorer(scorer), given, catalogue.reasoner, anyway)
+
+
+def as_solutions(given: Iterable[Solution | Trace]) -> list[Solution]:
+    items = each(given, Solution | Trace, "solutions")
+    return [Solution.of_trace(s) if isinstance(s, Trace) else s for s in items]
 
 
 def _closing(
@@ -153,6 +159,7 @@ def check_all(
     anyway: bool = False,
 ) -> Iterator[Checked]:
     solutions = [prepared(solution) for solution in solutions]
+    check_columns(scorer, solutions)
     if scorer.needs:
         yield from _check_by_reading(solutions, scorer, reasoner(), anyway)
         return
@@ -167,11 +174,7 @@ def check_all(
 
 def _text_verdicts(solutions: Sequence[Solution], scorer: StepScorer) -> Iterator[Verdict]:
     """A step's evidence holds all the steps before it, so only so many exist at once."""
-    evidence = (
-        Evidence(s.problem, s.steps[: n + 1], s.task or "")
-        for s in solutions
-        for n in range(len(s.steps))
-    )
+    evidence = (Evidence.of(s, n) for s in solutions for n in range(len(s.steps)))
     while some := list(islice(evidence, _STEPS_AT_ONCE)):
         yield from score_steps(scorer, some)
 

@@ -146,6 +146,6 @@ class Reader:
                 writer, bank, row, length, written, self.kit.graph_nodes, self.seed
             )
             signals = yield from gather(step_state, needs, row.feature_seconds - before)
-            steps = text.solution.steps[:number]
-            evidence.append(Evidence(text.solution.problem, steps, text.task, signals, unfamiliar))
+            known = {"task": text.task, "signals": signals, "unfamiliar": unfamiliar}
+            evidence.append(Evidence.of(text.solution, number - 1, **known))
         return Reading(evidence, text.stopped)

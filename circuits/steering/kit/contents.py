@@ -21,7 +21,7 @@ from circuits.steering.attempts import TaskSetup
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.modes import Mode
 from circuits.steering.options import RetryRule
-from circuits.trace import Feature
+from circuits.trace import PLAIN, Feature
 from transcoders import FeatureBank
 
 _SAMPLE = "Expression: (2 + 3) * -4\n= 5 * -4\n= -20\n"
@@ -73,6 +73,9 @@ class TaskKit:
         return {entry.feature: entry.strength for entry in self.error_features}
 
 
+_PLAIN = TaskKit(Prompt("", "", "", 256, "chat"), (), None, Familiarity(1.0, 2**30, False), 1.0)
+
+
 @dataclass(frozen=True, repr=False)
 class Kit:
     """Transcoders, and each task's prompt, error features and detectors."""
@@ -103,9 +106,17 @@ class Kit:
         """A kit for the user's own task takes every problem as one of those."""
         return OWN if OWN in self.tasks else task
 
+    def fitted(self, task: str) -> TaskKit:
+        """For a plain prompt, nothing is."""
+        if task == PLAIN:
+            return _PLAIN
+        if task not in self.tasks:
+            raise CircuitsError(f"the kit has no {task} task, only {', '.join(self.tasks)}")
+        return self.tasks[task]
+
     def setup(self, model: Model, task: str) -> TaskSetup:
         """Computes the task's shared prompt."""
-        fitted = self.tasks[task]
+        fitted = self.fitted(task)
         writer = Writer(model, self.bank, fitted.prompt)
         common = frozenset(entry.feature for entry in fitted.error_features if entry.common)
         modes = [mode for mode in self.modes if mode.task == task]

@@ -59,7 +59,7 @@ class GraphScorer(_KitScorer):
     def for_task(self, task: str) -> "GraphScorer":
         """A copy that needs only what that task's detector reads."""
         own = copy(self)
-        own.needs = _needs([self.kit.tasks[task]])
+        own.needs = _needs([self.kit.fitted(task)])
         return own
 
     def _detect(self, step: Evidence, fitted: "TaskKit") -> Verdict:

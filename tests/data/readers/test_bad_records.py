@@ -67,7 +67,6 @@ def test_wherever_a_record_is_cut_off_the_others_are_read_as_before(path, reader
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (b'{"problem": "caf\xe9"}', "not in the encoding of the rest"),
         (b"\0" * 600, "control character"),
         (b"[1, 2]", "expected an object"),
         (b'{"problem": "a", "Problem": "b"}', "`problem` is given twice"),
@@ -82,6 +81,11 @@ def test_a_bad_record_is_named_and_the_others_keep_their_ids(path, capsys, line,
     assert f"{path}, line 2: " in capsys.readouterr().err
     with pytest.raises(CircuitsError, match=f"(?s)line 2: .*{cause}.*skipping_bad_records"):
         read_problems(path)
+
+
+def test_utf_8_with_a_bad_byte_is_refused_and_not_garbled(path):
+    with pytest.raises(CircuitsError, match="in UTF-8"):
+        skipping(read_problems, path, "Zoé has 3 apples. How many?\n".encode() * 30 + b"Zo\xc3")
 
 
 def test_a_bad_record_does_not_take_the_id_of_a_good_one(path):

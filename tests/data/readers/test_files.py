@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from circuits.data.problem import Problem
 from circuits.data.readers.problems import read_problems
+from circuits.data.readers.text_files import as_text
 from circuits.errors import CircuitsError
 
 EXPECTED = [Problem("Zoé has €3, then 4?", id="007", answer="7"), Problem("2 - 2", "1", "0")]
@@ -219,3 +220,8 @@ def test_answers_beside_a_list_are_not_respelled_as_numbers(answers, lists, tmp_
 def test_a_table_that_could_be_misread_is_refused(text, cause, tmp_path):
     with pytest.raises(CircuitsError, match=cause):
         read_text(text, tmp_path)
+
+
+@given(st.text("aZ 3,?\n×÷€é½“ЖΩ小😀", min_size=1), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
+def test_any_text_in_unicode_is_read_as_it_is(text, encoding):
+    assert as_text(f"a{text}".encode(encoding), Path("file")) == f"a{text}"

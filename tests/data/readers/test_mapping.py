@@ -317,7 +317,7 @@ def test_another_code_page_is_refused_and_never_garbled(tmp_path, text, encoding
     (path := tmp_path / "records").write_bytes(
         ("problem\n" + "1 + 1\n" * 99 + text).encode(encoding)
     )
-    with pytest.raises(CircuitsError, match=r"line 101: .*as UTF-8"):
+    with pytest.raises(CircuitsError, match=r"save it .* in UTF-8"):
         read_problems(path)
 
 

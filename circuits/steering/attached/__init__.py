@@ -1,0 +1,1 @@
+"""The kit at work on a model that the user runs."""
