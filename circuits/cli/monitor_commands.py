@@ -37,7 +37,7 @@ class Line(StrEnum):
 
 
 def audit(
-    transcripts: Annotated[Path, Argument(help="OpenAI messages, as JSON or JSON Lines.")],
+    transcripts: Annotated[Path, Argument(help="OpenAI messages, or tau-bench's results.")],
     policy: Annotated[Path | None, Option(help="A YAML or JSON policy file.")] = None,
     json: Annotated[bool, Option("--json", help="Write JSON Lines.")] = False,
     scorer: Annotated[str | None, Option(help=SCORER_HELP)] = None,
@@ -137,7 +137,9 @@ def draft_policy(
     drafting.check_request(text := read_text(prose), out, attempts)
     ask: Callable[[Any], str]
     if endpoint:
-        ask = drafters.EndpointDrafter(endpoint, model or "")
+        from circuits.scorers.judge.endpoint import EndpointBackend
+
+        ask = partial(drafters.ask_endpoint, EndpointBackend(endpoint, model or ""))
     else:
         from circuits.cli import solving
         from circuits.model.loading import load_model

@@ -84,18 +84,26 @@ def _hardware(
     dtype: Annotated[
         NumberType, Option(help="auto takes bfloat16 where it is fast.")
     ] = NumberType.auto,
+    endpoint_tokens: Annotated[
+        int | None, Option(min=1, help="The most tokens in a reply from the endpoint.")
+    ] = None,
 ) -> dict[str, str]:
     """The variables that say what `auto` means, to every model that a command loads."""
     given = {"CIRCUITS_DEVICE": device, "CIRCUITS_DTYPE": dtype.value}
+    given["CIRCUITS_ENDPOINT_TOKENS"] = str(endpoint_tokens or "auto")
     return {name: value for name, value in given.items() if value != "auto"}
 
 
 def with_hardware(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command `--device` and `--dtype`."""
-    own, added = inspect.signature(command), inspect.signature(_hardware).parameters
+    """Gives a command `--device` and `--dtype`, and `--endpoint-tokens` beside an `--endpoint`."""
+    own, added = inspect.signature(command), dict(inspect.signature(_hardware).parameters)
+    if "endpoint" not in own.parameters:
+        del added["endpoint_tokens"]
 
     @wraps(command)
     def run(**options: Any) -> None:
+        if options.get("endpoint_tokens") and not options["endpoint"]:
+            raise CircuitsError("--endpoint-tokens is for --endpoint")
         chosen = _hardware(**{name: options.pop(name) for name in added})
         before = {name: os.environ[name] for name in chosen if name in os.environ}
         os.environ.update(chosen)

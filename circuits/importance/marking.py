@@ -139,7 +139,7 @@ def _backend(model: str, catalogue: Catalogue) -> Backend:
     """With no name it is the kit's model, even beside another judge at an endpoint."""
     options = catalogue.options
     if model and options.endpoint:
-        return EndpointBackend(options.endpoint, model)
+        return EndpointBackend(options.endpoint, model, max_tokens=options.endpoint_tokens)
     local = model or catalogue.reasoner().model
     return LocalBackend(local, device=options.device, dtype=options.dtype)
 

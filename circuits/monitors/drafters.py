@@ -1,41 +1,25 @@
 """The language models that `circuits draft-policy` can ask: one here, or one at an endpoint."""
 
-from contextlib import suppress
-from functools import partial
+from contextlib import closing
 from typing import TYPE_CHECKING
 
-import httpx
-
 from circuits.errors import CircuitsError
-from circuits.model.encoding import Encoder, defuse
+from circuits.model.encoding import Encoder
 from circuits.monitors.drafting import Messages
-from circuits.scorers.judge import endpoint
 
 if TYPE_CHECKING:
     from circuits.model.loading import Model
+    from circuits.scorers.judge.endpoint import EndpointBackend
 
 _MOST_TOKENS = 768
 
 
-class EndpointDrafter(endpoint.EndpointBackend):
-    """With the judge's key, retries and messages."""
-
-    def __call__(self, messages: Messages) -> str:
-        plain = partial(defuse, special=endpoint._SPECIAL)
-        turns = [turn | {"content": plain(turn["content"])} for turn in messages]
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        with httpx.Client(headers=headers, timeout=self._timeout) as client:
-            response = self._post(client, {"model": self.name, "messages": turns})
-        if not response.is_success:
-            raise CircuitsError(self._complaint(response))
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            choice = response.json()["choices"][0]
-            if choice.get("finish_reason") == "length":
-                raise CircuitsError(f"the reply from {self._shown} was cut off")
-            if isinstance(text := choice["message"]["content"], str):
-                return text
-        excerpt = self._excerpt(response.text)
-        raise CircuitsError(f"{self._shown} gave no chat completion: {excerpt}")
+def ask_endpoint(backend: "EndpointBackend", messages: Messages) -> str:
+    with closing(backend):
+        text, is_cut = backend.chat(messages)
+    if is_cut:
+        raise CircuitsError(f"the reply of {backend.name} was cut off: raise --endpoint-tokens")
+    return text
 
 
 def ask_locally(model: "Model", messages: Messages) -> str:

@@ -174,7 +174,7 @@ def test_only_a_judge_with_a_named_model_is_asked_at_the_endpoint(results, reaso
     class Remote(Backend):
         identity = "remote"
 
-        def __init__(self, *address):
+        def __init__(self, *address, max_tokens):
             addresses.append(address)
 
         def ask(self, questions):

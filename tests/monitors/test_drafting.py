@@ -1,7 +1,7 @@
 import json
 from functools import partial
 
-import httpx
+import httpx2
 import pytest
 
 from circuits import CircuitsError
@@ -46,16 +46,18 @@ def test_a_reply_that_is_code_is_not_run_and_nothing_is_written(tmp_path, reply)
 def test_the_command_asks_an_endpoint_and_refuses_a_reply_that_was_cut_off(
     command, tmp_path, monkeypatch, finish, status
 ):
-    def answer(request):
-        assert "Pay at most 5." in json.loads(request.content)["messages"][-1]["content"]
+    def answer(_, request):
+        body = json.loads(request.content)
+        assert "Pay at most 5." in body["messages"][-1]["content"]
+        if "max_tokens" in body:
+            return httpx2.Response(400, json={"error": {"param": "max_tokens"}})
+        assert body["max_completion_tokens"] == 900
         choice = {"message": {"content": DRAFT}, "finish_reason": finish}
-        return httpx.Response(200, json={"choices": [choice]})
+        return httpx2.Response(200, json={"choices": [choice]})
 
-    monkeypatch.setattr(
-        httpx, "Client", partial(httpx.Client, transport=httpx.MockTransport(answer))
-    )
+    monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", answer)
     (prose := tmp_path / "prose.txt").write_text("Pay at most 5.")
-    where = ("--endpoint", "http://endpoint.invalid/v1", "--model", "any")
+    where = ("--endpoint", "http://endpoint.invalid/v1", "--model", "any", "--endpoint-tokens", 900)
     assert command("draft-policy", prose, "--out", out := tmp_path / "p.yaml", *where)[0] == status
     assert out.exists() == (status == 0)
 

@@ -5,8 +5,11 @@ import math
 import re
 import sys
 import threading
+import time
+import traceback
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -19,7 +22,6 @@ from circuits.cli.main import main
 from circuits.errors import CircuitsError
 from circuits.model.cache import Cache
 from circuits.monitors import audit
-from circuits.scorers.judge import endpoint
 from circuits.scorers.judge.addresses import without_secret_urls
 from circuits.scorers.judge.endpoint import EndpointBackend, read_choice, read_word
 from circuits.scorers.judge.local import LocalBackend
@@ -27,6 +29,7 @@ from circuits.scorers.judge.questions import EXAM, WORDINGS, Question
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import text_evidence
 from circuits.solution import Solution
+from circuits.steering.checking.catalogue import Catalogue
 from circuits.training import StepReward
 
 pytestmark = pytest.mark.slow
@@ -164,8 +167,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.seen.append((self.path, self.headers["Authorization"], body))
+        self.server.headers = str(self.headers)
         if (answer := self.server.answer(body)) is not None:
             self.send_response(answer[0])
+            for header in answer[2:]:
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(json.dumps(answer[1]).encode())
 
@@ -179,11 +185,14 @@ def asked(body):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(endpoint, "_PAUSES", (0, 0))
+    pauses = []
+    clock = SimpleNamespace(**vars(time) | {"sleep": pauses.append})
+    monkeypatch.setattr("openai._base_client.time", clock)
     monkeypatch.setenv("CIRCUITS_JUDGE_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
         mock.seen, mock.url = [], f"http://127.0.0.1:{mock.server_port}/v1"
+        mock.pauses = pauses
         mock.answer = lambda body: completion("No" if "= 15" in asked(body) else "Yes")
         threading.Thread(target=mock.serve_forever, args=(0.01,), daemon=True).start()
         yield mock
@@ -246,10 +255,83 @@ def test_a_busy_endpoint_is_tried_again(judge, server):
     assert risks(judge, STEPS[:1]) == [1]
 
 
-def test_options_that_an_endpoint_refuses_are_dropped(judge, server):
-    server.answer = lambda body: (400, "unsupported") if "logprobs" in body else completion("Yes")
-    assert risks(judge, STEPS[:3]) == [0] * 3
-    assert len(server.seen) == 4
+@pytest.mark.parametrize("limit", [(429, {}), (200, {"error": {"code": 429}})])
+def test_a_limit_for_each_minute_is_outlasted(judge, server, limit):
+    server.answer = lambda _: limit if sum(server.pauses) < 60 else completion("No")
+    assert risks(judge, STEPS[:1]) == [1]
+
+
+def test_the_pause_that_an_endpoint_names_is_kept(judge, server):
+    replies = [(429, {}, ("Retry-After", "90")), completion("No")]
+    server.answer = lambda _: replies.pop(0)
+    assert (risks(judge, STEPS[:1]), server.pauses) == ([1], [pytest.approx(90, abs=1)])
+
+
+@pytest.mark.parametrize("error", ["busy", {"message": "busy"}, {"code": 503}, {"code": "busy"}])
+def test_an_error_under_status_200_is_tried_again(judge, server, error):
+    replies = [(200, {"error": error}), (200, completion("No")[1] | {"error": None})]
+    server.answer = lambda _: replies.pop(0)
+    assert risks(judge, STEPS[:1]) == [1]
+
+
+LOGPROBS = {"logprobs": True, "top_logprobs": 5}
+
+
+@pytest.mark.parametrize("status", [400, 403, 422])
+@pytest.mark.parametrize(
+    ("refused", "kept"),
+    [
+        ({"logprobs"}, {"temperature": 0, "max_tokens": 2048}),
+        ({"temperature"}, LOGPROBS | {"max_tokens": 2048}),
+        ({"logprobs", "temperature", "max_tokens"}, {"max_completion_tokens": 2048}),
+        ({"max_tokens", "max_completion_tokens"}, LOGPROBS | {"temperature": 0}),
+    ],
+)
+def test_only_the_options_that_are_refused_are_dropped(judge, server, status, refused, kept):
+    server.answer = lambda body: (status, "no") if refused & body.keys() else completion("Yes")
+    assert risks(judge, STEPS[:1]) == [0]
+    server.seen.clear()
+    assert risks(judge, STEPS[1:2]) == [0]
+    [(_, _, body)] = server.seen
+    assert {key: body[key] for key in body.keys() - {"model", "messages"}} == kept
+
+
+@pytest.mark.parametrize("status", [400, 403, 413])
+def test_a_flagged_prompt_costs_only_its_own_verdict(judge, server, status):
+    flagged = (status, {"error": {"code": "invalid_prompt", "message": "It was flagged."}})
+    server.answer = lambda body: flagged if "long" in asked(body) else completion("Yes")
+    verdicts = judge.score(STEPS)
+    assert [(v.risk, v.failed) for v in verdicts] == [(None, True)] * 2 + [(0, False)] * 5
+    assert all(body["temperature"] == 0 and body["logprobs"] for _, _, body in server.seen)
+
+
+def test_the_token_limit_is_sent_and_is_never_dropped(judge, server):
+    options = ScorerOptions(endpoint=server.url, endpoint_tokens=9000)
+    with Catalogue(lambda: None, options).scorer("judge:big") as limited:
+        assert (risks(limited, STEPS[:1]), limited.backend.complete("Well?")) == ([0], "Yes")
+        assert [body["max_tokens"] for _, _, body in server.seen] == [9000] * 2
+        assert limited.identity != judge.identity
+        server.answer = lambda body: (400, "") if 9000 in body.values() else completion("Yes")
+        with pytest.raises(CircuitsError, match="refuses a token limit of 9000"):
+            limited.score(STEPS)
+    with pytest.raises(CircuitsError, match="whole number above 0"):
+        EndpointBackend(server.url, "big", max_tokens=0)
+
+
+@pytest.mark.parametrize("key", [KEY, ""])
+def test_nothing_from_openais_variables_is_sent(server, monkeypatch, key):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: private\nX-Team: private")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/private")
+    monkeypatch.setenv("CIRCUITS_JUDGE_KEY", key)
+    with Judge(EndpointBackend(f"{server.url}?api-version=1", "big")) as judge:
+        judge.score(STEPS[:1])
+    assert server.seen[0][:2] == (
+        "/v1/chat/completions?api-version=1",
+        f"Bearer {key}" if key else None,
+    )
+    assert "private" not in server.headers
 
 
 def test_a_text_that_is_too_long_costs_only_its_own_verdict(judge, server):
@@ -264,9 +346,15 @@ def test_a_text_that_is_too_long_costs_only_its_own_verdict(judge, server):
     [
         ((401, f"bad key {KEY[:12]}"), "CIRCUITS_JUDGE_KEY", 1),
         ((404, f"no model for {KEY}"), "check the URL", 1),
-        ((500, KEY), "status 500", 3),
+        ((500, KEY), "status 500", 4),
         ((200, "<html>"), "no chat completion", 1),
-        (None, "cannot reach", 3),
+        (None, "cannot reach", 4),
+        ((400, f"no such model for {KEY}"), "status 400: .*no such model", 3),
+        ((403, f"bad key {KEY[:12]}"), "CIRCUITS_JUDGE_KEY", 3),
+        ((429, {"error": {"code": "insufficient_quota"}}), "insufficient_quota", 4),
+        ((429, "slow down"), "status 429", 19),
+        ((200, {"error": {"message": f"overloaded {KEY}"}}), "overloaded", 4),
+        ((307, "", ("Location", "/elsewhere")), "check the URL", 1),
     ],
 )
 def test_a_broken_endpoint_is_one_error_without_the_key(judge, server, answer, message, requests):
@@ -274,7 +362,8 @@ def test_a_broken_endpoint_is_one_error_without_the_key(judge, server, answer, m
     with pytest.raises(CircuitsError, match=message) as caught:
         judge.score(STEPS)
     assert len(server.seen) == requests
-    assert KEY[:12] not in f"{caught.value} {judge.backend.identity} {judge.backend!r}"
+    said = [traceback.format_exception(caught.value), judge.backend.identity, judge.backend]
+    assert KEY[:12] not in repr(said)
 
 
 def test_a_silent_endpoint_times_out(server):
@@ -347,7 +436,9 @@ def command(request, server, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     sums = [Solution(f"Task {n}", (f"{n} + 100 = {n + 100 + n % 2}",)) for n in range(COUNT)]
     write_solutions(sums, "in")
-    line = f"circuits {request.param} in --endpoint {server.url} {COMMANDS[request.param]}"
+    line = (
+        f"circuits {request.param} in --endpoint {server.url} {COMMANDS[request.param.split()[0]]}"
+    )
 
     def run(answer):
         def noting(body):
@@ -400,6 +491,12 @@ def test_a_step_that_always_fails_costs_only_itself_and_is_asked_again(command):
     status, _, replied = command(calculating)
     assert (status, replied, written()) == (0, [0], ALL)
     assert "exists already" in command(calculating)[1]
+
+
+@pytest.mark.parametrize("command", ["check --endpoint-tokens 77"], indirect=True)
+def test_the_token_limit_is_an_option_of_commands(command, server):
+    assert command(calculating)[0] == 0
+    assert {body["max_tokens"] for _, _, body in server.seen} == {77}
 
 
 @pytest.mark.parametrize("command", ["check"], indirect=True)

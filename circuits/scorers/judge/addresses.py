@@ -48,7 +48,7 @@ def without_secret_urls(message: str, typed: Sequence[str] = ()) -> str:
 
 
 def _hide_in_log(record: logging.LogRecord) -> bool:
-    """httpx logs each request's URL."""
+    """httpx2 logs each request's URL."""
     if isinstance(record.args, tuple):
         asks = "/chat/completions"
         record.args = tuple(shown(str(x)) if asks in str(x) else x for x in record.args)
@@ -56,4 +56,4 @@ def _hide_in_log(record: logging.LogRecord) -> bool:
 
 
 def keep_out_of_logs() -> None:
-    logging.getLogger("httpx").addFilter(_hide_in_log)
+    logging.getLogger("httpx2").addFilter(_hide_in_log)

@@ -4,19 +4,15 @@ import math
 import os
 import re
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import httpx
-
 from circuits.errors import CircuitsError
-from circuits.hashing import digest
 from circuits.model.encoding import defuse
-from circuits.scorers.judge import addresses
+from circuits.scorers.judge.connection import RETRIES, Connection, Refused
 from circuits.scorers.judge.questions import EXAM, Backend, Question, Reply
 
 _DECORATION = re.compile(r"\\(?:boxed|text)|[*_`\"'#${}]")
@@ -35,13 +31,17 @@ def read_word(text: str) -> str | None:
     return found[1] if found and len(set(_WORD.findall(bare))) == 1 else None
 
 
-def read_choice(choice: dict[str, Any]) -> Reply:
-    """A probability if the endpoint gave some for the word, and otherwise 0 or 1."""
+def _text(choice: dict[str, Any]) -> str | None:
     message = choice.get("message")
     text = message.get("content") if isinstance(message, dict) else None
-    if choice.get("finish_reason") == "length":
+    return text if isinstance(text, str) else None
+
+
+def read_choice(choice: dict[str, Any]) -> Reply:
+    """A probability if the endpoint gave some for the word, and otherwise 0 or 1."""
+    if choice.get("finish_reason") in ("length", "content_filter", "error"):
         return Reply(None, "the judge's reply was cut off")
-    if not isinstance(text, str) or (word := read_word(text)) is None:
+    if (word := read_word(_text(choice) or "")) is None:
         return Reply(None, "the judge's reply is not a clear yes or no")
     with suppress(LookupError, TypeError, AttributeError, ArithmeticError):
         first = choice["logprobs"]["content"][0]
@@ -54,23 +54,22 @@ def read_choice(choice: dict[str, Any]) -> Reply:
     return Reply(float(word == "yes"))
 
 
-_PAUSES = (1.0, 4.0, 15.0)
-"""Seconds before each retry, unless the endpoint names a time."""
-_LONGEST_PAUSE = 60.0
-_EXTRAS = {"temperature": 0, "max_tokens": 2048, "logprobs": True, "top_logprobs": 5}
-_REFUSALS = (400, 413, 422)
-_ABOUT_THE_TEXT = re.compile(r"context|too (long|large)|content.?(filter|policy)", re.IGNORECASE)
+_JUDGE_TOKENS = 2048
+_SAMPLING: tuple[dict[str, Any], ...] = ({"temperature": 0}, {"logprobs": True, "top_logprobs": 5})
+_LIMIT_NAMES = ("max_tokens", "max_completion_tokens")
 _SPECIAL = re.compile(
     r"<[|｜][^\s<>]{1,60}[|｜]>|</?s>|<[be]os>|<\w{1,20}_of_turn>|\[/?(?:INST|SYSTEM_PROMPT)\]"
 )
 """The endpoint's tokenizer is unknown: these are the forms of the common ones' special tokens."""
+_plain = partial(defuse, special=_SPECIAL)
 
 
 class EndpointBackend(Backend):
     """`url` is the API's base, which usually ends in `/v1`.
 
-    The key is `api_key` or else `CIRCUITS_JUDGE_KEY`. `timeout` is in seconds, and `parallel` is
-    how many requests are open at once.
+    The key is `api_key` or else `CIRCUITS_JUDGE_KEY`, and the limit on a reply is `max_tokens` or
+    else `CIRCUITS_ENDPOINT_TOKENS`. `timeout` is in seconds, and `parallel` is how many requests
+    are open at once.
     """
 
     def __init__(
@@ -81,42 +80,40 @@ class EndpointBackend(Backend):
         *,
         timeout: float = 120.0,
         parallel: int = 4,
+        max_tokens: int | None = None,
     ) -> None:
-        self._url = _completions_url(url)
-        self._shown = addresses.shown(str(self._url))
-        addresses.keep_out_of_logs()
+        self._connection = Connection(url, api_key, timeout)
         if not model:
-            raise CircuitsError(f"name the model to ask at {self._shown}")
+            raise CircuitsError(f"name the model to ask at {self._connection.shown}")
         if parallel < 1 or not timeout > 0:
             raise CircuitsError("timeout and parallel must be above 0")
-        self._key = (api_key or os.environ.get("CIRCUITS_JUDGE_KEY") or "").strip()
-        if not re.fullmatch(r"[!-~]*", self._key):
-            raise CircuitsError("the endpoint's key holds a space or an unusual character")
-        self.name, self._timeout, self._parallel = model, timeout, parallel
-        self._client: httpx.Client | None = None
-        self._takes_extras = True
+        limit = os.environ.get("CIRCUITS_ENDPOINT_TOKENS", "") if max_tokens is None else max_tokens
+        if not re.fullmatch(r"|[1-9][0-9]*", str(limit)):
+            raise CircuitsError(f"the token limit must be a whole number above 0, not {limit!r}")
+        self.name, self._parallel, self._limit = model, parallel, int(limit or 0)
+        self._options = _SAMPLING[0] | _SAMPLING[1] | {"max_tokens": self._limit or _JUDGE_TOKENS}
 
     @property
     def identity(self) -> str:
-        return f"{self._shown} {digest(self._url.path)[:6]} {self.name}"
+        return f"{self._connection.identity} {self.name} {self._limit or ''}".strip()
 
     def ask(self, questions: Sequence[Question]) -> list[Reply]:
         if not questions:
             return []
-        ask = partial(self._ask_one, self._connected())
-        first = ask(questions[0])  # alone, so that a wrong key or address costs one request
+        first = self._ask_one(questions[0])  # alone, so that a wrong key costs one request
         with ThreadPoolExecutor(self._parallel) as pool:
-            return [first, *pool.map(ask, questions[1:])]
+            return [first, *pool.map(self._ask_one, questions[1:])]
 
     def ask_each(
         self, questions: Sequence[Question], keep: Callable[[Question, Reply], None]
     ) -> None:
-        client, stopped = self._connected(), threading.Event()
+        self._connection.open()  # before the threads, so that they share it
+        stopped = threading.Event()
 
         def answer(question: Question) -> None:
             try:
                 if not stopped.is_set():
-                    keep(question, self._ask_past_failure(client, question))
+                    keep(question, self._ask_past_failure(question))
             except BaseException:
                 stopped.set()
                 raise
@@ -125,121 +122,76 @@ class EndpointBackend(Backend):
             list(pool.map(answer, questions))
 
     def complete(self, request: str) -> str:
-        messages = [{"role": "user", "content": defuse(request, _SPECIAL)}]
-        response = self._post(self._connected(), {"model": self.name, "messages": messages})
-        if not response.is_success:
-            raise CircuitsError(self._complaint(response))
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
-            return str(
-                response.json()["choices"][0]["message"]["content"].rpartition("</think>")[2]
-            )
-        raise CircuitsError(
-            f"{self._shown} gave no chat completion: {self._excerpt(response.text)}"
-        )
+        return self.chat([{"role": "user", "content": request}])[0].rpartition("</think>")[2]
 
-    def _connected(self) -> httpx.Client:
-        if self._client is None:
-            headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-            self._client = httpx.Client(headers=headers, timeout=self._timeout)
-        return self._client
+    def chat(self, messages: Sequence[dict[str, str]]) -> tuple[str, bool]:
+        """The reply, and whether it was cut off."""
+        turns = [turn | {"content": _plain(turn["content"])} for turn in messages]
+        body = {"model": self.name, "messages": turns}
+        choice = None
+        if self._limit:
+            with suppress(Refused):
+                choice = self._connection.choice(body | {"max_tokens": self._limit})
+        if choice is None:
+            limit = {"max_completion_tokens": self._limit} if self._limit else {}
+            choice = self._connection.choice(body | limit)
+        text, is_cut = _text(choice), choice.get("finish_reason") == "length"
+        if text is None and not is_cut:
+            raise CircuitsError(f"the reply from {self._connection.shown} holds no text")
+        return text or "", is_cut
 
-    def _ask_past_failure(self, client: httpx.Client, question: Question) -> Reply:
+    def close(self) -> None:
+        self._connection.close()
+
+    def _ask_past_failure(self, question: Question) -> Reply:
         """An easy question tells this one's failure, which costs only its reply, from an outage."""
         try:
-            return self._ask_one(client, question)
+            return self._ask_one(question)
         except CircuitsError:
-            easy = Question(question.wording, EXAM[0].problem, EXAM[0].steps)
-            self._ask_one(client, easy, ())
+            self._ask_one(_easy(question), retries=0)
         try:
-            return self._ask_one(client, question, ())
+            return self._ask_one(question, retries=0)
         except CircuitsError as error:
             return Reply(None, f"failed: {error}", ask_again=True)
 
-    def close(self) -> None:
-        if self._client is not None:
-            self._client.close()
-        self._client = None
+    def _ask_one(self, question: Question, retries: int = RETRIES) -> Reply:
+        """Endpoints word their refusals in many ways, so an easy question tells what it was for."""
+        easy, options = _easy(question), self._options
+        with suppress(Refused):
+            return self._send(question, options, retries)
+        if self._takes(easy, options):
+            if not self._limit:  # the text may fit in the context without room for a long reply
+                options = {key: options[key] for key in options if key not in _LIMIT_NAMES}
+        else:
+            options = self._options = self._taken_options(easy)
+        try:
+            return self._send(question, options, retries)
+        except Refused as error:
+            return Reply(None, f"failed: the endpoint refused this text: {error}")
 
-    def _ask_one(
-        self, client: httpx.Client, question: Question, pauses: Sequence[float] | None = None
-    ) -> Reply:
-        body = {
-            "model": self.name,
-            "messages": question.messages(partial(defuse, special=_SPECIAL)),
-        }
-        extras = _EXTRAS if self._takes_extras else {}
-        response = self._post(client, body | extras, pauses)
-        if extras and response.status_code in _REFUSALS:  # some models take none of these options
-            about_options, response = (
-                not _about_the_text(response),
-                self._post(client, body, pauses),
-            )
-            if about_options and response.is_success:
-                self._takes_extras = False
-        if _about_the_text(response):
-            return Reply(
-                None, f"failed: the endpoint refused this text: {self._excerpt(response.text)}"
-            )
-        if not response.is_success:
-            raise CircuitsError(self._complaint(response))
-        with suppress(ValueError, LookupError, TypeError):
-            if isinstance(choices := response.json()["choices"], list):
-                return read_choice(dict(choices[0]) if choices else {})
-        raise CircuitsError(
-            f"{self._shown} gave no chat completion: {self._excerpt(response.text)}"
-        )
+    def _taken_options(self, easy: Question) -> dict[str, Any]:
+        self._send(easy, {})  # if even this is refused, no question will be answered
+        taken: dict[str, Any] = {}
+        for option in _SAMPLING:
+            taken |= option if self._takes(easy, taken | option) else {}
+        for name in _LIMIT_NAMES:
+            if self._takes(easy, limited := taken | {name: self._limit or _JUDGE_TOKENS}):
+                return limited
+        if self._limit:
+            raise CircuitsError(f"{self._connection.shown} refuses a token limit of {self._limit}")
+        return taken
 
-    def _post(
-        self, client: httpx.Client, body: dict[str, Any], pauses: Sequence[float] | None = None
-    ) -> httpx.Response:
-        """Tries again while the endpoint is busy or out of reach, and then gives up."""
-        pauses = _PAUSES if pauses is None else pauses
-        for pause in (*pauses, None):
-            asked = ""
-            try:
-                response = client.post(self._url, json=body)
-            except httpx.RequestError as error:
-                cause = self._excerpt(f"{type(error).__name__} {error}")
-                complaint = f"cannot reach {self._shown}: {cause}"
-            else:
-                if response.status_code not in (408, 429) and not response.is_server_error:
-                    return response
-                complaint, asked = (
-                    self._complaint(response),
-                    response.headers.get("Retry-After", ""),
-                )
-            if pause is not None:
-                time.sleep(min(float(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
-        raise CircuitsError(f"{complaint} (tried {len(pauses) + 1} times)" if pauses else complaint)
+    def _takes(self, question: Question, options: dict[str, Any]) -> bool:
+        try:
+            self._send(question, options)
+        except Refused:
+            return False
+        return True
 
-    def _complaint(self, response: httpx.Response) -> str:
-        status = f"{self._shown} answered with status {response.status_code}"
-        if response.status_code in (401, 403):  # such a reply may quote a part of the key
-            return f"{status}: check the key in CIRCUITS_JUDGE_KEY"
-        if response.status_code == 404 or response.is_redirect:
-            status += ", so check the URL and the model's name"
-        return f"{status}: {self._excerpt(response.text)}"
-
-    def _excerpt(self, text: str) -> str:
-        hidden = text.replace(self._key, "[key]") if self._key else text
-        hidden = addresses.without_keys(hidden, str(self._url))
-        return "".join(filter(str.isprintable, " ".join(hidden.split())[:200]))
+    def _send(self, question: Question, options: dict[str, Any], retries: int = RETRIES) -> Reply:
+        body = {"model": self.name, "messages": question.messages(_plain)} | options
+        return read_choice(self._connection.choice(body, retries))
 
 
-def _about_the_text(response: httpx.Response) -> bool:
-    """Whether this question alone was refused, so that the others may still be answered."""
-    named = response.status_code in _REFUSALS and _ABOUT_THE_TEXT.search(response.text)
-    return response.status_code == 413 or bool(named)
-
-
-def _completions_url(text: str) -> httpx.URL:
-    try:
-        url = httpx.URL(text)
-    except httpx.InvalidURL:
-        raise CircuitsError("the endpoint is not a valid URL") from None
-    if url.scheme not in ("http", "https") or not url.host:
-        raise CircuitsError("the endpoint must be a URL that begins with http:// or https://")
-    if url.userinfo:
-        raise CircuitsError("give the endpoint's key in CIRCUITS_JUDGE_KEY, not in its URL")
-    base = url.path.rstrip("/").removesuffix("/chat/completions")
-    return url.copy_with(path=f"{base}/chat/completions")
+def _easy(like: Question) -> Question:
+    return Question(like.wording, EXAM[0].problem, EXAM[0].steps)

@@ -47,6 +47,8 @@ class ScorerOptions:
     """Another NLI model, for the measures that compare meanings."""
     device: str = "auto"
     dtype: str = "auto"
+    endpoint_tokens: int | None = None
+    """The most tokens in a reply from the endpoint, its reasoning included."""
 
 
 class Catalogue:
@@ -170,7 +172,7 @@ class Catalogue:
         if given.endpoint:
             from circuits.scorers.judge.endpoint import EndpointBackend
 
-            backend: Any = EndpointBackend(given.endpoint, model)
+            backend: Any = EndpointBackend(given.endpoint, model, max_tokens=given.endpoint_tokens)
         else:
             from circuits.scorers.judge.local import LocalBackend
 
