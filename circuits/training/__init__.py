@@ -4,6 +4,6 @@ Nothing here imports TRL, and torch is loaded only for a scorer that needs it.
 """
 
 from circuits.training.exporting import Exported, export
-from circuits.training.rewards import OutcomeReward, StepReward
+from circuits.training.rewards import OutcomeReward, RewardedSteps, StepReward
 
-__all__ = ["Exported", "OutcomeReward", "StepReward", "export"]
+__all__ = ["Exported", "OutcomeReward", "RewardedSteps", "StepReward", "export"]

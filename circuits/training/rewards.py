@@ -1,17 +1,11 @@
-"""Reward functions that TRL's `GRPOTrainer` takes as they are.
-
-With a learned scorer, a sum or a share of right steps would pay for padding: true steps are easy to
-write, and a scorer does not know which are of use. So one sound step of working earns the whole
-credit, and every fault takes some away.
-"""
+"""Reward functions that TRL's `GRPOTrainer` takes as they are."""
 
 import math
-import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from circuits.data.answers.declared import answer_value, read_answer
 from circuits.data.splitting import check_split
 from circuits.errors import CircuitsError
 from circuits.scorers.formal.checker import FormalScorer
@@ -19,8 +13,8 @@ from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import catalogue_for
 from circuits.steering.checking.checker import Checked
-from circuits.trace import Verdict
 from circuits.training.completions import Text, as_solutions, check_references
+from circuits.training.credit import JOINS, Rewards, joined_credit, step_rewards
 from circuits.training.judging import Judging
 from circuits.training.working import working_credit
 
@@ -28,50 +22,12 @@ if TYPE_CHECKING:
     from circuits.steering.reasoner import Reasoner
 
 
-Wrong = bool | None
-"""As in `Solution.labels`: `True` is wrong, and `None` is no verdict."""
-
-
-def labels_of(verdicts: Sequence[Verdict]) -> tuple[Wrong, ...]:
-    return tuple(None if verdict.risk is None else verdict.flagged for verdict in verdicts)
-
-
-def closing_step(steps: Sequence[str]) -> int:
-    """The last step that declares an answer, or else the last of all."""
-    declaring = [number for number, step in enumerate(steps) if read_answer(step) is not None]
-    return declaring[-1] if declaring else len(steps) - 1
-
-
-def step_credit(solution: Solution, labels: Sequence[Wrong]) -> float:
-    """1 / (1 + faults), or 0 if there is no answer or no sound working before a wrong step.
-
-    A fault is a step that is wrong, has no verdict, or repeats the problem or an earlier step.
-    A closing step that only restates the result of the step before it needs no verdict.
-    A wrong answer with no wrong step has a fault all the same, which the scorer missed.
-    """
-    if solution.answer is None:
-        return 0.0
-    closing, seen = closing_step(solution.steps), {_gist(solution.problem), ""}
-    reached = answer_value(_result(solution.steps[closing - 1])) if closing else None
-    restates = reached is not None and reached == answer_value(solution.answer)
-    faults, worked, astray = int(solution.correct is False and True not in labels), False, False
-    for number, (step, wrong) in enumerate(zip(solution.steps, labels, strict=True)):
-        astray |= bool(wrong)
-        unchecked = wrong is None and not (number == closing and restates)
-        if wrong or unchecked or _gist(step) in seen:
-            faults += 1
-        elif number < closing and not astray and read_answer(step) is None:
-            worked = True
-        seen.add(_gist(step))
-    return worked / (1 + faults)
-
-
-def _result(step: str) -> str:
-    return step.rpartition("=")[2].rpartition(">>")[2]
-
-
-def _gist(step: str) -> str:
-    return re.sub(r"[\s()]", "", step).casefold().strip("=.?")
+@dataclass(frozen=True)
+class RewardedSteps:
+    steps: tuple[str, ...]
+    """They join back to the completion."""
+    rewards: Rewards
+    """For each, 1 - risk. It is `None` for prose or a repeat, and 0 for a claim with no verdict."""
 
 
 class OutcomeReward:
@@ -93,7 +49,8 @@ class OutcomeReward:
 class StepReward:
     """`outcome` for the right answer, plus `steps` times the credit of the steps.
 
-    The credit is from 0 to 1: see `working.py` for a formal scorer, and `credit.py` for others.
+    The credit is from 0 to 1. It is the steps' rewards, joined by `min`, `mean` or `product`: see
+    `credit.py`. With no `join` it is their minimum, or for a formal scorer as in `working.py`.
     A row with no reference gets `None`, unless `outcome` is 0. What the scorer raises stops the
     training.
     """
@@ -105,6 +62,7 @@ class StepReward:
         *,
         outcome: float = 1.0,
         steps: float = 0.5,
+        join: str | None = None,
         split: str = "line",
         anyway: bool = False,
         thinking: bool | None = None,
@@ -117,10 +75,13 @@ class StepReward:
                 f"the weights are outcome={outcome} and steps={steps}: both must be finite, "
                 "outcome at least 0, and steps above 0"
             )
+        if join not in (None, *JOINS):
+            raise CircuitsError(f"cannot join by {join!r}: choose from {', '.join(JOINS)}")
         check_split(split)
         self._outcome, self._steps, self._split = outcome, steps, split
-        self._judging = Judging(scorer, catalogue_for(reasoner), anyway)
-        self._thinking, self._warned = thinking, False
+        self._catalogue = catalogue_for(reasoner)
+        self._judging = Judging(scorer, self._catalogue, anyway)
+        self._join, self._thinking, self._warned = join, thinking, False
         self.__name__ = f"steps_{self._judging.scorer.name}"
 
     def __call__(
@@ -129,29 +90,71 @@ class StepReward:
         if self._outcome:
             check_references(columns)
         solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
-        # The completions of a group are often alike, and a scorer may be costly.
-        wanted = [s for s in dict.fromkeys(solutions) if s.correct is not None or not self._outcome]
-        checked = dict(zip(wanted, self._judging.check(wanted), strict=True))
+        checked = self._check([s for s in solutions if s.correct is not None or not self._outcome])
         verdicts = [v for s in solutions if s in checked for v in checked[s].verdicts]
-        if verdicts and all(verdict.risk is None for verdict in verdicts):
-            self._warn(verdicts[0].note)
         if log := columns.get("log_metric"):
             count = max(len(verdicts), 1)
             log(f"{self.__name__}/coverage", sum(v.risk is not None for v in verdicts) / count)
             log(f"{self.__name__}/flagged", sum(v.flagged for v in verdicts) / count)
         return [self._reward(checked[s]) if s in checked else None for s in solutions]
 
-    def _warn(self, note: str) -> None:
-        if not self._warned:
-            name, self._warned = self._judging.scorer.name, True
+    def per_step(
+        self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any
+    ) -> list[RewardedSteps]:
+        """For each completion. They hold neither the outcome nor the weight `steps`."""
+        checked = self._check_each(prompts, completions, columns)
+        return [RewardedSteps(one.solution.steps, self._step_rewards(one)) for one in checked]
+
+    def per_token(
+        self,
+        prompts: Sequence[Text],
+        completion_ids: Iterable[Sequence[int]],
+        tokenizer: Any,
+        **columns: Any,
+    ) -> list[Rewards]:
+        """For each id, 1 - its own risk where the scorer has one, and otherwise its step's reward.
+
+        A special token, such as padding, gets `None`.
+        """
+        from circuits.training.tokens import decoded, token_rewards
+
+        completions = [decoded(ids, tokenizer) for ids in completion_ids]
+        columns.pop("completions", None)  # only the ids' own text lines up with them
+        checked = self._check_each(prompts, [one.text for one in completions], columns)
+        reader = self._catalogue.reasoner().model if self._judging.scorer.needs else None
+        return [
+            token_rewards(completion, one, self._step_rewards(one), reader)
+            for completion, one in zip(completions, checked, strict=True)
+        ]
+
+    def _check_each(
+        self, prompts: Sequence[Text], completions: Sequence[Text], columns: dict[str, Any]
+    ) -> list[Checked]:
+        solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
+        checked = self._check(solutions)
+        return [checked[solution] for solution in solutions]
+
+    def _check(self, solutions: Sequence[Solution]) -> dict[Solution, Checked]:
+        """The completions of a group are often alike, and a scorer may be costly."""
+        distinct = list(dict.fromkeys(solutions))
+        checked = self._judging.check(distinct)
+        verdicts = [verdict for one in checked for verdict in one.verdicts]
+        if verdicts and not self._warned and all(verdict.risk is None for verdict in verdicts):
+            name, note, self._warned = self._judging.scorer.name, verdicts[0].note, True
             message = f"{name} gave no verdict in a whole batch, so no step earned credit: {note}"
             warnings.warn(message, stacklevel=3)
+        return dict(zip(distinct, checked, strict=True))
+
+    def _step_rewards(self, checked: Checked) -> Rewards:
+        formal = isinstance(self._judging.scorer, FormalScorer)
+        return step_rewards(checked.solution, checked.verdicts, formal=formal)
 
     def _reward(self, checked: Checked) -> float:
-        if isinstance(scorer := self._judging.scorer, FormalScorer):
+        if self._join is None and isinstance(scorer := self._judging.scorer, FormalScorer):
             credit = working_credit(checked.solution, scorer)
         else:
-            credit = step_credit(checked.solution, labels_of(checked.verdicts))
+            rewards = self._step_rewards(checked)
+            credit = joined_credit(checked.solution, rewards, self._join or "min")
         return self._outcome * bool(checked.solution.correct) + self._steps * credit
 
     def close(self) -> None:

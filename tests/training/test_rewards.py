@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuits import CircuitsError, Solution, StepScorer, Verdict
+from circuits import CircuitsError, StepScorer, Verdict
 from circuits.training import OutcomeReward, StepReward
-from circuits.training.rewards import step_credit
 
 PROBLEM = "(2 + 3) * 4"
 SOUND = "= 5 * 4\n= 20\nAnswer: 20"
@@ -47,16 +46,6 @@ def test_the_reward_is_shaped_by_step_and_by_outcome(completion, outcome, shaped
 def test_a_right_answer_by_luck_earns_less_than_a_sound_one():
     sound, lucky = reward_of(StepReward("z3"), SOUND, "= 6 * 4\n= 20\nAnswer: 20")
     assert sound > lucky == 1
-
-
-@given(st.lists(st.sampled_from([True, False, None]), min_size=1, max_size=6), st.data())
-def test_no_further_step_raises_the_credit_of_a_solution_with_sound_working(labels, data):
-    def credit(labels):
-        steps = [*(f"= {n} + 1" for n in range(len(labels))), "Answer: 20"]
-        return step_credit(Solution(PROBLEM, steps, answer="20"), [*labels, False])
-
-    more = data.draw(st.sampled_from([True, False, None]))
-    assert 0 < credit([False, *labels, more]) <= credit([False, *labels]) <= 1
 
 
 STORY = "Ida has {a} trays of {b} buns, and {c} more. How many buns has she?"
