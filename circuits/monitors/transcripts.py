@@ -1,4 +1,4 @@
-"""Read recorded conversations in the OpenAI messages format.
+"""Read recorded conversations in the OpenAI messages format, or as tau-bench saves them.
 
 A call in a form that is not understood is an error or is noted: skipping it would pass it.
 """
@@ -18,6 +18,7 @@ from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, Outcome, RepeatedKey, strict_json, unique_keys
 from circuits.monitors.outcomes import outcome_of, worst
 from circuits.monitors.strays import RESULT_MARKUP, spells_call, stray_calls
+from circuits.monitors.tau_bench import runs_of
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _TEXTS = ("text", "input_text", "output_text", "refusal")
@@ -99,7 +100,7 @@ def _items(text: str, path: Path) -> list[tuple[int, Any]]:
                 raise CircuitsError(f"{path}, line {at}: {cause}") from None
             value, end = Broken(cause), whole_line.end()
         several = isinstance(value, list) and not any(map(_is_message, value))
-        items += [(line, one) for one in (value if several else [value])]
+        items += [(line, run) for one in (value if several else [value]) for run in runs_of(one)]
     return within_limit(items, path)
 
 
@@ -136,7 +137,13 @@ def offered_tools(transcript: object) -> set[str]:
     """The names under its `tools` or `functions`, as in a request."""
     record = transcript if isinstance(transcript, Mapping) else {}
     lists = [value for key in ("tools", "functions") if isinstance(value := record.get(key), list)]
-    offers = [o.get("function", o) if isinstance(o, Mapping) else o for one in lists for o in one]
+    offers = [
+        offer.get("function") or offer.get("custom") or offer
+        if isinstance(offer, Mapping)
+        else offer
+        for listed in lists
+        for offer in listed
+    ]
     return {str(offer.get("name") if isinstance(offer, Mapping) else offer) for offer in offers}
 
 
@@ -258,8 +265,18 @@ def _calls(message: Mapping[str, Any]) -> tuple[Requested, ...]:
     return tuple(map(_requested, [*(listed or []), *([legacy] if legacy else [])]))
 
 
+def _function(given: Mapping[str, Any]) -> object:
+    """A custom tool takes free text, which becomes its one argument, `input`."""
+    if (custom := given.get("custom")) is None:
+        return given.get("function", given)
+    text = custom.get("input") if isinstance(custom, Mapping) else None
+    if not isinstance(text, str) or given.get("function"):
+        raise ValueError("a custom call needs text as its `input`, and no `function` beside it")
+    return {"name": custom.get("name"), "arguments": {"input": text}}
+
+
 def _requested(given: Any) -> Requested:
-    function = given.get("function", given) if isinstance(given, Mapping) else None
+    function = _function(given) if isinstance(given, Mapping) else None
     if not isinstance(function, Mapping) or not isinstance(tool := function.get("name"), str):
         raise ValueError("a call names no function")
     if "arguments" not in function and function.keys() - {"name", "id", "type", "index"}:
