@@ -12,7 +12,7 @@ from circuits.data.readers.text_files import write_text
 from circuits.errors import CircuitsError
 from circuits.outputs import DATA_SET, check_output
 from circuits.scorers.judge.scorer import Judge
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.scorer import Scorer, StepScorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import catalogue_for
 from circuits.steering.checking.checker import prepared
@@ -74,7 +74,7 @@ def export(
     traces: Traces,
     out: str | Path,
     format: str = "sft",
-    scorer: StepScorer | str | None = "z3",
+    scorer: Scorer | None = "z3",
     reasoner: "Reasoner | None" = None,
     *,
     template: str = "{problem}\n",

@@ -7,7 +7,7 @@ from typing import Any
 from circuits.errors import CircuitsError
 from circuits.hashing import digest
 from circuits.scorers.judge.scorer import Judge
-from circuits.scorers.scorer import StepScorer
+from circuits.scorers.scorer import Scorer, StepScorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import Catalogue
 from circuits.steering.checking.checker import Checked, check_all
@@ -18,13 +18,11 @@ from circuits.trace import Verdict
 class Judging:
     """Gives the verdicts of `circuits.check`, but loads the scorer and the model only once."""
 
-    def __init__(self, scorer: StepScorer | str, catalogue: Catalogue, anyway: bool) -> None:
-        if not isinstance(scorer, StepScorer | str):
-            raise CircuitsError(f"a scorer is a StepScorer or a name, not {type(scorer).__name__}")
+    def __init__(self, scorer: Scorer, catalogue: Catalogue, anyway: bool) -> None:
         self._reasoner, self._anyway = catalogue.reasoner, anyway
         self._card = catalogue.card
-        self._owned = isinstance(scorer, str)
-        self.scorer = catalogue.scorer(scorer) if isinstance(scorer, str) else scorer
+        self._owned = not isinstance(scorer, StepScorer)
+        self.scorer = catalogue.scorer(scorer)
 
     def check(self, solutions: Sequence[Solution]) -> list[Checked]:
         if isinstance(self.scorer, Judge):
