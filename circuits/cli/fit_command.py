@@ -10,6 +10,7 @@ from circuits.cli.options import (
     ChatOption,
     FieldOption,
     RayOption,
+    Task,
     chosen_fields,
 )
 from circuits.cli.working import working
@@ -25,6 +26,14 @@ def fit(
     model: Annotated[
         str | None, Option(help="A hub name or a folder; by default the default kit's.")
     ] = None,
+    source: Annotated[
+        str | None,
+        Option(
+            "--from",
+            help="A kit, or `default`, to adapt to --model: a fine-tuned model or a LoRA adapter.",
+        ),
+    ] = None,
+    task: Annotated[list[Task] | None, Option(help="With --from, keep only these.")] = None,
     labels: Annotated[
         str | None, Option(help="FILE.py:FUNCTION, which labels steps in place of rollouts.")
     ] = None,
@@ -70,7 +79,37 @@ def fit(
         raise CircuitsError(
             "--labels, --field, --instruction, --cross-layer and --estimate need --problems"
         )
-    if problems:
+    if source:
+        if (
+            not model
+            or recipe
+            or data
+            or transcoders
+            or chat
+            or instruction
+            or cross_layer
+            or estimate
+        ):
+            raise CircuitsError(
+                "--from needs --model, and keeps the kit's prompts and features: it takes only "
+                "--problems, --labels, --task, --limit and --seed besides"
+            )
+        from circuits.fitting.adapting import adapt_kit
+
+        given = read_problems(problems, fields=chosen_fields(field)) if problems else None
+        kit = None if source == "default" and not Path(source).exists() else source
+        with working(None, ray):
+            adapt_kit(
+                *(kit, model, out, given),
+                labels=import_named(labels) if labels else None,
+                tasks=[own.value for own in task or ()],
+                limit=limit,
+                seed=seed,
+                work=work,
+            )
+    elif task:
+        raise CircuitsError("--task goes with --from")
+    elif problems:
         options = own.FitOptions(
             transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples
         )

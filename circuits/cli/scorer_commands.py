@@ -112,7 +112,9 @@ def compare(
     validation_steps: Annotated[
         int, Option(min=1, help="For each task.")
     ] = CompareOptions.validation_steps,
-    test: Annotated[list[Path] | None, Option(help="Labelled traces; cross-validated if there is no --train.")] = None,
+    test: Annotated[
+        list[Path] | None, Option(help="Labelled traces; cross-validated if there is no --train.")
+    ] = None,
     train: Annotated[Path | None, Option(help="Labelled traces to train and tune on.")] = None,
     graphs: Annotated[
         int, Option(min=0, help="Disagreements that get a graph.")

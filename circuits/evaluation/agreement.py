@@ -46,7 +46,9 @@ def _ranking(results: Sequence[Checked]) -> Iterator[str]:
     known = [risk for risk in risks if risk is not None]
     if known and len(set(wrong)) == 2:
         ranked = [fmean(wrong) if risk is None else risk for risk in risks]
-        lacking = f" The {len(risks) - len(known):,} with no verdict rank at the share of wrong ones."
+        lacking = (
+            f" The {len(risks) - len(known):,} with no verdict rank at the share of wrong ones."
+        )
         yield (
             f"Step AUROC is {auroc(ranked, wrong, problems):.3f} on {len(steps):,} labelled steps."
             + lacking * (len(known) < len(risks))

@@ -75,7 +75,7 @@ class SignalCache:
         self.signals_name = digest(source_digest(*_SIGNAL_CODE), limits)[:8]
         self._signals = store.under("signals", self.signals_name)
         self._scored: dict[tuple[str | int, str], tuple[StepScorer, list[Result]]] = {}
-        """In this run, by scorer and solution. Holding a scorer keeps its `id` from being reused."""
+        """In this run, by scorer and solution. Holding one keeps its `id` from being reused."""
 
     def _of(self, signal: str) -> Store:
         return self._signals.part(signal.replace(":", "-"), "signals")

@@ -33,7 +33,9 @@ def folds_of(
         tested, others = {}, list[Solution]()
         for name, own in test_sets.items():
             rows = [n for n, unit in enumerate(own.units) if fold_of[unit] == fold]
-            others += [s for s, u in zip(own.solutions, own.units, strict=True) if fold_of[u] != fold]
+            others += [
+                s for s, u in zip(own.solutions, own.units, strict=True) if fold_of[u] != fold
+            ]
             solutions, units = [own.solutions[n] for n in rows], [own.units[n] for n in rows]
             if rows:
                 tested[name] = TestSet(solutions, units, sum(n < own.subset for n in rows))
@@ -60,8 +62,9 @@ def joined(folds: Sequence[Scores], test_sets: Mapping[str, TestSet], seed: int)
     ]
     shared = [key for key in folds[0].transfer if all(key in fold.transfer for fold in folds)]
     how = (
-        f"The solutions were cross-validated in {FOLDS} folds by problem, and a scorer with nothing "
-        "to learn or choose kept its own risks and got only a threshold. In the first fold:"
+        f"The solutions were cross-validated in {FOLDS} folds by problem, and a scorer with "
+        "nothing to learn or choose kept its own risks and got only a threshold. "
+        "In the first fold:"
     )
     return Scores(
         dealt([fold.steps for fold in folds]),

@@ -34,8 +34,8 @@ def cautions(
             1, "graph-refit had the same steps as the other scorers that were trained here."
         )
     notes += [
-        f"{name} lacks verdicts on right or on wrong validation steps of {', '.join(dict.fromkeys(tasks))}, so "
-        "there it has its own risks and its own threshold."
+        f"{name} lacks verdicts on right or on wrong validation steps of "
+        f"{', '.join(dict.fromkeys(tasks))}, so there it has its own risks and its own threshold."
         for name, tasks in untuned.items()
     ]
     notes += [

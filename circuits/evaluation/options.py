@@ -41,7 +41,9 @@ class CompareOptions:
                 'test holds lists of solutions by name, as in {"mine": solutions}, and is a '
                 f"{type(self.test).__name__}"
             )
-        tests = {str(name): each(own, Solution, "test solutions") for name, own in self.test.items()}
+        tests = {
+            str(name): each(own, Solution, "test solutions") for name, own in self.test.items()
+        }
         object.__setattr__(self, "test", tests)
         object.__setattr__(self, "train", each(self.train, Solution, "training solutions"))
         object.__setattr__(self, "scorers", listed(self.scorers, "scorers"))

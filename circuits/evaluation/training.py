@@ -98,7 +98,9 @@ class Training:
             return dict.fromkeys(self.splits, self.variants(entry)[0])
         if self.keeps_risks and not entry.trains and self._is_ready(entry):
             return {
-                task: self._with_threshold(entry, self._few[task] if entry.costly else [*a, *b], task)
+                task: self._with_threshold(
+                    entry, self._few[task] if entry.costly else [*a, *b], task
+                )
                 for task, (a, b) in self.splits.items()
             }
         if entry.costly:

@@ -171,7 +171,9 @@ class Trial:
             self._neutral(),
             self._transfer(fitted),
             method(self.catalogue, self.entries, self.splits, self.test_sets),
-            cautions(self.entries, self.training.untuned, self._results_so_far, self.options.anyway),
+            cautions(
+                self.entries, self.training.untuned, self._results_so_far, self.options.anyway
+            ),
             self._alternatives(),
         )
 

@@ -10,6 +10,7 @@ A step is right if all its tokens are. The loss has three parts:
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -217,13 +218,27 @@ def calibrate(judge: TokenJudge, logits: Tensor, wrong: Tensor) -> None:
     judge.out.bias.data = judge.out.bias.data * scale + shift
 
 
+def reader_of(locator: Locator, cases: Cases, options: LocatorOptions) -> FeatureReader:
+    """To be measured or trained on. Of the options, only the dropouts count."""
+    with torch.random.fork_rng(devices=[]):
+        reader = FeatureReader(cases, options)
+    reader.embedding, reader.judge = deepcopy(locator.modules)
+    reader.judge.dropout.p = options.dropout
+    return reader.to(cases.rows.device)
+
+
 def train_locator(
-    cases: Cases, validation: Cases, options: LocatorOptions, seed: int, path: Path | None = None
+    cases: Cases,
+    validation: Cases,
+    options: LocatorOptions,
+    seed: int,
+    path: Path | None = None,
+    start: Locator | None = None,
 ) -> tuple[Locator, FeatureReader]:
     """It is calibrated on the model's own attempts among `validation`."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        reader = FeatureReader(cases, options)
+        reader = reader_of(start, cases, options) if start else FeatureReader(cases, options)
     train(reader, cases, validation, options, seed, path)
     own = validation.own
     calibrate(reader.judge, token_logits(reader, validation)[own], validation.wrong[own])

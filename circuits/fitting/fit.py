@@ -35,12 +35,11 @@ from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import Tuned, tune, with_rules
 from circuits.fitting.voting import choose_temperature
-from circuits.fitting.walks import Walk, walk_problems
+from circuits.fitting.walks import Walk, familiarity_of, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
 from circuits.model.writer import Writer
-from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.scorers.training import train_classifier
@@ -59,7 +58,6 @@ from transcoders import Bank, FeatureBank, load
 
 _MOST_CARDS = 2**14
 """Features in a layer. The cards of more would run to gigabytes."""
-_NOVELTY_MARGIN = 0.06
 _COMMON_IN = 500
 """Walks, that tell which features are active in every step."""
 _DEPENDS_ON = {
@@ -244,15 +242,14 @@ class Fitting:
         (locator, figures), setup = self.locator(task), self.refined(task)
         path = self._claim("shares") / f"{task}.safetensors"
         features, effect = measure_shares(setup, self._share_problems(task), path)
-        seen = [(walk.novelty, walk.problem_length) for walk in self.walks("validation", task)]
-        novelty, length = map(max, zip(*seen, strict=True))
-        familiarity = Familiarity(novelty + _NOVELTY_MARGIN, 3 * length, not self.own)
+        familiarity = familiarity_of(self.walks("validation", task), needs_value=not self.own)
         voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
             self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
         )
         fitted, loop = with_rules(fitted, self._tune(task, setup, fitted), self.recipe.tuning)
-        more = {"problems": len(seen), "loop": loop, "error_features_nats": effect}
+        more: dict[str, Any] = {"problems": len(self.problems["validation"][task]), "loop": loop}
+        more["error_features_nats"] = effect
         return fitted, figures | votes | more
 
     def _tune(self, task: str, setup: TaskSetup, fitted: TaskKit) -> dict[str, Tuned]:

@@ -4,7 +4,7 @@ import inspect
 import random
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from circuits.data.prompt import OWN
 from circuits.data.readers.bad_records import sift
 from circuits.data.readers.problems import read_problems
 from circuits.data.tasks.catalogue import recognise
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import Fitting, check_folders
 from circuits.fitting.forecast import Forecast, forecast
@@ -37,7 +37,7 @@ from circuits.model.loading import Model, load_model
 from circuits.statistics import Estimate
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import bare_kit, open_features
-from circuits.steering.kit.files import check_vacant, default_checkpoint, save_kit
+from circuits.steering.kit.files import check_vacant, kit_checkpoint, save_kit
 from circuits.steering.strengths import StrengthOptions
 from circuits.store import Store
 from transcoders import CrossLayerOptions, TrainingOptions
@@ -95,21 +95,17 @@ def fit_kit(
 ) -> Forecast:
     """Saves the kit in `out`, a new folder. The same call resumes from `work`, or `OUT.work`.
 
-    `problems` may be a file, and `model` is as for `load`. `labels(problem, steps)` says whether
-    the last of the steps is wrong, or `None`; without it, rollouts do. Returns the estimate.
+    `problems` may be what `read_problems` takes, and `model` is as for `load`.
+    `labels(problem, steps)` says whether the last of the steps is wrong, or `None`; without it,
+    rollouts do. Returns the estimate.
     """
     check_folders(out := Path(out), work := Path(work or work_folder(out)))
-    examples, stages = _split(usable := _usable(problems), options)
-    ids = {problem.text: problem.id for problem in usable}
-    function = partial(_under_own_id, labels, ids) if labels else None
+    examples, stages, function, identity = own_problems(problems, options, labels)
     with Store(work).locked() as store:
         loaded = _load(model, device, dtype, tokenizer)
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
-        named = {text: str(name) for text, name in ids.items()}
-        drawn = {stage: [replace(p, id=str(p.id)) for p in own] for stage, own in stages.items()}
-        own = OwnTask(trial.prompt, function, digest(drawn, named, _source(labels)))
-        own = replace(own, share_examples=options.share_examples)
+        own = OwnTask(trial.prompt, function, identity, options.share_examples)
         recipe = _recipe(loaded, options)
         fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, store, own)
         given = fitting.bank if options.transcoders else None
@@ -121,6 +117,20 @@ def fit_kit(
         if not estimate_only:
             print(_closing(fitting.save(out)), file=sys.stderr)
     return expected
+
+
+def own_problems(
+    problems: Any, options: FitOptions, labels: LabelFunction | None
+) -> tuple[list[Problem], dict[str, list[Problem]], LabelFunction | None, str]:
+    """The prompt's examples, each stage's problems, `labels` for those, and the identity of all."""
+    expect(options, FitOptions, "options")
+    if labels is not None and not callable(labels):
+        raise CircuitsError(f"labels is a function, not {type(labels).__name__}")
+    examples, stages = _split(usable := _usable(problems), options)
+    ids = {problem.text: problem.id for problem in usable}
+    named = {text: str(name) for text, name in ids.items()}
+    function = partial(_under_own_id, labels, ids) if labels else None
+    return examples, stages, function, digest(stages, named, _source(labels))
 
 
 def save_bare_kit(
@@ -137,7 +147,7 @@ def save_bare_kit(
 
 
 def _load(model: Any, device: str, dtype: str, tokenizer: Any) -> Model:
-    usual = default_checkpoint()
+    usual = kit_checkpoint()
     name, revision = (usual.name, usual.revision) if model is None else (model, None)
     return load_model(name, revision, device, dtype, tokenizer)
 
@@ -150,8 +160,9 @@ def _usable(given: str | Path | Iterable[Problem]) -> list[Problem]:
             raise CircuitsError("fitting needs each problem's answer, and this one has none")
         recognise(problem.text, OWN)
 
-    if isinstance(given, str | Path):
-        given = read_problems(given, with_solutions=True)
+    given = list(given) if isinstance(given, Iterator) else given
+    if not (isinstance(given, list | tuple) and any(isinstance(own, Problem) for own in given)):
+        given = read_problems(given)
     usable: list[Problem] = sift(list(given), check)
     distinct = {" ".join(problem.text.split()): problem for problem in usable}
     if len(distinct) < _FEWEST:

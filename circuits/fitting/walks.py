@@ -5,7 +5,7 @@ that take the alternatives which the repair loop would try, and at times a sampl
 from the first attempt that is right, and ends when none is: no step follows a wrong one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -20,7 +20,7 @@ from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program, Read
 from circuits.model.recording import alike
 from circuits.model.row import Row
-from circuits.scorers.familiarity import novelty
+from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.scorer import Unscored
 from circuits.steering.alternatives import Alternatives
 from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
@@ -31,6 +31,7 @@ from circuits.trace import Step, Trace
 BRANCHES = (2, 5)
 """The alternatives that are taken where the model's own attempt is right, and where it is wrong."""
 _SAMPLED_SHARE = 0.4
+_NOVELTY_MARGIN = 0.06
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,13 @@ class Walk:
         parts = (self.indices.long(), (self.activations != 0).float())
         indices, on = (part[tried.rows[:-1]].transpose(0, 1).flatten(1) for part in parts)
         return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, on) > 0
+
+
+def familiarity_of(walks: Iterable[Walk], *, needs_value: bool) -> Familiarity:
+    """Limits that these problems are well within."""
+    seen = [(walk.novelty, walk.problem_length) for walk in walks]
+    highest, longest = map(max, zip(*seen, strict=True))
+    return Familiarity(highest + _NOVELTY_MARGIN, 3 * longest, needs_value)
 
 
 def walk_problems(

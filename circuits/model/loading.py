@@ -14,6 +14,7 @@ from torch import nn
 
 from circuits.data.prompt import Prompt
 from circuits.errors import CircuitsError
+from circuits.model.adapters import base_of, merged
 from circuits.model.architectures import refuse_unsupported
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
@@ -188,20 +189,27 @@ def load_model(
     dtype: str = "auto",
     tokenizer: Any = None,
 ) -> Model:
-    """A hub model, a folder, or one that is loaded. A cached revision needs no network."""
+    """A hub model, a folder, or one that is loaded. A cached revision needs no network.
+
+    For an adapter's folder, `revision` is that of its base model.
+    """
     if isinstance(name, Model):
         return name
     if not isinstance(name, str | Path):
         return _adopt(name, tokenizer, dtype)
     place = choose_device(device)
     number_type = choose_dtype(dtype, place)
-    folder = Path(name) if Path(name).is_dir() else locate(name, revision=revision)
+    base, own_revision = (adapter := base_of(name)) or (name, None)
+    folder = Path(base) if Path(base).is_dir() else locate(base, revision=own_revision or revision)
     refuse_unsupported(load_part("AutoConfig", folder))
     module = load_module("AutoModelForCausalLM", locate(folder), place, torch.float32)
+    revision = None if Path(base).is_dir() else folder.name
+    if adapter:
+        module = merged(module, Path(name))
+        folder = Path(name) if Path(name, "tokenizer_config.json").exists() else folder
     tokenizer = load_part("AutoTokenizer", folder) if tokenizer is None else tokenizer
-    if Path(name).is_dir():
-        return Model(module, str(folder.resolve()), None, number_type, tokenizer)
-    return Model(module, str(name), folder.name, number_type, tokenizer)
+    name = Path(name).resolve() if Path(name).is_dir() else name
+    return Model(module, str(name), revision, number_type, tokenizer)
 
 
 def _adopt(given: Any, tokenizer: Any, dtype: str) -> Model:

@@ -86,6 +86,6 @@ def check_weights(checkpoint: Checkpoint, model: Model) -> None:
         raise CircuitsError(
             f"the kit was fitted on {checkpoint}, and cannot be used with {model.checkpoint}: "
             "load that model, name transcoders (or `neurons`) for this one, or make a kit with "
-            "`circuits fit`"
+            "`circuits fit`, which for a fine-tuned model takes --from"
         )
     check_settings(checkpoint, model)

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Literal, get_args
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
 
 Steering = Literal["auto", "repair", "off", "random", "resample", "token"]
 CONTROLS = ("random", "resample", "token")
@@ -31,6 +32,9 @@ class RepairOptions:
         if self.steering not in get_args(Steering):
             choices = ", ".join(get_args(Steering))
             raise CircuitsError(f"steering is {self.steering!r}: choose from {choices}")
+        for name in ("retries", "trace_retries", "seed", "threshold", "budget"):
+            kind = Real | None if name in ("threshold", "budget") else Integral
+            expect(getattr(self, name), kind, name)
         if self.retries < 0 or self.trace_retries < 0:
             raise CircuitsError("a cap on retries cannot be negative")
         if self.threshold is not None and not 0 <= self.threshold <= 1:

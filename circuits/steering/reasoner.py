@@ -34,7 +34,7 @@ from circuits.steering.diagnosis import Diagnosis
 from circuits.steering.intervening import Intervention, edits_hash, intervene
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import bare_kit, open_features
-from circuits.steering.kit.files import default_checkpoint, load_kit
+from circuits.steering.kit.files import kit_checkpoint, load_kit
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.makers import made_by
 from circuits.steering.options import RepairOptions
@@ -92,7 +92,7 @@ def load(
         return Reasoner(model_of(loaded.checkpoint), loaded)
     if kit is not None:
         raise CircuitsError("a kit has its own transcoders: give a kit or transcoders, not both")
-    own = model_of(default_checkpoint())
+    own = model_of(kit_checkpoint())
     return Reasoner(own, bare_kit(own, open_features(transcoders, own), chat=chat))
 
 
@@ -148,6 +148,7 @@ class Reasoner:
         in any order. A problem with no id gets its position as one.
         """
         expect(options, RepairOptions, "options")
+        expect(on_step, Callable | None, "on_step")
         given, blanks = self._admit(problems, batch)
         if on_step and is_spreading():
             raise CircuitsError("steps cannot be watched on Ray's workers: use on_trace")
@@ -307,8 +308,7 @@ class Reasoner:
         the features that chose its doubtful token, which takes a few more passes.
         """
         check_same(model, self.model)
-        if on_step is not None and not callable(on_step):
-            raise CircuitsError(f"on_step is a function, not {type(on_step).__name__}")
+        expect(on_step, Callable | None, "on_step")
         means = self._means(scorer, RepairOptions("off", threshold=threshold))
         watch = Watch(means, self._edits + check_edits(edits, self.kit.bank), on_step, suspects)
         with hooked(model, self.model, self.kit.bank, watch):

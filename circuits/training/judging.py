@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from circuits.errors import CircuitsError
 from circuits.hashing import digest
 from circuits.scorers.judge.scorer import Judge
 from circuits.scorers.scorer import Scorer, StepScorer

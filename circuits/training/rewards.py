@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from circuits.data.splitting import check_split
 from circuits.errors import CircuitsError
 from circuits.scorers.formal.checker import FormalScorer
-from circuits.scorers.scorer import Scorer, StepScorer
+from circuits.scorers.scorer import Scorer
 from circuits.solution import Solution
 from circuits.steering.checking.catalogue import catalogue_for
 from circuits.steering.checking.checker import Checked

@@ -59,11 +59,15 @@ def test_one_file_is_cross_validated_and_nothing_is_generated(
     assert results["planted"].auroc.value == results["planted"].first_error_f1.value == 1
     checked = circuits.to_frame(circuits.check(circuits.read_solutions(records), "graph", reasoner))
     both = frame.merge(checked, on=["id", "step"])
-    assert len(both) == len(risks) and both["graph"].tolist() == pytest.approx(both["risk"], abs=1e-3)
+    assert len(both) == len(risks) and both["graph"].tolist() == pytest.approx(
+        both["risk"], abs=1e-3
+    )
     assert pd.read_parquet(tmp_path / "scores.parquet")["text"].equals(frame["text"])
     assert frame["own-text"].notna().all() and "scores" not in comparison.to_record()
     turned = run([r | {"mine": [1 - risk for risk in r["mine"]]} for r in records]).slice()
-    assert turned.results["column:mine"].auroc.value == pytest.approx(1 - roc_auc_score(wrong, risks))
+    assert turned.results["column:mine"].auroc.value == pytest.approx(
+        1 - roc_auc_score(wrong, risks)
+    )
 
 
 def test_no_fold_is_fitted_on_a_problem_that_it_is_tested_on(records):
@@ -76,7 +80,8 @@ def test_no_fold_is_fitted_on_a_problem_that_it_is_tested_on(records):
 def test_check_takes_a_column_or_a_function_and_measures_it_against_the_labels(records, tmp_path):
     pd.DataFrame(records).to_csv(path := tmp_path / "mine.csv", index=False)
     (tmp_path / "own.py").write_text(
-        "import json\ndef same(step):\n    return json.loads(step.fields['mine'])[len(step.steps) - 1]"
+        "import json\ndef same(step):\n"
+        "    return json.loads(step.fields['mine'])[len(step.steps) - 1]"
     )
     flawed, flawless = (
         [
@@ -88,7 +93,12 @@ def test_check_takes_a_column_or_a_function_and_measures_it_against_the_labels(r
     )
     found, cleared = (sum(own) / len(own) for own in (flawed, flawless))
     risks, wrong = zip(*labelled_steps(records), strict=True)
-    expected = [100 * found, 100 * cleared, 2 / (1 / found + 1 / cleared), roc_auc_score(wrong, risks)]
+    expected = [
+        100 * found,
+        100 * cleared,
+        2 / (1 / found + 1 / cleared),
+        roc_auc_score(wrong, risks),
+    ]
     for name in ("column:mine", f"{tmp_path}/own.py:same"):
         arguments = ["check", str(path), "--scorer", name, "--threshold", "0.6", "--json"]
         result = CliRunner().invoke(app, arguments)
@@ -115,6 +125,8 @@ def test_scores_that_cannot_be_used_are_refused(records, scorer, change, cause):
 
 
 def test_a_function_drives_the_repair_loop_and_sees_the_record(reasoner):
-    (problem,) = circuits.read_problems([{"id": "a", "problem": "2 + 2", "answer": 4, "risk": 0.25}])
+    (problem,) = circuits.read_problems(
+        [{"id": "a", "problem": "2 + 2", "answer": 4, "risk": 0.25}]
+    )
     trace = reasoner.solve(problem, scorer=lambda step: step.fields["risk"] * (step.id == "a"))
     assert {step.risk for step in trace.steps} == {0.25}

@@ -101,7 +101,11 @@ def test_a_forward_call_is_edited_and_its_written_steps_are_judged(reasoner, the
     with reasoner.editing(*EDITS):
         solved = list(reasoner.solve_many(PROBLEMS, OFF))
     with reasoner.attach(theirs, *EDITS) as watch:
-        ids = {"input_ids": [[*reasoner.model.encode_opening("<s>Problem:"), *t.tokens] for t in solved]}
+        ids = {
+            "input_ids": [
+                [*reasoner.model.encode_opening("<s>Problem:"), *t.tokens] for t in solved
+            ]
+        }
         theirs(**reasoner.model.tokenizer.pad(ids, padding_side="right", return_tensors="pt"))
     for ours, own in zip(watch.traces, solved, strict=True):
         assert_alike(ours, own)

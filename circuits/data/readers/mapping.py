@@ -30,7 +30,7 @@ from circuits.data.readers.shapes import (
     texts_in,
 )
 from circuits.data.readers.values import answer_field, is_list_answer
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
 
 ROLES = ("problem", "solution", "answer", "labels", "id", "correct")
 _SAMPLE = 200
@@ -78,6 +78,7 @@ class FieldMap:
 
 
 def check_chosen(chosen: Chosen | None) -> dict[str, str]:
+    expect(chosen, Mapping | None, "fields")
     for role, name in (chosen or {}).items():
         if role not in ROLES or not isinstance(name, str):
             raise CircuitsError(

@@ -64,7 +64,7 @@ def as_text(data: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
     found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
-    if (best := min(filter(_is_credible, found), key=_is_not_utf_8, default=None)) is None:
+    if (best := min(filter(_is_credible, found), key=_rank, default=None)) is None:
         raise CircuitsError(
             f"{path}: not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252: "
             "save it as CSV or JSON Lines in UTF-8"
@@ -78,16 +78,19 @@ def as_text(data: bytes, path: Path) -> str:
     return text
 
 
-def _is_not_utf_8(match: Any) -> bool:
+def _rank(match: Any) -> int:
     """The library's own first choice is Windows-1252 for some files that are sound UTF-8."""
-    return match.encoding != "utf_8" or b"\0" in match.raw[:2]
+    return 0 if match.encoding != "utf_8" else 1 if b"\0" in match.raw[:2] else -1
 
 
 def _is_credible(match: Any) -> bool:
-    """UTF-8 with one bad byte is Windows-1252 too, but garbled."""
-    if match.encoding == "cp1252" and not match.raw.decode("utf-8", "ignore").isascii():
-        return False
-    return match.bom or match.encoding == "utf_8" or match.chaos < _MESS
+    """Most bytes can be read as UTF-16, and UTF-8 with one bad byte as Windows-1252."""
+    if match.bom or match.encoding == "utf_8":
+        return True
+    if match.encoding != "cp1252":
+        return b"\0" in match.raw[:2]
+    beyond_ascii = re.sub(r"[\0-\x7f]+", "", match.raw.decode("utf-8", "replace"))
+    return match.chaos < _MESS and 2 * beyond_ascii.count("\ufffd") > len(beyond_ascii)
 
 
 def write_text(path: Path, text: str, kind: str | None = None) -> None:

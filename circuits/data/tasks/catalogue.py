@@ -1,6 +1,7 @@
 """The registry of tasks, and which of them a problem belongs to."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 from circuits.data.problem import Problem
 from circuits.data.prompt import OWN
@@ -13,7 +14,7 @@ from circuits.data.tasks.expressions import (
 )
 from circuits.data.tasks.questions import only_symbols, parse_question
 from circuits.data.tasks.task import Split
-from circuits.errors import CircuitsError, as_text
+from circuits.errors import CircuitsError, as_text, each, expect
 from circuits.trace import PLAIN
 
 TASKS = {task.name: task for task in (arithmetic.TASK, boolean.TASK, word_problems.TASK)}
@@ -25,6 +26,7 @@ SETS = {name: task for task in TASKS.values() for name in (task.name, *task.furt
 
 def generate_problems(task: str, count: int, seed: int = 0, split: Split = "test") -> list[Problem]:
     """Seeded problems with their answers. No seed puts a problem in two splits."""
+    expect(count, Integral, "the count")
     if task not in SETS:
         raise CircuitsError(f"there is no task {task!r}: choose from {', '.join(SETS)}")
     if split not in ("train", "validation", "test"):
@@ -40,8 +42,9 @@ def label_step(problem: Problem, step: str) -> bool | None:
 
 def label_steps(problem: Problem, steps: Sequence[str]) -> list[bool | None]:
     """A label for each step. Those after the first wrong one are neither right nor wrong."""
+    expect(problem, Problem, "the problem")
     labels: list[bool | None] = []
-    for step in steps:
+    for step in each(steps, str, "steps"):
         labels.append(None if True in labels else label_step(problem, step))
     return labels
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.declared import same_answer
 from circuits.data.problem import Problem
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, each, expect
 from circuits.fitting.rollouts.completing import Completions
 from circuits.fitting.rollouts.values import RolloutOptions, Rollouts
 from circuits.hashing import digest
@@ -53,6 +53,8 @@ def roll_out(
     """
     if isinstance(solutions, Solution | Trace | str):
         raise CircuitsError("rollouts take a list of solutions, such as read_solutions gives")
+    solutions = each(solutions, Solution | Trace, "solutions")
+    expect(options, RolloutOptions, "options")
     given, reader = [_with_answer(solution) for solution in solutions], _reader(reasoner)
     results, jobs = [Rollouts(solution, (), 0.0) for solution in given], dict[int, _Work]()
     for number, solution in enumerate(given):

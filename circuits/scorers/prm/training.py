@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, each, expect
 from circuits.hashing import digest
 from circuits.model import pretrained
 from circuits.model.encoding import Encoder
@@ -49,6 +49,8 @@ def train_prm(
     With `validation`, the epoch with the best AUROC on it is kept. Unfinished work is in
     `out` + `.partial`, and the same call goes on from there.
     """
+    solutions, validation = (each(own, Solution, "solutions") for own in (solutions, validation))
+    expect(options, PRMOptions, "options")
     out = Path(out).resolve()
     _refuse_to_overwrite(out)
     check_labels(solutions, "training", options.outcome)

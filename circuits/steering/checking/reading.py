@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
-from circuits.attribution.building import build_graph
-from circuits.attribution.graph import Graph
 from circuits.data.prompt import Prompt
 from circuits.data.tasks.catalogue import recognise_leniently
 from circuits.errors import CircuitsError
@@ -21,6 +20,9 @@ from circuits.scorers.signals.gathering import check_needs, gather, to_keep
 from circuits.scorers.signals.passive import StepState
 from circuits.solution import Solution
 from circuits.steering.kit.contents import Kit
+
+if TYPE_CHECKING:
+    from circuits.attribution.graph import Graph
 
 _BATCH, _BATCH_TOKENS = 32, 4096
 """The most solutions at once, and the most positions that they may hold between them."""
@@ -105,8 +107,10 @@ class Reader:
             for place, reading in spread(self.writer(task).engine, programs, rows):
                 yield numbers[place], reading
 
-    def graph(self, solution: Solution) -> Graph:
+    def graph(self, solution: Solution) -> "Graph":
         """The whole graph of its last step."""
+        from circuits.attribution.building import build_graph
+
         text = self.tokenise(solution)
         if text.stopped:
             raise CircuitsError(text.stopped)

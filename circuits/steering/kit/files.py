@@ -16,11 +16,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from circuits.data.prompt import Prompt
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
 from circuits.model.checkpoint import Checkpoint
 from circuits.model.editing import check_edits
 from circuits.model.loading import Model
@@ -118,6 +119,7 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
 
 def find_kit(name: str | Path | None) -> Path:
     """A folder, a hub repository, or with `None` the default kit."""
+    expect(name, str | PathLike | None, "the kit's folder or name")
     try:
         folder = DEFAULT_KIT if name is None else fetch_folder(name, ("*.json", "*.safetensors"))
     except TranscoderError as error:
@@ -127,8 +129,9 @@ def find_kit(name: str | Path | None) -> Path:
     return folder
 
 
-def default_checkpoint() -> Checkpoint:
-    return Checkpoint(**read_json(DEFAULT_KIT / "kit.json", "kit")["checkpoint"])
+def kit_checkpoint(folder: Path = DEFAULT_KIT) -> Checkpoint:
+    with reading(folder / "kit.json"):
+        return Checkpoint(**read_json(folder / "kit.json", "kit")["checkpoint"])
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
@@ -154,18 +157,27 @@ def _remedy() -> Iterator[None]:
 
 
 def load_kit(
-    name: str | Path | None = None, model_of: Callable[[Checkpoint], Model] | None = None
+    name: str | Path | None = None,
+    model_of: Callable[[Checkpoint], Model] | None = None,
+    *,
+    to_adapt: bool = False,
 ) -> Kit:
-    """A kit whose features are neurons needs `model_of`, to load the model that it names."""
+    """A kit whose features are neurons needs `model_of`, to load the model that it names.
+
+    With `to_adapt` that may be another model, and the modes, which hold for one, are left out.
+    """
     manifest = _manifest(folder := find_kit(name))
     checkpoint = Checkpoint(**manifest["checkpoint"])
 
     def model() -> Model:
         if model_of is None:
             raise CircuitsError(f"the kit {folder} needs its model: open it with circuits.load")
-        check_weights(checkpoint, loaded := model_of(checkpoint))
+        loaded = model_of(checkpoint)
+        if not to_adapt:
+            check_weights(checkpoint, loaded)
         return loaded
 
+    has_modes = (folder / MODES).exists() and not to_adapt
     named = reopen_features(manifest["features"], model) if "features" in manifest else None
     with _remedy(), reading(folder / "kit.json"):
         try:
@@ -186,7 +198,7 @@ def load_kit(
             if FEATURE_CARDS in manifest["files"]
             else None,
             {path.stem: path for path in sorted((folder / "scorers").glob("*.safetensors"))},
-            read_modes(folder / MODES, bank.fingerprint) if (folder / MODES).exists() else (),
+            read_modes(folder / MODES, bank.fingerprint) if has_modes else (),
         )
 
 
