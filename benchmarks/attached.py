@@ -39,7 +39,9 @@ def measure(bench: Bench) -> dict[str, Any]:
             plain, watched = (sum(seconds for seconds, _ in own) for own in zip(*runs, strict=True))
             ratios.append([name, size, len(used), watched / plain])
             if name == "the kit's":
-                pairs += zip([t for _, (_, watch) in runs for t in watch.traces], solved, strict=False)
+                pairs += zip(
+                    [t for _, (_, watch) in runs for t in watch.traces], solved, strict=False
+                )
     steps = [pair for a, b in pairs for pair in zip(a.steps[:-1], b.steps, strict=False)]
     return {
         "ratios": ratios,

@@ -14,10 +14,10 @@ from torch import Tensor
 from tqdm.auto import trange
 
 from transcoders.bank import Bank
+from transcoders.codes import combine, top_k
 from transcoders.errors import TranscoderError
 from transcoders.lazy import Lazy
 from transcoders.published import Layer, LazyBank
-from transcoders.topk import combine, top_k
 
 _OUTPUT_LENGTH = 4.0
 

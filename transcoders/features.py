@@ -8,8 +8,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from transcoders.codes import Code, combine
 from transcoders.linear import Linear
-from transcoders.topk import Code, combine
 
 Site = Literal["residual", "normalised", "mlp_in"]
 """Before the MLP's norm; after the norm but before its gain; after the gain."""

@@ -11,11 +11,11 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from transcoders.codes import Code, top_k
 from transcoders.errors import TranscoderError
 from transcoders.features import FeatureBank, Site
 from transcoders.lazy import Lazy
 from transcoders.linear import Linear
-from transcoders.topk import Code, top_k
 
 Activation = Literal["relu", "jump_relu", "top_k", "signed_top_k"]
 """`top_k` has a ReLU too, and `signed_top_k` has none."""

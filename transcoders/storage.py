@@ -3,7 +3,9 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 from jaxtyping import Float
@@ -12,11 +14,19 @@ from safetensors.torch import save
 from torch import Tensor
 
 from transcoders.errors import TranscoderError
-from transcoders.topk import TopKTranscoder
+
+if TYPE_CHECKING:
+    from transcoders.topk import TopKTranscoder
 
 FORMAT_VERSION = 1
 _MATRICES = ("W_enc", "W_dec")
 _BIASES = ("b_enc", "b_dec")
+_SIZES = ("d_in", "d_sae", "d_out")
+_PLAIN = (
+    *(("architecture", "topk_transcoder"), ("dtype", "float32"), ("device", "cpu")),
+    *(("apply_b_dec_to_input", False), ("rescale_acts_by_decoder_norm", False)),
+    *(("normalize_activations", "none"), ("reshape_activations", "none")),
+)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -50,12 +60,12 @@ def check_replaceable(path: Path) -> None:
         raise TranscoderError(f"cannot write {path}: it exists already, and is of another kind")
 
 
-def save_transcoder(transcoder: TopKTranscoder, path: Path, *, int8: bool = False) -> None:
+def save_transcoder(transcoder: "TopKTranscoder", path: Path, *, int8: bool = False) -> None:
     check_replaceable(path)
     write_whole(path, transcoder_bytes(transcoder, int8=int8))
 
 
-def transcoder_bytes(transcoder: TopKTranscoder, *, int8: bool) -> bytes:
+def transcoder_bytes(transcoder: "TopKTranscoder", *, int8: bool) -> bytes:
     """Float32 is exact. Int8 is a quarter of the size, and rounds the two matrices."""
     tensors = {name: tensor.cpu() for name, tensor in transcoder.state_dict().items()}
     if int8:
@@ -76,8 +86,50 @@ def check_version(header: dict[str, object]) -> None:
         )
 
 
-def load_transcoder(path: Path) -> TopKTranscoder:
+@dataclass
+class Weights:
+    """A transcoder as it is stored. Using one needs no SAELens, which takes seconds to import."""
+
+    config: dict[str, Any]
+    W_enc: Tensor
+    b_enc: Tensor
+    W_dec: Tensor
+    b_dec: Tensor
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is surely `relu(topk(x @ W_enc + b_enc)) @ W_dec + b_dec`, in float32."""
+        own = self.config
+        d_in, d_sae, d_out = (own.get(size) for size in _SIZES)
+        shapes = [tuple(getattr(self, name).shape) for name in (*_MATRICES, *_BIASES)]
+        rest = {key: value for key, value in own.items() if key not in (*_SIZES, "k", "metadata")}
+        return (
+            shapes == [(d_in, d_sae), (d_sae, d_out), (d_sae,), (d_out,)]
+            and {"architecture", "k", "metadata"} <= own.keys()
+            and all(item in _PLAIN for item in rest.items())
+        )
+
+    def to(self, device: torch.device | str) -> None:
+        for name in (*_MATRICES, *_BIASES):
+            setattr(self, name, getattr(self, name).to(device))
+
+    def transcoder(self) -> "TopKTranscoder":
+        """Frozen, and with these very tensors."""
+        from transcoders.topk import TopKTranscoder
+
+        made = TopKTranscoder.from_dict(self.config).to(self.W_enc.device)
+        made.load_state_dict({n: getattr(self, n) for n in (*_MATRICES, *_BIASES)}, assign=True)
+        return made.requires_grad_(False)
+
+
+def load_transcoder(path: Path) -> "TopKTranscoder":
     """A frozen float32 transcoder on the CPU."""
+    found = load_weights(path)
+    return found.transcoder() if isinstance(found, Weights) else found
+
+
+def load_weights(path: Path) -> "Weights | TopKTranscoder":
+    """Settings that are not the plain ones are SAELens's to check and to apply."""
     try:
         with safe_open(path, "pt") as file:
             header = json.loads(file.metadata()["transcoder"])
@@ -89,9 +141,7 @@ def load_transcoder(path: Path) -> TopKTranscoder:
                 tensors[name] = tensors[name] * scale
         if unknown := tensors.keys() - {*_MATRICES, *_BIASES}:
             raise TranscoderError(f"unknown tensors: {', '.join(sorted(unknown))}")
-        transcoder = TopKTranscoder.from_dict(header["config"])
-        transcoder.load_state_dict(tensors)
+        weights = Weights(header["config"], **{name: own.float() for name, own in tensors.items()})
+        return weights if weights.is_plain else weights.transcoder()
     except (OSError, SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise TranscoderError(f"cannot load the transcoder {path}: {error}") from error
-    transcoder.requires_grad_(False)
-    return transcoder

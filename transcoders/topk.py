@@ -1,45 +1,16 @@
 """SAELens's TopK transcoder, with sparse codes."""
 
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from sae_lens.saes import transcoder as saelens
 from sae_lens.saes.sae import SAEMetadata
 from torch import Tensor, nn
-from torch.nn import functional
 
+from transcoders.codes import Code, combine, sites, top_k
 from transcoders.errors import TranscoderError
-
-
-class Code(NamedTuple):
-    """The k strongest features of each token. An activation of 0 is an inactive feature."""
-
-    activations: Float[Tensor, "... k"]
-    indices: Int[Tensor, "... k"]
-
-
-def top_k(preactivations: Float[Tensor, "... d_sae"], k: int) -> Code:
-    values, indices = preactivations.topk(k, sorted=False)
-    return Code(values.relu(), indices)
-
-
-def combine(code: Code, rows: Float[Tensor, "d_sae d"]) -> Float[Tensor, "... d"]:
-    """The sum of each token's rows, weighted by its activations."""
-    k = code.indices.shape[-1]
-    flat = functional.embedding_bag(
-        code.indices.reshape(-1, k),
-        rows,
-        per_sample_weights=code.activations.reshape(-1, k),
-        mode="sum",
-    )
-    return flat.view(*code.indices.shape[:-1], rows.shape[1])
-
-
-def sites(layer: int) -> tuple[str, str]:
-    """TransformerLens's names for the MLP's input, after the norm's gain, and for its output."""
-    return f"blocks.{layer}.mlp.hook_in", f"blocks.{layer}.hook_mlp_out"
 
 
 @dataclass

@@ -15,8 +15,9 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
+from transcoders.codes import Code, combine, top_k
 from transcoders.errors import TranscoderError
-from transcoders.topk import Code, TopKTranscoder, TopKTranscoderConfig, combine, top_k
+from transcoders.topk import TopKTranscoder, TopKTranscoderConfig
 
 _OUTPUT_LENGTH = 4.0
 """With inputs of length 1, this gives encoder and decoder rows about the same length."""

@@ -32,8 +32,8 @@ def _first_errors(results: Sequence[Checked]) -> Iterator[str]:
 
 
 def _is_exact(checked: Checked) -> bool:
-    steps = checked.solution.labelled_steps()
-    return all(checked.verdicts[step].flagged == wrong for step, wrong in steps)
+    labels = checked.solution.labels
+    return checked.first_error == (labels.index(True) if True in labels else -1)
 
 
 def _ranking(results: Sequence[Checked]) -> Iterator[str]:

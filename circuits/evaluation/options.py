@@ -1,7 +1,7 @@
 """What is compared, and on how much."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 
 from circuits.errors import CircuitsError, each, expect, listed
@@ -47,7 +47,7 @@ class CompareOptions:
         object.__setattr__(self, "test", tests)
         object.__setattr__(self, "train", each(self.train, Solution, "training solutions"))
         object.__setattr__(self, "scorers", listed(self.scorers, "scorers"))
-        for name in ("steps", "subset", "train_steps", "validation_steps", "seed", "disagreements"):
+        for name in (own.name for own in fields(self) if own.type is int):
             expect(getattr(self, name), Integral, name)
         for name in ("steps", "subset", "train_steps", "validation_steps"):
             if getattr(self, name) < 1:

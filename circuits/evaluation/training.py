@@ -13,7 +13,7 @@ from circuits.evaluation.tuning import best_threshold, labels_of, problems_of, r
 from circuits.hashing import digest
 from circuits.scorers.files import read_scorer, write_scorer
 from circuits.scorers.filing import scorers_code
-from circuits.scorers.fusion import Fusion, Regression
+from circuits.scorers.fusion import IDENTITY, Fusion, Regression
 from circuits.scorers.judge.questions import WORDINGS
 from circuits.scorers.learning import learn, needs_of
 from circuits.scorers.probes.scorer import PROBES
@@ -121,7 +121,7 @@ class Training:
         (scorer,) = self.variants(entry)
         if self._is_silent(scorer, seen):
             return self._tuned(entry.name, scorer, task, seen)
-        same = Fusion([scorer], Regression((0.0,), (1.0,), 0.0), entry.name)
+        same = Fusion([scorer], IDENTITY, entry.name)
         same.threshold = best_threshold([result.risk for result in self.results(same, seen)], seen)
         return same
 

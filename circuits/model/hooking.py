@@ -51,7 +51,7 @@ class Listener(Protocol):
 def inner_module(given: Any) -> Any:
     """The model from `transformers` that it is, or wraps."""
     module = getattr(given, "original_model", given)
-    module = module.get_base_model() if hasattr(module, "peft_config") else module
+    module = module.get_base_model() if hasattr(module, "get_base_model") else module
     if not all(hasattr(module, name) for name in ("config", "named_modules", "generate")):
         raise CircuitsError(
             "expected a causal language model from transformers or PEFT, or a TransformerBridge, "
@@ -71,7 +71,7 @@ def _sampled_weights(module: Any) -> Iterator[tuple[str, Tensor]]:
     modules = _modules(module)
     for name, weight in module.named_parameters(remove_duplicate=False):
         owner, _, kind = (name := bare_name(name)).rpartition(".")
-        if ".lora_" in name:
+        if ".lora_A." in name or ".lora_B." in name:
             continue
         layer, weight = modules[owner], weight.detach()
         if kind == "weight" and hasattr(layer, "lora_A") and not layer.disable_adapters:
@@ -89,6 +89,7 @@ def check_same(given: Any, model: Model) -> None:
     causes = list(
         differences(settings_of(model.module.config), settings_of(module.config)).values()
     )
+    causes += [f"it has {name} too" for name in theirs if name not in ours]
     for name, own in ours.items():
         other = theirs.get(name, own[:0])
         if own.shape != other.shape or not own.to(other.dtype).allclose(other, 1e-5, 1e-7):
@@ -181,7 +182,8 @@ class _Generate:
     def __call__(self, *args: Any, **options: Any) -> Any:
         from transformers import StoppingCriteria, StoppingCriteriaList
 
-        given = vars(options.get("generation_config") or self.usual)
+        configs = (own for own in (*args, *options.values()) if hasattr(own, "num_beams"))
+        given = vars(next(configs, self.usual))
         settings = vars(self.usual) | {k: v for k, v in given.items() if v is not None} | options
         # These reorder, rewind or interleave their rows.
         for name in _OTHER_DECODING:

@@ -60,9 +60,14 @@ class Regression:
 
     def risks(self, risks: Risks) -> list[float | None]:
         """`None` where no member has a verdict."""
+        if self == IDENTITY:
+            return [own for (own,) in risks]
         odds = _log_odds(risks).reshape(-1, len(self.weights))
         fused = expit(np.nan_to_num(odds - self.usual) @ self.weights + self.bias)
         return [None if np.isnan(o).all() else float(r) for o, r in zip(odds, fused, strict=True)]
+
+
+IDENTITY = Regression((0.0,), (1.0,), 0.0)
 
 
 class Fusion(StepScorer):

@@ -8,6 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from circuits.data.readers.fields import is_missing, unpacked
+from circuits.data.readers.records import field_name
 from circuits.errors import CircuitsError
 from circuits.scorers.scorer import Evidence, StepScorer
 from circuits.solution import Solution
@@ -24,7 +25,7 @@ class FunctionScorer(StepScorer):
         self.needs = frozenset(getattr(function, "needs", ()))
         try:
             inspect.signature(function).bind(None)
-        except TypeError:
+        except (TypeError, ValueError):
             raise CircuitsError(
                 f"the scorer {self.name} must take one argument: the step, with its problem, "
                 "steps, id and fields"
@@ -80,7 +81,8 @@ class ColumnScorer(StepScorer):
 
     def _values(self, record: Solution | Evidence) -> list[float] | None:
         """NaN for a step that has none."""
-        cell = record.fields.get(self._field)
+        fields = {field_name(name): cell for name, cell in record.fields.items()}
+        cell = record.fields.get(self._field, fields.get(field_name(self._field)))
         if cell is None or (isinstance(cell, str) and is_missing(cell)):
             return None
         listed: Any = unpacked(cell.tolist() if hasattr(cell, "tolist") else cell)  # type: ignore[union-attr]

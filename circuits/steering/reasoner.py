@@ -310,7 +310,8 @@ class Reasoner:
         check_same(model, self.model)
         expect(on_step, Callable | None, "on_step")
         means = self._means(scorer, RepairOptions("off", threshold=threshold))
-        watch = Watch(means, self._edits + check_edits(edits, self.kit.bank), on_step, suspects)
+        edits = check_edits(edits, self.kit.bank)
+        watch = Watch(means, lambda: self._edits + edits, on_step, suspects)
         with hooked(model, self.model, self.kit.bank, watch):
             yield watch
         watch.end()

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from circuits.data.answers.conclusions import solution_answer
 from circuits.data.answers.declared import groups, same_answer
+from circuits.data.readers.other_fields import other_fields
 from circuits.data.splitting import split_steps
 from circuits.data.tasks.catalogue import TASKS
 from circuits.errors import CircuitsError
@@ -17,6 +19,7 @@ Text = str | Sequence[Message]
 
 _REFERENCES = ("target", "reference", "ground_truth", "answer", "solution")
 """The first of these columns that a row has filled holds its right answer."""
+_READ = ("id", "problem", "task", "completion_ids")
 
 _TAG = re.compile("</?think>")
 _OPEN_THINKING = re.compile(
@@ -53,7 +56,7 @@ def as_solutions(
         template_opens = any(_TAG.findall(text.lower())[:1] == ["</think>"] for text in chats)
     else:
         template_opens = thinking
-    return [
+    solutions = [
         _solution(
             problem or _asked(prompt),
             text,
@@ -65,6 +68,12 @@ def as_solutions(
         for prompt, text, problem, values, task in zip(
             asked, texts, problems, stated, tasks, strict=True
         )
+    ]
+    lists = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == count}
+    records = ({name: own[row] for name, own in lists.items()} for row in range(count))
+    return [
+        replace(one, id=own.get("id", ""), fields=other_fields(own, _READ))
+        for one, own in zip(solutions, records, strict=True)
     ]
 
 

@@ -25,7 +25,9 @@ JOINS: dict[str, Callable[[Sequence[float]], float]] = {
 _WRONG_ANSWER = 0.5
 """The share of its credit that a wrong answer keeps: it has a fault, whatever the risks say."""
 _NUMBERING = re.compile(r"\bstep \d+|^\W*\d+[.)]\s", re.IGNORECASE)
-_VALUE = re.compile(rf"[\d=]|\b(?:True|False|(?i:{'|'.join(NUMBER_WORDS)}))\b")
+_VALUE = re.compile(rf"[\d=]|\b(?:True|False|(?i:(?!one\b)(?:{'|'.join(NUMBER_WORDS)})))\b")
+"""Without "one", which prose uses as a pronoun."""
+_NUMERAL, _OPERATION = re.compile(r"\d+"), re.compile(r"\d[-+*/×÷x]-?\$?\d")
 
 
 def step_rewards(solution: Solution, verdicts: Sequence[Verdict], *, formal: bool) -> Rewards:
@@ -53,11 +55,25 @@ def step_rewards(solution: Solution, verdicts: Sequence[Verdict], *, formal: boo
 
 def joined_credit(solution: Solution, rewards: Rewards, join: str) -> float:
     """From 0 to 1. It is 0 with no answer, or with no working before the answer."""
-    before = zip(solution.steps[: _closing_step(solution.steps)], rewards, strict=False)
-    if solution.answer is None or all(r is None or read_answer(step) for step, r in before):
+    steps = zip(solution.steps[: _closing_step(solution.steps) + 1], rewards, strict=False)
+    if solution.answer is None or not any(r is not None and _works(s, solution) for s, r in steps):
         return 0.0
     credit = JOINS[join]([reward for reward in rewards if reward is not None])
     return credit * (_WRONG_ANSWER if solution.correct is False else 1)
+
+
+def _works(step: str, solution: Solution) -> bool:
+    """Whether it uses a number of the problem or of the answer, and does more than declare."""
+    sides = [_gist(side) for side in step.split("=")]
+    declares = step == solution.steps[_closing_step(solution.steps)] or read_answer(step)
+    if declares and not (sides[1:] and _OPERATION.search(sides[0])):
+        return False
+    if sides[1:] and len(set(sides)) == 1:
+        return False
+    given = set(_NUMERAL.findall(solution.problem))
+    return not given or not {*given, *_NUMERAL.findall(solution.answer or "")}.isdisjoint(
+        _NUMERAL.findall(step)
+    )
 
 
 def _closing_step(steps: Sequence[str]) -> int:

@@ -4,10 +4,11 @@ import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from circuits.data.splitting import check_split
-from circuits.errors import CircuitsError
+from circuits.errors import CircuitsError, expect
 from circuits.scorers.formal.checker import FormalScorer
 from circuits.scorers.scorer import Scorer
 from circuits.solution import Solution
@@ -70,6 +71,8 @@ class StepReward:
         """`reasoner` and `anyway` are as for `circuits.check`, `split` as for `read_solutions`,
         and `thinking` as for `OutcomeReward`.
         """
+        expect(outcome, Real, "outcome")
+        expect(steps, Real, "steps")
         if not (0 <= outcome < math.inf and 0 < steps < math.inf):
             raise CircuitsError(
                 f"the weights are outcome={outcome} and steps={steps}: both must be finite, "
@@ -91,12 +94,12 @@ class StepReward:
             check_references(columns)
         solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
         checked = self._check([s for s in solutions if s.correct is not None or not self._outcome])
-        verdicts = [v for s in solutions if s in checked for v in checked[s].verdicts]
+        verdicts = [v for s in solutions if id(s) in checked for v in checked[id(s)].verdicts]
         if log := columns.get("log_metric"):
             count = max(len(verdicts), 1)
             log(f"{self.__name__}/coverage", sum(v.risk is not None for v in verdicts) / count)
             log(f"{self.__name__}/flagged", sum(v.flagged for v in verdicts) / count)
-        return [self._reward(checked[s]) if s in checked else None for s in solutions]
+        return [self._reward(checked[id(s)]) if id(s) in checked else None for s in solutions]
 
     def per_step(
         self, prompts: Sequence[Text], completions: Sequence[Text], **columns: Any
@@ -132,18 +135,20 @@ class StepReward:
     ) -> list[Checked]:
         solutions = as_solutions(prompts, completions, columns, self._split, self._thinking)
         checked = self._check(solutions)
-        return [checked[solution] for solution in solutions]
+        return [checked[id(solution)] for solution in solutions]
 
-    def _check(self, solutions: Sequence[Solution]) -> dict[Solution, Checked]:
-        """The completions of a group are often alike, and a scorer may be costly."""
-        distinct = list(dict.fromkeys(solutions))
-        checked = self._judging.check(distinct)
+    def _check(self, solutions: Sequence[Solution]) -> dict[int, Checked]:
+        """By `id`. The completions of a group are often alike, and a scorer may be costly."""
+        keys = {id(solution): (solution, repr(solution.fields)) for solution in solutions}
+        distinct = list(dict.fromkeys(keys.values()))
+        checked = self._judging.check([solution for solution, _ in distinct])
         verdicts = [verdict for one in checked for verdict in one.verdicts]
         if verdicts and not self._warned and all(verdict.risk is None for verdict in verdicts):
             name, note, self._warned = self._judging.scorer.name, verdicts[0].note, True
             message = f"{name} gave no verdict in a whole batch, so no step earned credit: {note}"
             warnings.warn(message, stacklevel=3)
-        return dict(zip(distinct, checked, strict=True))
+        found = dict(zip(distinct, checked, strict=True))
+        return {own: found[key] for own, key in keys.items()}
 
     def _step_rewards(self, checked: Checked) -> Rewards:
         formal = isinstance(self._judging.scorer, FormalScorer)

@@ -41,4 +41,9 @@ def test_solving_imports_no_graph_building_drawing_or_fitting(kit_folder):
     modules = imported("solve", "1 + 2", "--kit", str(kit_folder))
     unused = {"attribution.building", "attribution.export", "fitting", "scorers.training"}
     assert "circuits.steering.repair" in modules
-    assert not modules & {"rustworkx", *(f"circuits.{name}" for name in unused)}
+    assert not modules & {
+        "rustworkx",
+        "sae_lens",
+        "transformer_lens",
+        *(f"circuits.{name}" for name in unused),
+    }

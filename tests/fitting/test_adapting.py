@@ -52,6 +52,8 @@ def test_an_adapters_folder_gets_a_kit_with_the_same_features(kit, kit_folder, t
     with reasoner.attach(theirs) as watch:
         theirs.generate(**inputs, max_new_tokens=20, do_sample=False)
     (trace,), solved = watch.traces, reasoner.solve("not True", RepairOptions("off"))
+    looped = theirs.generate(**inputs, max_new_tokens=2, custom_generate=reasoner.decoding_loop())
+    assert looped.shape[1] == inputs["input_ids"].shape[1] + 2
     assert trace.steps and trace.tokens == solved.tokens[: len(trace.tokens)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import IA3Config, LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 import circuits
@@ -187,6 +187,23 @@ def test_what_cannot_be_followed_is_refused(reasoner, theirs, other_model, batch
     with tuned.disable_adapter(), reasoner.attach(tuned) as watch:
         tuned.generate(**batch, **GREEDY)
     assert_alike(watch.traces[0], reasoner.solve(PROBLEMS[0], OFF))
+
+
+def test_an_adapter_of_another_kind_is_not_taken_for_the_kits_model(reasoner, theirs):
+    tuned = get_peft_model(theirs, IA3Config(init_ia3_weights=False))
+    with pytest.raises(CircuitsError, match="ia3"), reasoner.attach(tuned):
+        pass
+
+
+def test_calls_are_told_apart_and_beams_are_noticed(reasoner, theirs, inputs):
+    generate = theirs.generate
+    with reasoner.attach(theirs) as watch:
+        before = theirs(**inputs(["2 + 2"])).logits
+        with reasoner.editing(*EDITS):
+            assert not theirs(**inputs(["2 + 2 * 3"])).logits[:, :5].allclose(before, atol=1e-3)
+        assert [trace.problem for trace in watch.traces] == ["2 + 2", "2 + 2 * 3"]
+        with pytest.raises(CircuitsError, match="beams"):
+            generate(**inputs(["1"]), **GREEDY, num_beams=2)
 
 
 def test_the_repair_loop_is_a_decoding_loop_for_generate(reasoner, theirs, batch, inputs):

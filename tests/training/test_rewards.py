@@ -209,3 +209,14 @@ def test_no_verdict_earns_no_credit():
 def test_a_scorer_that_reads_the_model_gives_a_reward(reasoner):
     (found,) = reward_of(StepReward("graph", reasoner, anyway=True), SOUND)
     assert 1 <= found <= 1.5
+
+
+def test_with_a_function_padding_earns_nothing_prose_costs_nothing_and_columns_are_seen():
+    def risk(step):
+        return step.fields["level"] + 0.2 * ("think" in step.steps[-1])
+
+    working = "3 + 4 = 7\nAnswer: 7"
+    written = ["Answer: 7", "1 = 1\nAnswer: 7", working, f"Let me think about this one.\n{working}"]
+    written += ["3 + 4 = 7, so the answer is 7", working]
+    rewards = StepReward(risk)(["3 + 4"] * 6, written, answer=["7"] * 6, level=[0.1] * 5 + [0.3])
+    assert rewards == pytest.approx([1, 1, 1.45, 1.45, 1.45, 1.35])

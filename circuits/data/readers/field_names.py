@@ -5,7 +5,7 @@ import re
 QUESTIONS = (
     *("problem", "question", "query", "problem_text", "question_text", "problem_statement"),
     *("original_expression", "question.problem", "question.stem", "doc.problem", "doc.question"),
-    *("input", "prompt"),
+    *("input", "prompt", "doc.input"),
 )
 CONVERSATIONS = ("messages", "conversations", "conversation")
 PROBLEMS = (*QUESTIONS, "instruction", *CONVERSATIONS)
@@ -31,6 +31,7 @@ REFERENCES = (
     *("ground_truth_answer", "reference_answer", "expected_answer", "correct_answer"),
     *("true_answer", "answer_key", "correct_value", "question.ground_truth_answer"),
     *("reward_model.ground_truth", "golden_answer", "standard_answer", "target_answer"),
+    "gts",
 )
 ANSWERS = ("answer", "final_answer", "doc.answer")
 """A model's, beside one of `REFERENCES`."""
@@ -39,7 +40,7 @@ CHOSEN = ("answer_index", "answer_idx", "correct_option", "cop", "correct", "lab
 
 LABELS = ("wrong", "labels", "step_labels", "mistake_index", "label")
 FLAGS = ("final_answer_correct", "is_correct", "correct")
-IDS = ("expression_id", "id")
+IDS = ("expression_id", "id", "doc_id")
 
 _WRITTEN = r"responses?|resps|completions?|outputs?|generations?|repl(?:y|ies)|attempts?|samples?"
 _WORKED = r"solutions?|cot|rationale|reasoning"

@@ -49,6 +49,9 @@ def _wrapped(line: int, value: object, keys: Collection[str]) -> list[Record]:
     fields = value if isinstance(value, dict) else {}
     told = [x for key, x in fields.items() if field_name(key) in ("instruction", "prompt")]
     lists = [x for x in fields.values() if isinstance(x, list) and any(has_key(y, keys) for y in x)]
+    inner = [x for x in fields.values() if isinstance(x, dict)]
+    if not lists and len(inner) == 1 and not has_key(value, keys):
+        return _wrapped(line, inner[0], keys)
     if not lists or sum(field_name(key) in keys for key in fields) > len(told[:1]):
         return []
     if len(lists) > 1:

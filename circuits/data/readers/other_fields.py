@@ -1,11 +1,13 @@
 """The fields of a record that a scorer may see: none that holds a label or a reference."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import Any
 
 from circuits.data.readers import field_names as names
+from circuits.data.readers.fields import unpacked
 from circuits.data.readers.records import field_name
 
 _TELLING = {
@@ -13,18 +15,18 @@ _TELLING = {
     for name in (
         *(*names.REFERENCES, *names.ANSWERS, *names.CHOSEN, *names.LABELS, *names.FLAGS),
         *(*names.WORKINGS, *names.STEPS, *names.OUTPUTS, *names.TEXTS, *names.CONVERSATIONS),
-        *(
-            "step_label",
-            "rating",
-            "exact_match",
-            "acc",
-            "symbolic_correct",
-            "filtered_resps",
-            "conflict",
-        ),
+        *("pre_generated_steps", "rating", "filtered_resps", "conflict"),
         *("format", "format_version", "labelled_by", "tokens", "fields"),
     )
 }
+_WORD = r"(?:^|[\W_])(?:{})(?:[\W_\d]|$)"
+_REFERENCE = re.compile(
+    _WORD.format("labels?|answers?|gold(?:en)?|gts?|truth|targets?|ref(?:erence)?|equation|formula")
+)
+_GRADE = re.compile(
+    _WORD.format("correct(?:ness)?|wrong|error|mistake|acc|exact|verify|judge?ment")
+)
+"""Such a name may also be that of a scorer's column, as `p_correct` is."""
 
 
 def other_fields(record: Mapping[str, object], read: Collection[str]) -> dict[str, Any]:
@@ -42,13 +44,21 @@ def other_fields(record: Mapping[str, object], read: Collection[str]) -> dict[st
     return dict(found)
 
 
+def _tells(name: str, value: object) -> bool:
+    if names.REFERENCE_WORKING.match(name) or _REFERENCE.search(name):
+        return True
+    items = unpacked(value)
+    are_scores = isinstance(items, list) and any(isinstance(x, Decimal | float) for x in items)
+    return bool(_GRADE.search(name)) and not are_scores
+
+
 def _without(value: Any, hidden: Collection[str]) -> Any:
     if isinstance(value, dict):
         named = ((key, field_name(key), own) for key, own in value.items())
         return {
             key: _without(own, hidden)
             for key, name, own in named
-            if name and name not in hidden and not names.REFERENCE_WORKING.match(name)
+            if name and name not in hidden and not _tells(name, own)
         }
     if isinstance(value, list):
         return [_without(own, hidden) for own in value]

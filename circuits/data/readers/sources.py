@@ -39,6 +39,10 @@ def source_records(
     data = read_bytes(path)
     if kind := next((kind for mark, kind in _ARROW.items() if data.startswith(mark)), None):
         return path, _rows(_arrow(data, kind, path), path)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise CircuitsError(
+            f"{path}: not a text file, but a workbook or an archive: save it as CSV"
+        )
     return path, file_records(as_text(data, path), path, keys, lambda text: plain(text, path))
 
 
@@ -89,7 +93,8 @@ def _rows(table: Any, name: Path) -> list[Record]:
     elif hasattr(table, "iloc") and hasattr(table, "columns"):
         if not table.columns.is_unique:
             raise CircuitsError(f"{name} has two columns of one name")
-        table = table.reset_index() if all(table.index.names) else table
+        named = all(name and name not in table for name in table.index.names)
+        table = table.reset_index(drop=not named)
         short = dict.fromkeys(table.select_dtypes("float32"), str)
         table = table.astype(short).astype(dict.fromkeys(short, float)).to_dict("records")
     if isinstance(table, bytes | Mapping) or not isinstance(table, Iterable):

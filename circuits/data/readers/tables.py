@@ -176,7 +176,7 @@ class _Table:
 
     def _next_row(self, broken: int, width: int) -> int:
         """The first line after a broken row's that is not more of one of its cells."""
-        for index in range(broken + 1, len(self.lines)):
+        for index in range(self._end_of_cell(broken) + 1, len(self.lines)):
             cells, _ = self._row(index)
             unquoted = re.sub(r'"[^"]*"?', "", self.lines[index])
             spaced = f"{self.delimiter} "
@@ -184,6 +184,19 @@ class _Table:
             if cells is None or (len(cells) >= width and not is_prose):
                 return index
         return len(self.lines)
+
+    def _end_of_cell(self, broken: int) -> int:
+        """The line on which a broken row's open cell is closed, or else the row's own."""
+        edge = re.escape(self.delimiter)
+        opens, closes = re.compile(rf'(?:^|{edge}) *"'), re.compile(rf'" *(?:$|{edge})')
+        for index in range(broken + 1, len(self.lines)):
+            line = self.lines[index].replace('""', "")
+            opening, closing = opens.search(line), closes.search(line)
+            if closing and not (opening and opening.end() <= closing.start()):
+                return index
+            if opening:
+                break
+        return broken
 
 
 def _is_filler(cells: list[str], names: list[str]) -> bool:

@@ -26,8 +26,11 @@ _ENCODINGS = [
     "cp1252",
 ]
 """With no such limit, short files in Windows-1252 are taken for other code pages."""
-_MESS = 0.2
-"""The library's usual limit, above which a text looks garbled."""
+_GARBLED = re.compile(
+    r"[À-ÖØ-öø-ÿ]{3}|[ðþýÐÞÝ]|ø[À-ÿ]|[ìù][a-z]|[a-z][³¹¿][a-z]|[ƒ‚¤¦¨¯¸]|[ÂÃâ][^\0-\x7f]"
+)
+"""How other code pages, and UTF-8, look in Windows-1252. The library's measure of that passes a
+Russian word in an English file, and fails `2 × 3`."""
 
 
 def read_text(path: Path) -> str:
@@ -73,6 +76,7 @@ def as_text(data: bytes, path: Path) -> str:
         FIELDS_READ.info("%s is not in Unicode, and is read as Windows-1252.", path)
     # Files joined end to end carry a byte-order mark at each seam.
     text = str(best).replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removesuffix("\x1a")  # DOS ends a file with it
     if not text.strip():
         raise CircuitsError(f"{path}: the file is empty")
     return text
@@ -84,13 +88,10 @@ def _rank(match: Any) -> int:
 
 
 def _is_credible(match: Any) -> bool:
-    """Most bytes can be read as UTF-16, and UTF-8 with one bad byte as Windows-1252."""
-    if match.bom or match.encoding == "utf_8":
-        return True
-    if match.encoding != "cp1252":
-        return b"\0" in match.raw[:2]
-    beyond_ascii = re.sub(r"[\0-\x7f]+", "", match.raw.decode("utf-8", "replace"))
-    return match.chaos < _MESS and 2 * beyond_ascii.count("\ufffd") > len(beyond_ascii)
+    """Nearly any bytes can be read as UTF-16 and as Windows-1252."""
+    if match.encoding == "cp1252":
+        return not _GARBLED.search(str(match))
+    return match.bom or match.encoding == "utf_8" or b"\0" in match.raw[:2]
 
 
 def write_text(path: Path, text: str, kind: str | None = None) -> None:

@@ -43,13 +43,19 @@ class _Batch:
     rows: list[Followed]
     ids: Tensor
     """Every column that the model has been given, with its padding."""
+    keys: Tensor | None = None
+    """Of its cache's first layer. Whatever reorders or crops a cache makes new ones."""
 
 
 class Watch:
     """What `reasoner.attach` gives."""
 
     def __init__(
-        self, means: Means, edits: Sequence[Edit], on_step: OnStep | None, suspects: bool
+        self,
+        means: Means,
+        edits: Callable[[], Sequence[Edit]],
+        on_step: OnStep | None,
+        suspects: bool,
     ) -> None:
         self._means, self._edits, self._on_step, self._suspects = means, edits, on_step, suspects
         self._rows: list[Followed] = []
@@ -84,7 +90,7 @@ class Watch:
     def after(self, hidden: Tensor, cache: Any) -> None:
         batch = self._open[-1]
         if cache is not None:
-            self._by_cache[cache] = batch
+            self._by_cache[cache], batch.keys = batch, cache.layers[0].keys
         for row, states, real in zip(batch.rows, hidden, self._real, strict=True):
             row.keep(states[real])
         self._judge(batch.rows)
@@ -111,17 +117,16 @@ class Watch:
     def _batch_of(self, given: Pass, tokens: Sequence[Sequence[int]]) -> _Batch:
         if given.cache is not None:
             batch = self._by_cache.get(given.cache)
-            shape = (len(given.ids), given.cache.get_seq_length())
-            if batch is None or batch not in self._open or batch.ids.shape != shape:
+            if not (batch and batch in self._open and batch.keys is given.cache.layers[0].keys):
                 raise CircuitsError(
-                    "an attached model cannot go on from a cache that was copied, cropped, or "
-                    "filled elsewhere or by an earlier generate: give the whole text"
+                    "an attached model cannot go on from a cache that was copied, cropped, "
+                    "reordered for beams, or filled elsewhere: give the whole text"
                 )
             batch.ids = torch.cat([batch.ids, given.ids], 1)
             return batch
         for batch in self._open[-1:]:
             width = batch.ids.shape[1]
-            if width < given.ids.shape[1] and batch.ids.equal(given.ids[:, :width]):
+            if width + 1 == given.ids.shape[1] and batch.ids.equal(given.ids[:, :width]):
                 batch.ids = given.ids
                 for row in batch.rows:
                     row.start_again()
@@ -133,7 +138,7 @@ class Watch:
 
     def _begin(self, tokens: Sequence[int], number: int) -> Followed:
         means, (blank, shared) = self._means, self._means.opening(tokens)
-        trace = replace(blank, id=str(number), edits=placed(self._edits, means.kit.bank, (), 0))
+        trace = replace(blank, id=str(number), edits=placed(self._edits(), means.kit.bank, (), 0))
         reading = None
         try:
             if trace.task == PLAIN:

@@ -145,3 +145,18 @@ def test_choices_are_listed_and_the_right_one_is_a_letter(record):
 def test_other_fields_survive_our_own_format(tmp_path):
     write_solutions(read_solutions(RECORDS), tmp_path / "ours")
     assert read_solutions(tmp_path / "ours")[0].fields["Risk"] == [0.25, 0.5]
+
+
+def test_no_field_that_tells_a_label_or_the_reference_reaches_a_scorer():
+    telling = dict.fromkeys(["Equation", "first_error", "gold_labels", "judgement", "acc_norm"], 1)
+    shown = {"p_correct": [1.0, 0.5], "Level": 3}
+    (solution,) = read_solutions([{"problem": ASKED, "steps": ["3 + 4", "7"]} | telling | shown])
+    assert solution.fields == shown
+
+
+def test_windows_1252_is_read_and_cyrillic_is_not_taken_for_it(tmp_path):
+    (path := tmp_path / "sums").write_bytes(("(2 × 3) ÷ 2\n" * 28).encode("cp1252"))
+    assert read_problems(path)[0].text == "(2 × 3) ÷ 2"
+    path.write_bytes(("What is 2 + 2?\n" * 300 + "Найди 2 + 3\n").encode("cp1251"))
+    with pytest.raises(CircuitsError, match="UTF-8"):
+        read_problems(path)
