@@ -89,7 +89,11 @@ def check_same(given: Any, model: Model) -> None:
     causes = list(
         differences(settings_of(model.module.config), settings_of(module.config)).values()
     )
-    causes += [f"it has {name} too" for name in theirs if name not in ours]
+    named = [
+        (bare_name(name), id(own)) for name, own in module.named_parameters(remove_duplicate=False)
+    ]
+    known = {own for name, own in named if name in ours}  # a bridge has two names for some
+    causes += [f"it has {name} too" for name, own in named if name in theirs and own not in known]
     for name, own in ours.items():
         other = theirs.get(name, own[:0])
         if own.shape != other.shape or not own.to(other.dtype).allclose(other, 1e-5, 1e-7):
