@@ -79,7 +79,8 @@ class Followed:
         self.trace, self.writer, self.reading = trace, writer, reading
         self.read = -shared
         """The first position that the user's model has yet to read."""
-        self.is_over = False
+        self.is_over = self.is_stopped = False
+        """Whether its trace has ended; whether the model has written its last token."""
         self._shared, self._schedule = shared, self._scheduled()
         self._tokens, self._hidden = list[int](), dict[int, Tensor]()
         self._scanned = 0
@@ -94,7 +95,8 @@ class Followed:
 
     def put(self, tokens: Sequence[int]) -> None:
         """Those that come next for the model to read."""
-        self._tokens[self.read + self._shared :] = tokens
+        if not self.is_stopped:
+            self._tokens[self.read + self._shared :] = tokens
 
     def settings(self, count: int) -> list[Setting | None]:
         schedule, positions = self._schedule, range(self.read, self.read + count)
@@ -107,8 +109,9 @@ class Followed:
             self._hidden[self.read + number] = hidden[number].clone()
         self.read += len(hidden)
 
-    def next_step(self, *, last: bool) -> Written | None:
-        """If it has ended, or this is the `last` chance."""
+    def next_step(self) -> Written | None:
+        """If it has ended, or was cut off."""
+        last = self.is_stopped
         start, length = len(self.trace.tokens), len(self.trace.problem_tokens)
         tokens = (
             []

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, compress
+from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from circuits.errors import CircuitsError
 from circuits.model.editing import Setting
 from circuits.model.hooking import Pass
 from circuits.model.loading import Model
+from circuits.model.requests import Result
 from circuits.steering.attached.prompts import opening_of, task_of
 from circuits.steering.attached.sequence import Followed, Reading
 from circuits.steering.attempts import TaskSetup
@@ -47,6 +49,14 @@ class _Batch:
     """Of its cache's first layer. Whatever reorders or crops a cache makes new ones."""
 
 
+def _locked(method: Callable[..., Result]) -> Callable[..., Result]:
+    def run(self: "Watch", *arguments: Any) -> Result:
+        with self._lock:
+            return method(self, *arguments)
+
+    return run
+
+
 class Watch:
     """What `reasoner.attach` gives."""
 
@@ -62,12 +72,15 @@ class Watch:
         self._open: list[_Batch] = []
         """The last is that of the last pass."""
         self._by_cache: WeakKeyDictionary[Any, _Batch] = WeakKeyDictionary()
-        self._real = torch.empty(0)
+        self._real, self._lock = torch.empty(0), RLock()
+        """`generate` often runs in a thread of its own."""
 
     @property
     def traces(self) -> list[Trace]:
         """One for each sequence so far, in the order of the calls and their rows."""
-        return [self._signed(row.trace) for row in self._rows]
+        with self._lock:
+            self._judge([row for batch in self._open for row in batch.rows])
+            return [self._signed(row.trace) for row in self._rows]
 
     def _signed(self, trace: Trace) -> Trace:
         task = task_of(trace.problem, self._means.kit)[0] if trace.task == PLAIN else trace.task
@@ -76,41 +89,50 @@ class Watch:
     def __repr__(self) -> str:
         return f"<Watch of {len(self._rows)} sequences: see its traces>"
 
+    @_locked
     def before(self, given: Pass) -> list[Setting | None]:
         tokens = [ids[real].tolist() for ids, real in zip(given.ids, given.real, strict=True)]
         batch, self._real = self._batch_of(given, tokens), given.real
         self._open = [*(other for other in self._open if other is not batch), batch]
         for row, own in zip(batch.rows, tokens, strict=True):
             row.put(own)
-        self._judge(batch.rows)
+        self._tell(batch.rows)
         each = (row.settings(len(own)) for row, own in zip(batch.rows, tokens, strict=True))
         settings = chain.from_iterable(each)
         return [next(settings) if real else None for real in given.real.flatten().tolist()]
 
+    @_locked
     def after(self, hidden: Tensor, cache: Any) -> None:
         batch = self._open[-1]
         if cache is not None:
             self._by_cache[cache], batch.keys = batch, cache.layers[0].keys
         for row, states, real in zip(batch.rows, hidden, self._real, strict=True):
             row.keep(states[real])
-        self._judge(batch.rows)
+        self._tell(batch.rows)
 
+    @_locked
     def chosen(self, tokens: Tensor, stopped: Tensor) -> None:
         for row, token in zip(rows := self._open[-1].rows, tokens.tolist(), strict=True):
             row.put([token])
-        self._judge(rows)
-        self._finish(list(compress(rows, stopped.tolist())))
+        for row in compress(rows, stopped.tolist()):
+            row.is_stopped = True
+        self._tell(rows)
 
+    def _tell(self, rows: Sequence[Followed]) -> None:
+        """With no callback, verdicts wait until they are asked for, and so come in full batches."""
+        if self._on_step:
+            self._judge(rows)
+
+    @_locked
     def end(self) -> None:
         self._close(self._open)
 
     def _close(self, batches: Sequence[_Batch]) -> None:
         rows = [row for batch in batches for row in batch.rows]
         self._open = [batch for batch in self._open if batch not in batches]
-        self._finish(rows)
-
-    def _finish(self, rows: Sequence[Followed]) -> None:
-        self._judge(rows, last=True)
+        for row in rows:
+            row.is_stopped = True
+        self._judge(rows)
         for row in rows:
             row.finish()
 
@@ -151,8 +173,8 @@ class Watch:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def _judge(self, rows: Sequence[Followed], *, last: bool = False) -> None:
-        while ended := {row: step for row in rows if (step := row.next_step(last=last))}:
+    def _judge(self, rows: Sequence[Followed]) -> None:
+        while ended := {row: step for row in rows if (step := row.next_step())}:
             verdicts = {row: Verdict(None, note=row.trace.note) for row in ended}
             readings = {row: row.reading for row in ended if row.reading}
             for writer in {reading.solving.setup.writer for reading in readings.values()}:
