@@ -20,7 +20,7 @@ from circuits.scorers.judge.local import LocalBackend
 from circuits.scorers.judge.questions import Backend, Question, Wording
 from circuits.scorers.own import check_columns
 from circuits.scorers.registry import SCORERS, TRAINABLE
-from circuits.scorers.scorer import Evidence, StepScorer
+from circuits.scorers.scorer import Evidence, Scorer, StepScorer
 from circuits.solution import Solution
 from circuits.statistics import Floats
 from circuits.steering.checking.catalogue import Catalogue
