@@ -75,7 +75,7 @@ def export(reasoner: circuits.Reasoner, folder: Path) -> None:
     for layer, transcoder in enumerate(reasoner.kit.bank):
         tensors = transcoder.state_dict() | {"W_enc": transcoder.W_enc.T.contiguous()}
         save_file(tensors, folder / f"layer_{layer}.safetensors")
-    where = reasoner.model.bridge.original_model.name_or_path
+    where = reasoner.model.source.name_or_path
     (folder / "model.json").write_text(json.dumps({"folder": where, "k": reasoner.kit.bank.k}))
 
 

@@ -29,7 +29,7 @@ Solve = Callable[[Sequence[str]], list[Tokens]]
 class Baseline:
     def __init__(self, writer: Writer) -> None:
         self.writer, network = writer, writer.model.network
-        folder = writer.model.bridge.original_model.name_or_path
+        folder = writer.model.source.name_or_path
         self.module = AutoModelForCausalLM.from_pretrained(folder, dtype=network.dtype)
         self.module.to(network.device)
         self.shared = list(writer.engine.prefix.tokens)

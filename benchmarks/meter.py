@@ -5,6 +5,7 @@ import resource
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -19,11 +20,20 @@ def resident_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
+def private_mb() -> float:
+    """Less the pages that a file backs, which the system can take back, where /proc tells."""
+    pages = int(_STATM.read_text().split()[2]) if _STATM.exists() else 0
+    return resident_mb() - pages * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
 class Meter:
     """After the block: its `seconds`, and the process's `before_mb` and `peak_mb`."""
 
+    def __init__(self, read: Callable[[], float] = resident_mb) -> None:
+        self._read = read
+
     def __enter__(self) -> Self:
-        self.before_mb = self.peak_mb = resident_mb()
+        self.before_mb = self.peak_mb = self._read()
         self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
@@ -32,10 +42,10 @@ class Meter:
 
     def _watch(self) -> None:
         while not self._done.wait(0.02):
-            self.peak_mb = max(self.peak_mb, resident_mb())
+            self.peak_mb = max(self.peak_mb, self._read())
 
     def __exit__(self, *_: object) -> None:
         self.seconds = time.perf_counter() - self._start
         self._done.set()
         self._watcher.join()
-        self.peak_mb = max(self.peak_mb, resident_mb())
+        self.peak_mb = max(self.peak_mb, self._read())

@@ -12,7 +12,7 @@ from bench import Bench, cell, main, parser, percent, positive, table
 from runs import blank_trace
 
 from circuits import Problem
-from circuits.attribution.live import LiveGraph, live_graph
+from circuits.attribution.live import LiveGraph, by_feature, live_graph
 from circuits.data.problem import unit_of
 from circuits.data.tasks.catalogue import label_step
 from circuits.fitting.fit import Fitting, draw_problems
@@ -39,7 +39,7 @@ RETRIES = {
 
 def carrying(graph: LiveGraph, d_sae: int) -> int:
     """The fewest features that have 80% of the features' effect on the step."""
-    sizes = graph.by_feature(graph.features[0], d_sae, "sum").abs().flatten()
+    sizes = by_feature(graph.indices, graph.features[:1], d_sae, "sum").values().abs()
     total = sizes.sort(descending=True).values.cumsum(0)
     return int((total < 0.8 * total[-1]).sum()) + 1
 

@@ -1,7 +1,9 @@
 """Sparse codes, and the sites at which this package's transcoders make them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +14,22 @@ class Code(NamedTuple):
 
     activations: Float[Tensor, "... k"]
     indices: Int[Tensor, "... k"]
+
+
+def alike(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Padded with zeros to one width, as codes may need."""
+    width = max(part.shape[-1] for part in parts)
+    return [
+        p if p.shape[-1] == width else functional.pad(p, (0, width - p.shape[-1])) for p in parts
+    ]
+
+
+def joined(codes: Sequence[Code], dim: int) -> Code:
+    return Code(*(torch.cat(alike(parts), dim) for parts in zip(*codes, strict=True)))
+
+
+def stacked(codes: Sequence[Code]) -> Code:
+    return Code(*(torch.stack(alike(parts)) for parts in zip(*codes, strict=True)))
 
 
 def top_k(preactivations: Float[Tensor, "... d_sae"], k: int) -> Code:
@@ -34,3 +52,15 @@ def combine(code: Code, rows: Float[Tensor, "d_sae d"]) -> Float[Tensor, "... d"
 def sites(layer: int) -> tuple[str, str]:
     """TransformerLens's names for the MLP's input, after the norm's gain, and for its output."""
     return f"blocks.{layer}.mlp.hook_in", f"blocks.{layer}.hook_mlp_out"
+
+
+def to_dense(code: Code, d_sae: int) -> Float[Tensor, "... d_sae"]:
+    dense = code.activations.new_zeros(*code.indices.shape[:-1], d_sae)
+    return dense.scatter_add(-1, code.indices, code.activations)
+
+
+def from_dense(dense: Float[Tensor, "... d_sae"]) -> Code:
+    """The largest first. For a gradient the inactive features are there too."""
+    widest = int(dense.count_nonzero(-1).max()) if dense.numel() else 0
+    indices = dense.abs().topk(dense.shape[-1] if dense.requires_grad else max(widest, 1)).indices
+    return Code(dense.gather(-1, indices), indices)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from jaxtyping import Float, Int
@@ -10,6 +10,9 @@ from torch import Tensor
 
 from transcoders.codes import Code, combine
 from transcoders.linear import Linear
+
+if TYPE_CHECKING:
+    from transcoders.layer_view import LayerView
 
 Site = Literal["residual", "normalised", "mlp_in"]
 """Before the MLP's norm; after the norm but before its gain; after the gain."""
@@ -30,6 +33,18 @@ class FeatureBank(ABC):
     """Whether a feature also writes to the outputs of all later MLPs."""
     needs_inputs = False
     """Whether `encoders` or `output` reads its `inputs`, which must then be recorded."""
+    has_encoders = True
+    """Whether `code` takes products that the model has not made already."""
+
+    @property
+    def streams(self) -> bool:
+        """Whether `code` reads files, so that it should be called as seldom as can be."""
+        return False
+
+    def __getitem__(self, layer: int) -> "LayerView | Any":
+        from transcoders.layer_view import LayerView
+
+        return LayerView(self, range(len(self))[layer])
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -42,6 +57,10 @@ class FeatureBank(ABC):
     @abstractmethod
     def code(self, layer: int, x: Float[Tensor, "... d_model"]) -> Code:
         """`x` is from the bank's site."""
+
+    def code_of(self, layer: int, x: Float[Tensor, "... d_model"], features: Sequence[int]) -> Code:
+        """A code that is right for these features, and may lack others."""
+        return self.code(layer, x)
 
     @abstractmethod
     def encoders(

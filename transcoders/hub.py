@@ -38,6 +38,11 @@ def fetch_folder(
     return found / within
 
 
+def repository(name: str) -> str | None:
+    """The `OWNER/REPO` that a name on the hub begins with."""
+    return match[1] if (match := _NAME.fullmatch(name)) else None
+
+
 def fetch_file(address: str) -> Path:
     """`hf://OWNER/REPO/FILE[?revision=REVISION]`"""
     if not (match := _NAME.fullmatch(address)) or not match[2]:
@@ -47,6 +52,18 @@ def fetch_file(address: str) -> Path:
     return _download(address, lambda: hf_hub_download(match[1], match[2], revision=match[3]))
 
 
+def login_advice(name: str, error: object) -> str | None:
+    """If the error is that of a gated repository."""
+    from huggingface_hub.errors import GatedRepoError
+
+    if isinstance(error, GatedRepoError):
+        return (
+            f"{name} is gated: accept its terms on its page on the hub, and log in with "
+            "`hf auth login` or by setting HF_TOKEN."
+        )
+    return login_advice(name, error.__cause__) if isinstance(error, Exception) else None
+
+
 def _download(name: str, download: Callable[[], str]) -> Path:
     """With no network, the hub's client falls back on its cache."""
     try:
@@ -54,6 +71,7 @@ def _download(name: str, download: Callable[[], str]) -> Path:
     except Exception as error:  # the client passes on its HTTP library's own errors
         cause = str(error).strip().partition("\n")[0]
         raise TranscoderError(
-            f"there is no folder {name}, and it cannot be downloaded from the hub: "
+            login_advice(name, error)
+            or f"there is no folder {name}, and it cannot be downloaded from the hub: "
             f"check the name, the network and the free disk space ({cause})"
         ) from error

@@ -16,6 +16,7 @@ from torch import Tensor
 from transcoders.errors import TranscoderError
 
 _TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<i2"}
+_COUNTS = {"I64": "<i8", "I32": "<i4"}
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,20 @@ class Lazy:
 
     def read(self, *key: Any) -> Tensor:
         """A copy in float32."""
+        return self.stored(*key).float()
+
+    def stored(self, *key: Any) -> Tensor:
+        """A copy, in 16 bits if the file has it so."""
         part = torch.from_numpy(np.array(self.array[key], order="C"))
-        part = (part.view(torch.bfloat16) if part.dtype == torch.int16 else part).float()
-        return part if self.factors is None else part * torch.tensor(self.factors[key])
+        part = part.view(torch.bfloat16) if part.dtype == torch.int16 else part
+        if self.factors is not None:
+            return part.float() * torch.tensor(self.factors[key])
+        return part if part.itemsize == 2 else part.float()
+
+    @property
+    def itemsize(self) -> int:
+        """Of `stored`."""
+        return 2 if self.array.itemsize == 2 and self.factors is None else 4
 
 
 def open_tensors(path: Path) -> dict[str, Lazy]:
@@ -65,9 +77,9 @@ def _open_safetensors(path: Path) -> dict[str, Lazy]:
     header.pop("__metadata__", None)
     data, tensors = np.memmap(path, np.uint8, "r", 0)[8 + length :], {}
     for name, entry in header.items():
-        if entry["dtype"] not in _TYPES:
+        if (kind := (_TYPES if name != "k" else _COUNTS).get(entry["dtype"])) is None:
             raise TranscoderError(f"{name} is {entry['dtype']}, which is no floating-point type")
-        stored = data[slice(*entry["data_offsets"])].view(_TYPES[entry["dtype"]])
+        stored = data[slice(*entry["data_offsets"])].view(kind)
         tensors[name] = Lazy(stored.reshape(entry["shape"]))
     return tensors
 

@@ -1,17 +1,19 @@
 """Transcoders with any activation, site and skip path, per layer or cross-layer."""
 
 import hashlib
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import psutil
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
-from transcoders.codes import Code, top_k
+from transcoders.codes import Code, from_dense, joined, top_k
 from transcoders.errors import TranscoderError
 from transcoders.features import FeatureBank, Site
 from transcoders.lazy import Lazy
@@ -20,9 +22,11 @@ from transcoders.linear import Linear
 Activation = Literal["relu", "jump_relu", "top_k", "signed_top_k"]
 """`top_k` has a ReLU too, and `signed_top_k` has none."""
 
-_ENCODER_SHARE = 0.25
-"""Of the device's memory. Encoders that need more are read again at every use."""
-_ROWS = 4096
+ENCODER_SHARE = 0.6
+"""Of the device's free memory. The encoders that it does not hold are read again at every use."""
+_ROWS, _TOKENS = 4096, 512
+_GATHERED = 2**14
+"""Rows of a file that are in memory at a time, for the features that are active."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,7 @@ class Layer:
         if self.activation == "top_k":
             return top_k(preactivations, self.k or 0)
         threshold = 0 if self.threshold is None else self.threshold.to(preactivations.device)
-        dense = preactivations * (preactivations > threshold)
-        widest = int(dense.count_nonzero(-1).max()) if dense.numel() else 0
-        indices = dense.abs().topk(max(widest, 1)).indices
-        return Code(dense.gather(-1, indices), indices)
+        return from_dense(preactivations * (preactivations > threshold))
 
 
 class LazyBank(FeatureBank):
@@ -71,11 +72,34 @@ class LazyBank(FeatureBank):
         self.before_norm = first.before_norm
         self.needs_inputs = any(layer.skip is not None for layer in layers)
         self._skips = [
-            None if one.skip is None else Linear(one.skip.to(device), dtype) for one in layers
+            None if one.skip is None else Linear(one.skip.to(device, dtype), dtype)
+            for one in layers
         ]
         self._encoders: dict[int, Linear] = {}
-        size = 4 * len(layers) * self.d_sae * self.d_model
-        self._holds_encoders = size <= _ENCODER_SHARE * memory_of(self.device)
+
+    @property
+    def encoder_bytes(self) -> int:
+        """Of one layer, in memory."""
+        return min(self.layers[0].encoder.itemsize, self.dtype.itemsize) * self.d_sae * self.d_model
+
+    @cached_property
+    def held(self) -> int:
+        """How many layers' encoders stay in memory."""
+        free, size = free_memory(self.device), self.encoder_bytes
+        if (held := min(int(ENCODER_SHARE * free / size), len(self))) < len(self):
+            warnings.warn(
+                f"the encoders take {size * len(self) / 1e9:.1f} GB, and {free / 1e9:.1f} GB is "
+                f"free on {self.device}: those of {len(self) - held} layers are read from disk at "
+                "each step, which is slow"
+                + ". In bfloat16 they take half"
+                * (size > 2 * self.d_sae * self.d_model),
+                stacklevel=2,
+            )
+        return held
+
+    @property
+    def streams(self) -> bool:
+        return self.held < len(self)
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -90,15 +114,59 @@ class LazyBank(FeatureBank):
         return digest.hexdigest()
 
     def code(self, layer: int, x: Float[Tensor, "... d_model"]) -> Code:
-        own = self.layers[layer]
-        if not self._holds_encoders:
-            parts = (own.encoder.read(slice(n, n + _ROWS)) for n in range(0, self.d_sae, _ROWS))
-            products = torch.cat([x @ rows.to(self.device).T for rows in parts], -1)
-        else:
-            if layer not in self._encoders:
-                self._encoders[layer] = Linear(own.encoder.read().to(self.device), self.dtype)
-            products = self._encoders[layer](x)
-        return own.activate(products + own.b_enc.to(self.device))
+        flat, own = x.reshape(-1, self.d_model), self.layers[layer]
+        with torch.no_grad():
+            parts = self._products(layer, flat.detach())
+            code = joined([own.activate(part + own.b_enc.to(self.device)) for part in parts], 0)
+        if x.requires_grad and torch.is_grad_enabled():
+            size = max(_GATHERED // code.indices.shape[1], 1)
+            pairs = zip(code.indices.split(size), flat.split(size), strict=True)
+            again = torch.cat([_unsaved(partial(self._read_by, layer, at), x) for at, x in pairs])
+            moving = (again - again.detach()) * (code.activations != 0)
+            code = Code(code.activations + moving, code.indices)
+        return Code(*(part.view(*x.shape[:-1], part.shape[-1]) for part in code))
+
+    def _products(self, layer: int, x: Float[Tensor, "token d_model"]) -> Iterable[Tensor]:
+        """For some of the tokens at a time. The file is read once at most."""
+        if layer >= self.held:
+            blocks = (slice(start, start + _ROWS) for start in range(0, self.d_sae, _ROWS))
+            return torch.cat([self._linear(layer, rows)(x) for rows in blocks], 1).split(_TOKENS)
+        if layer not in self._encoders:
+            self._encoders[layer] = self._linear(layer, slice(None), packing=True).alone()
+        return map(self._encoders[layer], x.split(_TOKENS))
+
+    def _linear(self, layer: int, rows: Any, *, packing: bool = False) -> Linear:
+        weight = self.layers[layer].encoder.stored(rows)
+        weight = weight if self.dtype == torch.float32 else weight.to(self.dtype)
+        return Linear(weight.to(self.device), self.dtype, packing=packing)
+
+    def _read_by(self, layer: int, indices: Int[Tensor, "token k"], x: Tensor) -> Tensor:
+        rows = self.layers[layer].encoder.stored(indices.cpu().numpy()).to(self.device).float()
+        return (rows @ x[..., None])[..., 0]
+
+    def code_of(self, layer: int, x: Float[Tensor, "... d_model"], features: Sequence[int]) -> Code:
+        if self.k is not None or x.requires_grad:  # in TopK each feature depends on all the others
+            return self.code(layer, x)
+        own, named = self.layers[layer], list(features)
+        products = self._linear(layer, named)(x) + own.b_enc[named].to(self.device)
+        threshold = 0 if own.threshold is None else own.threshold[named].to(self.device)
+        indices = torch.tensor(named, device=self.device).expand_as(products)
+        return Code(products * (products > threshold), indices)
+
+    def write(self, layer: int, code: Code, to: int) -> Tensor:
+        def some(indices: Tensor, activations: Tensor) -> Tensor:
+            return FeatureBank.write(self, layer, Code(activations, indices), to)
+
+        activations, indices = (part.reshape(-1, part.shape[-1]) for part in code)
+        tracked = activations.requires_grad and torch.is_grad_enabled()
+        if not tracked:
+            indices = indices * (activations != 0)
+        size = max(_GATHERED // indices.shape[1], 1) if self.d_sae > _GATHERED else len(indices)
+        parts = [
+            _unsaved(partial(some, at), own) if tracked else some(at, own)
+            for at, own in zip(indices.split(size), activations.split(size), strict=True)
+        ]
+        return torch.cat(parts).view(*code.indices.shape[:-1], self.d_model)
 
     def encoders(
         self, layer: int, indices: Int[Tensor, " n"], inputs: Tensor
@@ -107,7 +175,8 @@ class LazyBank(FeatureBank):
         return own.encoder.read(places.numpy()).to(self.device), own.b_enc[places].to(self.device)
 
     def decoders(self, layer: int, indices: Tensor, to: int) -> Tensor:
-        return self.layers[layer].decoder.read(indices.cpu().numpy(), to - layer).to(self.device)
+        rows = self.layers[layer].decoder.stored(indices.cpu().numpy(), to - layer)
+        return rows.to(self.device).float()
 
     def bias(self, layer: int) -> Tensor:
         return self.layers[layer].b_dec.to(self.device)
@@ -116,14 +185,22 @@ class LazyBank(FeatureBank):
         return self._skips[layer]
 
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "LazyBank":
+        if (torch.device(device), dtype or self.dtype) == (self.device, self.dtype):
+            return self
         return LazyBank(self.layers, self.source, device, dtype or self.dtype)
 
 
-def memory_of(device: torch.device) -> int:
+def _unsaved(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Autograd keeps none of what the function reads, and calls it again on the way back."""
+    result: Tensor = checkpoint(function, x, use_reentrant=False, preserve_rng_state=False)
+    return result
+
+
+def free_memory(device: torch.device) -> int:
     """In bytes."""
     if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory)
-    return int(psutil.virtual_memory().total)
+        return int(torch.cuda.mem_get_info(device)[0])
+    return int(psutil.virtual_memory().available)
 
 
 def _check(layers: Sequence[Layer]) -> None:
@@ -150,4 +227,7 @@ def _check(layers: Sequence[Layer]) -> None:
         if (layer.activation, layer.k, layer.site) != (first.activation, first.k, first.site):
             raise TranscoderError(f"layers 0 and {number} differ in their activation, k or site")
     if "top_k" in first.activation and not (isinstance(first.k, int) and 0 < first.k <= d_sae):
-        raise TranscoderError(f"TopK needs a k from 1 to {d_sae}, and its config gives {first.k}")
+        raise TranscoderError(
+            f"TopK needs a k from 1 to {d_sae}, and its config gives {first.k}: set k there "
+            "(in a copy of CRV's set, to 128)"
+        )

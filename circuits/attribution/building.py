@@ -11,8 +11,10 @@ Memory is the budget times the number of active features, up to a cap. Past the 
 features with the most direct effect on the logits are candidates.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,6 +44,8 @@ _WAVE = 2**15
 """Targets times positions in one pass over the layers, which bounds a sweep's memory."""
 _BATCH = (192, 1536)
 """Targets times positions in one matrix product: enough to be fast, and few enough to cache."""
+_SPARSER = 3
+"""Both are this many times as large where faint paths are skipped."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,12 @@ class Budget:
     """That are traced to their inputs. For any, the recording needs its hidden states."""
     wanted: Sequence[tuple[int, int, int]] = ()
     """The layer, position and index of features that come first, whatever their influence."""
+    tolerance: float = 0.0
+    """As a sweep takes it."""
 
     def __post_init__(self) -> None:
+        if not (isinstance(own := self.tolerance, int | float) and 0 <= own < math.inf):
+            raise CircuitsError(f"the tolerance is {self.tolerance!r}, and must be a number from 0")
         for count in (self.features, self.residues):
             if not isinstance(count, int) or count < 0:
                 raise CircuitsError(f"the node budget is {count!r}, and must be a number from 0")
@@ -70,10 +78,16 @@ def build_graph(
 
 @torch.no_grad()
 def explain_logits(
-    model: Model, bank: FeatureBank, recording: Recording, logits: Logits, nodes: int
+    model: Model,
+    bank: FeatureBank,
+    recording: Recording,
+    logits: Logits,
+    nodes: int,
+    tolerance: float = 0.0,
 ) -> Graph:
     roots, last = logit_roots(model.network, recording, logits), logits.positions.argmax()
-    return explain(model, bank, recording, roots, int(logits.tokens[last]), Budget(nodes))
+    budget = Budget(nodes, tolerance=tolerance)
+    return explain(model, bank, recording, roots, int(logits.tokens[last]), budget)
 
 
 @torch.no_grad()
@@ -86,18 +100,18 @@ def explain(
     budget: Budget,
 ) -> Graph:
     """`following` is the token after the recording."""
-    return _Builder(model, bank, recording, roots).build(budget, following)
+    return _Builder(model, bank, recording, roots, float(budget.tolerance)).build(budget, following)
 
 
-def _waves(positions: Sequence[int]) -> Iterator[list[list[int]]]:
+def _waves(positions: Sequence[int], widened: int) -> Iterator[list[list[int]]]:
     """Targets' numbers in batches that need little padding, and the batches in waves."""
     wave: list[list[int]] = []
     width = held = 0
     for number in sorted(range(len(positions)), key=lambda n: -positions[n]):
         length, count = positions[number] + 1, len(wave[-1]) if wave else 0
-        full = count * width >= _BATCH[1] and count >= 4
-        if not wave or full or (count * width >= _BATCH[0] and length < 0.95 * width):
-            if held >= _WAVE:
+        full = count * width >= widened * _BATCH[1] and count >= 4
+        if not wave or full or (count * width >= widened * _BATCH[0] and length < 0.95 * width):
+            if held >= widened * _WAVE:
                 yield wave
                 wave, held = [], 0
             wave.append([])
@@ -132,7 +146,7 @@ class _Rows:
             functional.pad(e, (0, short)).flatten(1) for e in (effects.tokens, effects.residues)
         )
         self.others[rows] = others = torch.cat([effects.prompt.sum(1, keepdim=True), *padded], 1)
-        self.biases[rows], self.feature_sums[rows] = effects.bias, features.sum(1)
+        self.biases[rows], self.feature_sums[rows] = effects.bias, features.sum(1) + effects.skipped
         self.sizes[rows] = (features.abs().sum(1) + others.abs().sum(1)).clamp(min=1e-20)
 
     def influence(self, weights: Float[Tensor, " logit"], swept: Tensor) -> Tensor:
@@ -157,9 +171,11 @@ class _Rows:
 
 
 class _Builder:
-    def __init__(self, model: Model, bank: FeatureBank, recording: Recording, roots: Roots) -> None:
+    def __init__(
+        self, model: Model, bank: FeatureBank, recording: Recording, roots: Roots, tolerance: float
+    ) -> None:
         self.model, self.network, self.bank, self.recording = model, model.network, bank, recording
-        self.roots, self.weights = roots, roots.weights
+        self.roots, self.weights, self.tolerance = roots, roots.weights, tolerance
         self.activations = recording.activity.activations.flatten()
         upstream = recording.activity.activations != 0
         upstream[int(roots.layers.max()) :] = False
@@ -250,10 +266,10 @@ class _Builder:
         self, directions: Tensor, layers: Tensor, positions: Tensor, rows: _Rows, first: int
     ) -> None:
         """Fills in `rows`, from the row `first` on."""
-        for wave in _waves(positions.tolist()):
+        for wave in _waves(positions.tolist(), _SPARSER if self.tolerance else 1):
             batches = [positions.new_tensor(batch) for batch in wave]
             targets = (single_targets(directions[b], layers[b], positions[b]) for b in batches)
-            swept = sweep_batches(self.network, self.bank, self.recording, targets)
+            swept = sweep_batches(self.network, self.bank, self.recording, targets, self.tolerance)
             for batch in batches:
                 rows.put(first + batch, swept.pop(0))
 
@@ -296,6 +312,8 @@ class _Builder:
             int(self.activations.count_nonzero()),
             model=self.model.checkpoint.name,
             bank=self.bank.fingerprint,
+            published="" if Path(source := self.bank.source or ".").is_dir() else source,
+            tolerance=self.tolerance,
             **tensors,
         )
 

@@ -8,10 +8,23 @@ from typing import Any
 import networkx as nx
 
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, Graph
+from circuits.errors import CircuitsError
 from circuits.outputs import GRAPHML, NEURONPEDIA, write_bytes
 from circuits.text import as_typed
 
 _PROMPT_TOKEN = "[shared prompt]"
+_MODEL_IDS = {
+    "gpt2": "gpt2-small",
+    "llama-3.1-8b": "llama3.1-8b",
+    "llama-3.1-8b-instruct": "llama3.1-8b-it",
+}
+"""Neuronpedia's, where it is not the model's own name in lower case."""
+_SOURCE_SETS = {
+    "mntss/gemma-scope-transcoders": "gemmascope-transcoder-16k",
+    "mwhanna/gemma-scope-transcoders": "gemmascope-transcoder-16k",
+    "mwhanna/qwen3-4b-transcoders": "transcoder-hp",
+}
+"""Its names for published sets, by which its viewer finds each feature's details."""
 
 
 def save_graphml(graph: Graph, path: Path) -> None:
@@ -22,15 +35,22 @@ def save_graphml(graph: Graph, path: Path) -> None:
     write_bytes(path, "\n".join(nx.generate_graphml(digraph)).encode(), GRAPHML)
 
 
-def save_neuronpedia(graph: Graph, path: Path) -> None:
+def save_neuronpedia(
+    graph: Graph, path: Path, model_id: str | None = None, source_set: str | None = None
+) -> None:
     """The shared prompt stands as the first token, so every position is one higher there."""
+    name = Path(graph.model).name.lower().removeprefix("meta-") or "unknown"
+    source_set = source_set or _SOURCE_SETS.get(graph.published)
+    for given in filter(None, (model_id, source_set)):
+        if not isinstance(given, str) or not re.fullmatch(r"[\w.-]+", given):
+            raise CircuitsError(f"{given!r} is no name on Neuronpedia, as gpt2-small is")
     nodes, present = _viewer_nodes(graph), graph.edges != 0
     ids = [node["node_id"] for node in nodes]
     links = zip(present.nonzero().tolist(), graph.edges[present].tolist(), strict=True)
     tokens = [_PROMPT_TOKEN, *graph.tokens[:-1]]
     metadata = {
         "slug": re.sub(r"[^a-z0-9_]+", "-", path.stem.lower()).strip("-") or "graph",
-        "scan": Path(graph.model).name.lower() or "unknown",
+        "scan": model_id or _MODEL_IDS.get(name, name),
         "prompt_tokens": tokens,
         "prompt": "".join(tokens),
         "node_threshold": 1,
@@ -41,6 +61,8 @@ def save_neuronpedia(graph: Graph, path: Path) -> None:
             "generator": {"name": "reasoning-circuits"},
         },
     }
+    if source_set:
+        metadata["feature_details"] = {"neuronpedia_source_set": source_set}
     document = {
         "metadata": metadata,
         "qParams": {"pinnedIds": [], "supernodes": [], "linkType": "both", "clickedId": ""},

@@ -85,6 +85,10 @@ class Graph:
     """The layer, position and index of each of the graph's features, wherever it is active."""
     site_sizes: Float[Tensor, "site 2"] | None = None
     """Its activation there, before and after the edits that the graph was made under."""
+    published: str = ""
+    """The transcoders' name on the hub, if they are from there."""
+    tolerance: float = 0.0
+    """If it is not 0, edges are approximate, as `attention.py` says, and `omitted` has the rest."""
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -295,14 +299,19 @@ class Graph:
     def _repr_mimebundle_(self, **options: Any) -> Any:
         return self.figure()._repr_mimebundle_(**options)
 
-    def export(self, path: str | Path) -> None:
-        """By the suffix: a page to browse (`.html`), Neuronpedia's `.json`, or `.graphml`."""
+    def export(
+        self, path: str | Path, *, model_id: str | None = None, source_set: str | None = None
+    ) -> None:
+        """By the suffix: a page to browse (`.html`), Neuronpedia's `.json`, or `.graphml`.
+
+        `model_id` and `source_set` are Neuronpedia's names for the model and the transcoders.
+        """
         from circuits.attribution.export import save_graphml, save_neuronpedia
 
         save_page = partial(draw, "save_graph_page")
         writers: dict[str, Callable[[Graph, Path], None]] = {
             ".html": save_page,
-            ".json": save_neuronpedia,
+            ".json": partial(save_neuronpedia, model_id=model_id, source_set=source_set),
             ".graphml": save_graphml,
         }
         if (suffix := Path(path).suffix.lower()) not in writers:

@@ -47,16 +47,26 @@ class LiveGraph:
     def from_tensors(cls, tensors: Mapping[str, Tensor], name: str) -> "LiveGraph":
         return cls(*(tensors[f"{name}.{field.name}"] for field in fields(cls)))
 
-    def by_feature(self, values: Tensor, d_sae: int, reduce: str) -> Float[Tensor, "layer d_sae"]:
-        """Reduce values shaped like `indices` over the step's positions."""
-        return by_feature(self.indices, values, d_sae, reduce)
-
 
 def by_feature(
     indices: Int[Tensor, "layer position k"], values: Tensor, d_sae: int, reduce: str
-) -> Float[Tensor, "layer d_sae"]:
-    table = values.new_zeros(len(indices), d_sae)
-    return table.scatter_reduce_(1, indices.flatten(1).long(), values.flatten(1), reduce)
+) -> Float[Tensor, "channel entry"]:
+    """Reduce each channel of values, shaped like `indices`, over the positions.
+
+    It is sparse, and a feature's entry is `layer * d_sae + index`.
+    """
+    layers = torch.arange(len(indices), device=indices.device)[:, None, None]
+    used, places = (layers * d_sae + indices).flatten().unique(return_inverse=True)
+    table = values.new_zeros(len(values), len(used))
+    table.scatter_reduce_(1, places.expand(len(values), -1), values.flatten(1), reduce)
+    channels, columns = table.nonzero().T
+    return torch.sparse_coo_tensor(
+        torch.stack([channels, used[columns]]),
+        table[channels, columns],
+        (len(values), len(indices) * d_sae),
+        check_invariants=False,
+        is_coalesced=True,
+    )
 
 
 def live_graph(network: Network, bank: FeatureBank, written: Written) -> LiveGraph:

@@ -18,7 +18,7 @@ class Signature:
     statistics: Float[Tensor, " statistic"]
     """A few dozen numbers about the graph as a whole."""
     profile: Float[Tensor, "channel entry"] | None = None
-    """Long and mostly zero: some numbers for every feature."""
+    """Some numbers for each of many entries. It is sparse if those are features."""
 
 
 def live_signature(graph: LiveGraph, d_sae: int) -> Signature:
@@ -26,8 +26,8 @@ def live_signature(graph: LiveGraph, d_sae: int) -> Signature:
     on the two targets. For the graph: where the targets' effects come from, and the confidence.
     """
     channels = [
-        *_activity(graph.indices, graph.activations, graph.margins, d_sae),
-        *(graph.by_feature(effects, d_sae, "sum") for effects in graph.features),
+        _activity(graph.indices, graph.activations, graph.margins, d_sae),
+        by_feature(graph.indices, graph.features, d_sae, "sum"),
     ]
     statistics = torch.cat([confidence(graph), _flows(graph, 0), _flows(graph, 1)])
     return Signature(statistics, _profile(channels))
@@ -38,21 +38,22 @@ def activation_signature(
 ) -> Signature:
     """The live signature less all that comes from the graph: the control for what it adds."""
     channels = _activity(indices, activations, tokens["margins"], d_sae)
-    return Signature(token_confidence(tokens), _profile(channels))
+    return Signature(token_confidence(tokens), _profile([channels]))
 
 
-def _activity(indices: Tensor, activations: Tensor, margins: Tensor, d_sae: int) -> list[Tensor]:
+def _activity(indices: Tensor, activations: Tensor, margins: Tensor, d_sae: int) -> Tensor:
     closest = int(margins.argmin())
     at_call = torch.zeros_like(activations)
     at_call[:, closest] = activations[:, closest]
     # Layers differ a hundredfold in the size of their activations.
     usual = activations.mean((1, 2), keepdim=True).clamp(min=1e-9)
-    return [by_feature(indices, part / usual, d_sae, "amax") for part in (activations, at_call)]
+    return by_feature(indices, torch.stack([activations, at_call]) / usual, d_sae, "amax")
 
 
 def _profile(channels: list[Tensor]) -> Tensor:
-    profile = torch.stack(channels).flatten(1)
-    return profile.sign() * profile.abs().sqrt()
+    sizes = (profile := torch.cat(channels).coalesce()).values()
+    sizes.copy_(sizes.sign() * sizes.abs().sqrt())
+    return profile
 
 
 def confidence(graph: LiveGraph) -> Tensor:

@@ -23,12 +23,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from circuits.attribution.attention import BLOCK, Attention, Passed
 from circuits.model.network import Network
 from circuits.model.recording import Recording
 from transcoders import FeatureBank
-
-_BLOCK = 192
-"""Positions that are worked on together. A pattern's blocks above the diagonal are skipped."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,8 @@ class Effects:
     """Of the positions between the shared prompt and the recording."""
     bias: Float[Tensor, " target"]
     """Of the transcoders' decoder biases, and of any in the attention and the norms."""
+    skipped: Float[Tensor, " target"]
+    """Of the faint paths that were not followed."""
 
 
 def feature_readouts(
@@ -90,18 +90,23 @@ def sweep(network: Network, bank: FeatureBank, recording: Recording, targets: Ta
 
 @torch.no_grad()
 def sweep_batches(
-    network: Network, bank: FeatureBank, recording: Recording, batches: Iterable[Targets]
+    network: Network,
+    bank: FeatureBank,
+    recording: Recording,
+    batches: Iterable[Targets],
+    tolerance: float = 0.0,
 ) -> list[Effects]:
-    activity = recording.activity
-    passes = [_Pass(targets, network.n_layers, activity.indices.shape[2]) for targets in batches]
+    """A target's floor is `tolerance` times the largest of its edges that is known so far."""
+    k = recording.activity.indices.shape[2]
+    passes = [_Pass(targets, network.n_layers, k, tolerance) for targets in batches]
     for layer in reversed(range(network.n_layers)):
         if reached := [one for one in passes if one.at_or_above(layer)]:
             length = max(one.length for one in reached)
             # This layer's MLP writes after its own targets have read; its attention writes before.
-            for start in range(0, length, _BLOCK):
-                _read_mlp(bank, recording, layer, slice(start, start + _BLOCK), reached)
+            for start in range(0, length, BLOCK):
+                _read_mlp(bank, recording, layer, slice(start, start + BLOCK), reached)
             skip = partial(_skip, network, bank, recording, layer) if bank.skip(layer) else None
-            attention = _Attention(network, recording, layer, length)
+            attention = Attention(network, recording, layer, length, skips=tolerance > 0)
             for one in reached:
                 one.go_through(attention, skip, parallel=network.parallel)
             del attention  # or two layers' patterns would be held at once
@@ -141,68 +146,10 @@ def _skip(
     return network.site_back(layer, bank.site, path.transposed(gradient), scales)
 
 
-class _Attention:
-    """One layer's attention as a linear map, on the first `length` positions of the recording."""
-
-    def __init__(self, network: Network, recording: Recording, layer: int, length: int) -> None:
-        self.number, self._block, self._groups = layer, network.blocks[layer], network.n_groups
-        self._heads = network.n_heads // network.n_groups
-        activity = recording.activity[:length]
-        norm, value = self._block.attention_norm, self._block.value
-        self._gain = norm.gain * activity.attention_scale[layer]
-        self._output_scale = activity.output_scale[layer]
-        self._value_bias = value.bias if norm.bias is None else value(norm.bias)
-        self._patterns: list[Float[Tensor, "group position_and_head source"]] = []
-        self._outside = self._attend(recording, activity.queries[layer])
-
-    def _attend(
-        self, recording: Recording, queries: Float[Tensor, "position head d_head"]
-    ) -> Float[Tensor, "2 position_head_and_d_head"]:
-        """Keeps the patterns. Returns what was read from the shared prompt and the context."""
-        layer, start, shared = self.number, recording.start, len(recording.prefix)
-        keys = torch.cat([recording.prefix.keys[layer], recording.keys[layer]], 1)
-        values = (recording.prefix.values[layer], recording.values[layer, :, :start])
-        read, end = [], 0
-        for block in queries.unflatten(1, (self._groups, -1)).transpose(0, 1).split(_BLOCK, 1):
-            size, end = block.shape[1], end + block.shape[1]
-            scores = block.flatten(1, 2) @ keys[:, : shared + start + end].mT
-            later = scores.new_full((size, size), -torch.inf).triu(1)
-            (scores := scores.unflatten(1, (size, -1)))[..., -size:] += later[:, None]
-            positions = torch.arange(end - size, end, device=keys.device) + shared + start
-            scores = self._block.reach(scores, positions[:, None]).flatten(1, 2)
-            *outside, inside = scores.softmax(-1).split([shared, start, end], -1)
-            self._patterns.append(inside)
-            read.append(torch.stack([on @ v for on, v in zip(outside, values, strict=True)]))
-        return torch.cat(read, 2).unflatten(2, (len(queries), -1)).transpose(1, 2).flatten(1)
-
-    def backward(
-        self, gradient: Float[Tensor, "target position d_model"]
-    ) -> tuple[Float[Tensor, "target 2"], Float[Tensor, "target position"]]:
-        """Adds to `gradient` in place. Returns the effects of the shared prompt and the context,
-        and those of the biases."""
-        count, length, _ = gradient.shape
-        out, after = self._block.out, self._block.after_attention
-        d_out = after.back(gradient, self._output_scale[:length]) if after else gradient
-        biases = gradient.new_zeros(count, length) if out.bias is None else d_out @ out.bias
-        d_read = out.back(d_out)
-        outside = d_read.flatten(1) @ self._outside[:, : d_read[0].numel()].T
-        # [group, position and head, target and d_head], so the product sums a group's heads
-        d_read = d_read.view(count, length, self._groups, self._heads, -1).permute(2, 1, 3, 0, 4)
-        blocks = d_read.flatten(1, 2).flatten(2).split(_BLOCK * self._heads, 1)
-        *earlier, last = zip(self._patterns, blocks, strict=False)
-        d_values = last[0][:, : last[1].shape[1], :length].mT @ last[1]
-        for pattern, block in earlier:
-            d_values[:, : pattern.shape[2]] += pattern.mT @ block
-        d_values = d_values.view(self._groups, length, count, -1).permute(2, 1, 0, 3).flatten(2)
-        d_normed = self._block.value.back(d_values).mul_(self._gain[:length])
-        gradient += self._block.attention_norm.centred(d_normed)
-        return outside, biases if self._value_bias is None else biases + d_values @ self._value_bias
-
-
 class _Pass:
     """A batch of targets on its way down. They are sorted, so that those under way come first."""
 
-    def __init__(self, targets: Targets, n_layers: int, k: int) -> None:
+    def __init__(self, targets: Targets, n_layers: int, k: int, tolerance: float) -> None:
         layers, self._order = targets.layers.sort(descending=True, stable=True)
         self._layers: list[int] = layers.tolist()
         self._gradient = targets.directions[self._order.to(targets.directions.device)]
@@ -210,6 +157,8 @@ class _Pass:
         self._features = self._gradient.new_zeros(count, n_layers, self.length, k)
         self._rest = self._gradient.new_zeros(count, n_layers, self.length, 2)
         self._outside = self._gradient.new_zeros(count, n_layers, 2)
+        self._biases, self._skipped, self._largest = self._gradient.new_zeros(3, count)
+        self._tolerance = tolerance
 
     def at_or_above(self, layer: int) -> int:
         return sum(own >= layer for own in self._layers)
@@ -231,7 +180,7 @@ class _Pass:
 
     def go_through(
         self,
-        attention: _Attention,
+        attention: Attention,
         skip: Callable[[Tensor], tuple[Tensor, Tensor]] | None,
         *,
         parallel: bool,
@@ -241,18 +190,29 @@ class _Pass:
         above, joined = self.at_or_above(layer + 1), self.at_or_above(layer + parallel)
         if skip and above:
             skipped, biases = skip(self._gradient[:above])
-            self._rest[:above, layer, :, 1] += biases
+            self._biases[:above] += biases.sum(1)
         if skipped is not None and not parallel:
             self._gradient[:above] += skipped
         if joined:
-            self._outside[:joined, layer], biases = attention.backward(self._gradient[:joined])
-            self._rest[:joined, layer, :, 1] += biases
+            passed = self._back(attention, joined)
+            self._outside[:joined, layer] = passed.outside
+            self._biases[:joined] += passed.biases
+            self._skipped[:joined] += passed.skipped
         if skipped is not None and parallel:
             self._gradient[:above] += skipped
+
+    def _back(self, attention: Attention, joined: int) -> Passed:
+        if not self._tolerance:
+            return attention.backward(self._gradient[:joined])
+        largest, layer = self._largest[:joined], attention.number
+        for edges in (self._features[:joined, layer], self._rest[:joined, layer, :, :1]):
+            torch.maximum(largest, edges.abs().amax((1, 2)), out=largest)
+        return attention.backward_above(self._tolerance * largest, self._gradient[:joined])
 
     def effects(self, embedded: Float[Tensor, "position d_model"]) -> Effects:
         undo = self._order.argsort()
         tokens = torch.linalg.vecdot(self._gradient, embedded[: self.length])[undo]
         residues, biases = self._rest[undo].unbind(-1)
         prompt, context = self._outside[undo].unbind(-1)
-        return Effects(self._features[undo], residues, tokens, prompt, context, biases.sum((1, 2)))
+        sums = (biases.sum((1, 2)) + self._biases[undo], self._skipped[undo])
+        return Effects(self._features[undo], residues, tokens, prompt, context, *sums)

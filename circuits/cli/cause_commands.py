@@ -12,6 +12,7 @@ from circuits.cli.options import (
     KeepOption,
     KitOption,
     ModelOption,
+    SiteOption,
     TaskOption,
     TranscodersOption,
     chosen_fields,
@@ -37,6 +38,7 @@ def diagnose(
     kit: KitOption = None,
     model: ModelOption = None,
     transcoders: TranscodersOption = None,
+    site: SiteOption = None,
     chat: ChatOption = False,
     field: FieldOption = None,
 ) -> None:
@@ -47,7 +49,7 @@ def diagnose(
     if html:
         graphing.check_destination(html, PAGE)
     with keeping(work, None, len(cases)) as work:
-        reasoner = solving.load(kit, model, transcoders, chat)
+        reasoner = solving.load(kit, model, transcoders, chat, site)
         found = diagnosing.diagnose(reasoner, cases, as_json=json, work=work)
         if html and found:
             graphing.write_page(reasoner, found, "first", html)

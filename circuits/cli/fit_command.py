@@ -10,6 +10,7 @@ from circuits.cli.options import (
     ChatOption,
     FieldOption,
     RayOption,
+    SiteOption,
     Task,
     chosen_fields,
 )
@@ -46,6 +47,7 @@ def fit(
             "With no --problems, the kit has only these, and no detector."
         ),
     ] = None,
+    site: SiteOption = None,
     cross_layer: Annotated[
         bool, Option("--cross-layer", help="Train a cross-layer transcoder.")
     ] = False,
@@ -75,24 +77,15 @@ def fit(
     work = work or own.work_folder(out)
     if (recipe or data) and (problems or model or transcoders or chat):
         raise CircuitsError("a recipe names its own problems, model and features")
-    if not problems and (labels or field or instruction or cross_layer or estimate):
-        raise CircuitsError(
-            "--labels, --field, --instruction, --cross-layer and --estimate need --problems"
-        )
+    if not problems and (labels or field or instruction or cross_layer):
+        raise CircuitsError("--labels, --field, --instruction and --cross-layer need --problems")
+    if site and not transcoders:
+        raise CircuitsError("--site goes with --transcoders; a recipe has its own `site`")
     if source:
-        if (
-            not model
-            or recipe
-            or data
-            or transcoders
-            or chat
-            or instruction
-            or cross_layer
-            or estimate
-        ):
+        if not model or recipe or data or transcoders or chat or instruction or cross_layer:
             raise CircuitsError(
                 "--from needs --model, and keeps the kit's prompts and features: it takes only "
-                "--problems, --labels, --task, --limit and --seed besides"
+                "--problems, --labels, --task, --limit, --seed and --estimate besides"
             )
         from circuits.fitting.adapting import adapt_kit
 
@@ -106,12 +99,13 @@ def fit(
                 limit=limit,
                 seed=seed,
                 work=work,
+                estimate_only=estimate,
             )
     elif task:
         raise CircuitsError("--task goes with --from")
     elif problems:
         options = own.FitOptions(
-            transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples
+            transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples, site
         )
         label = import_named(labels) if labels else None
         with working(None, ray):
@@ -125,12 +119,14 @@ def fit(
                 estimate_only=estimate,
             )
     elif transcoders:
-        own.save_bare_kit(out, model, transcoders, chat)
+        if estimate:
+            raise CircuitsError("with no --problems nothing is fitted, so there is no --estimate")
+        own.save_bare_kit(out, model, transcoders, chat, site)
     elif model or chat:
         raise CircuitsError("give --problems to fit a detector, or --transcoders for none")
     else:
         with working(None, ray):
-            follow(read_recipe(recipe or DEFAULT_RECIPE), out, work, data)
+            follow(read_recipe(recipe or DEFAULT_RECIPE), out, work, data, estimate_only=estimate)
     if not estimate:
         spare = f" The partial results in {work} can be deleted." * work.exists()
         print(f"The kit is in {out}.{spare}", file=sys.stderr)

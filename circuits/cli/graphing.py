@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,22 @@ if TYPE_CHECKING:
 _GRAPH_KINDS = {".html": PAGE, ".json": NEURONPEDIA, ".graphml": GRAPHML, ".safetensors": "graph"}
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """What the options of `circuits graph` ask of any graph."""
+
+    out: Path
+    nodes: int
+    tolerance: float
+    model_id: str | None
+    source_set: str | None
+
+    def __post_init__(self) -> None:
+        check_destination(self.out)
+        if (self.model_id or self.source_set) and self.out.suffix.lower() != ".json":
+            raise CircuitsError("--model-id and --source-set are for Neuronpedia's .json")
+
+
 def check_destination(out: Path, page: str | None = None) -> None:
     """Before any work is done. It is for a graph, or for the kind of `page`."""
     kinds = dict.fromkeys((".html", ".htm"), page) if page else _GRAPH_KINDS
@@ -35,29 +51,26 @@ def check_destination(out: Path, page: str | None = None) -> None:
     check_output(out, kinds[out.suffix.lower()])
 
 
-def write_graph(
-    reasoner: "Reasoner", problem: Problem, step: int | None, nodes: int, out: Path
-) -> None:
+def write_graph(reasoner: "Reasoner", problem: Problem, step: int | None, wanted: Wanted) -> None:
     trace = reasoner.solve(problem, RepairOptions("off"))
     Display().finish(trace)
     if step is None:
         step = max(range(len(trace.steps)), key=lambda number: trace.steps[number].risk or 0)
-    _write(
-        reasoner, reasoner.graph(trace, step, nodes=nodes), out, f"step {step}", (trace, step, 0)
-    )
+    graph = reasoner.graph(trace, step, nodes=wanted.nodes, tolerance=wanted.tolerance)
+    _write(reasoner, graph, wanted, f"step {step}", (trace, step, 0))
 
 
-def write_prompt_graph(reasoner: "Reasoner", prompt: str, top: int, nodes: int, out: Path) -> None:
-    graph = reasoner.graph(prompt, top=top, nodes=nodes)
+def write_prompt_graph(reasoner: "Reasoner", prompt: str, top: int, wanted: Wanted) -> None:
+    graph = reasoner.graph(prompt, top=top, nodes=wanted.nodes, tolerance=wanted.tolerance)
     for token, logprob in zip(graph.candidates, graph.logprobs.tolist(), strict=True):
         print(f"{math.exp(logprob):.3f}  {token!r}")
-    _write(reasoner, graph, out, "the prompt")
+    _write(reasoner, graph, wanted, "the prompt")
 
 
 def _write(
     reasoner: "Reasoner",
     graph: "Graph",
-    out: Path,
+    wanted: Wanted,
     name: str,
     attempt: tuple[Trace, int, int] | None = None,
 ) -> None:
@@ -66,14 +79,14 @@ def _write(
     from circuits.viz.page import save_page
     from circuits.viz.scene import caption
 
-    match out.suffix.lower():
+    match (out := wanted.out).suffix.lower():
         case ".html":
             contents = of_graphs([graph], reasoner.kit.feature_cards)
             save_page(replace(contents, attempts={"0": attempt} if attempt else {}), out, ["0"])
         case ".safetensors":
             graph.save(out)
         case _:
-            graph.prune().export(out)
+            graph.prune().export(out, model_id=wanted.model_id, source_set=wanted.source_set)
     print(f"The graph of {name} is in {out}. {caption(graph)}", file=sys.stderr)
 
 

@@ -31,6 +31,7 @@ from circuits.cli.options import (
     KitOption,
     ModelOption,
     RayOption,
+    SiteOption,
     Task,
     TaskOption,
     ThresholdOption,
@@ -126,6 +127,7 @@ def solve(
     trust_remote_code: TrustOption = False,
     endpoint: EndpointOption = None,
     transcoders: TranscodersOption = None,
+    site: SiteOption = None,
     chat: ChatOption = False,
     work: KeepOption = None,
     ray: RayOption = None,
@@ -154,7 +156,7 @@ def solve(
     elif graphs:
         raise CircuitsError("--graphs chooses what is on the page of --html")
     settings = ScorerOptions(convention, trust_remote_code, endpoint)
-    catalogue = checking.open_catalogue(kit, model, settings, transcoders, chat)
+    catalogue = checking.open_catalogue(kit, model, settings, transcoders, chat, site)
     judge = None if scorer is None else catalogue.scorer(scorer)
     reasoner, traces = catalogue.reasoner(), list[Trace]()
     which: Any = "none"  # a run that was stopped is not kept waiting for graphs
@@ -183,19 +185,23 @@ def graph(
     ] = None,
     step: Annotated[int | None, Option(min=0, help="From 0; by default the riskiest.")] = None,
     nodes: Annotated[int, Option(min=0, help="The budget of feature nodes.")] = 256,
+    tolerance: Annotated[float, Option(min=0, help="Merge fainter paths; 0 is exact.")] = 0,
+    model_id: Annotated[str | None, Option(help="Neuronpedia's name for the model.")] = None,
+    source_set: Annotated[str | None, Option(help="And its name for the transcoders.")] = None,
     task: TaskOption = None,
     kit: KitOption = None,
     model: ModelOption = None,
     transcoders: TranscodersOption = None,
+    site: SiteOption = None,
     chat: ChatOption = False,
 ) -> None:
     """Write the attribution graph of one of the unsteered model's steps, or of a plain prompt."""
     from circuits.cli import graphing, solving
 
+    wanted = graphing.Wanted(out, nodes, tolerance, model_id, source_set)
     if problem is None and prompt and step is None and not (task or chat):
-        graphing.check_destination(out)
-        reasoner = solving.load(kit, model, transcoders)
-        return graphing.write_prompt_graph(reasoner, prompt, top or 5, nodes, out)
+        reasoner = solving.load(kit, model, transcoders, site=site)
+        return graphing.write_prompt_graph(reasoner, prompt, top or 5, wanted)
     if problem is None or prompt is not None or top:
         raise CircuitsError(
             "give a problem, with any --step, --task or --chat; or --prompt TEXT, with any --top"
@@ -203,9 +209,8 @@ def graph(
     (given,) = solving.gather(
         _problem(problem), None, task and task.value, any_task=bool(kit or chat)
     )
-    graphing.check_destination(out)
-    reasoner = solving.load(kit, model, transcoders, chat)
-    graphing.write_graph(reasoner, given, step, nodes, out)
+    reasoner = solving.load(kit, model, transcoders, chat, site)
+    graphing.write_graph(reasoner, given, step, wanted)
 
 
 @app.command()

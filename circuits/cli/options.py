@@ -35,6 +35,9 @@ ModelOption = Annotated[str | None, Option(help="A hub name or a folder; by defa
 TranscodersOption = Annotated[
     str | None, Option(help="neurons, or a published set's folder or hub name, in place of a kit.")
 ]
+SiteOption = Annotated[
+    str | None, Option(help="What they read: residual, normalised or mlp_in; by default as stored.")
+]
 ChatOption = Annotated[bool, Option("--chat", help="Ask in the model's chat template.")]
 RayOption = Annotated[
     str | None, Option(help="Spread the work over Ray: a cluster's ADDRESS, or local[:WORKERS].")
@@ -79,7 +82,7 @@ def chosen_fields(given: list[str] | None) -> dict[str, str]:
 def _hardware(
     *,
     device: Annotated[
-        str, Option(help="cpu, cuda, cuda:1, ...; auto takes a GPU if it can.")
+        str, Option(help="cpu, cuda, cuda:1, mps, ...; auto takes a GPU if it can.")
     ] = "auto",
     dtype: Annotated[
         NumberType, Option(help="auto takes bfloat16 where it is fast.")

@@ -78,9 +78,10 @@ def load(
     model: str | None,
     transcoders: str | None = None,
     chat: bool = False,
+    site: str | None = None,
 ) -> "Reasoner":
     print("Loading the kit and the model. The first run downloads the model.", file=sys.stderr)
-    return circuits.load(kit, model, transcoders=transcoders, chat=chat)
+    return circuits.load(kit, model, transcoders=transcoders, chat=chat, site=site)
 
 
 class Unrepaired:

@@ -15,10 +15,14 @@ from circuits.errors import CircuitsError, each
 from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import LocatorOptions, measure, reader_of, train_locator
 from circuits.fitting.fit import check_folders
+from circuits.fitting.footprint import Footprint
+from circuits.fitting.forecast import Forecast, forecast
 from circuits.fitting.labellers import LabelFunction
 from circuits.fitting.own import FitOptions, own_problems, work_folder
+from circuits.fitting.own_prompt import try_prompts
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix, draw
+from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import tune
 from circuits.fitting.walks import BRANCHES, Walk, familiarity_of, walk_problems
 from circuits.hashing import digest
@@ -61,6 +65,7 @@ def adapt_kit(
     device: str = "auto",
     dtype: str = "auto",
     tokenizer: Any = None,
+    estimate_only: bool = False,
 ) -> None:
     """Saves in `out` a kit for `model`, which was fine-tuned from that of `kit` (`None` is the
     default). A kit for an own task needs `problems`, and takes `labels`, as `fit_kit` does.
@@ -84,6 +89,9 @@ def adapt_kit(
             _, drawn, function, identity = own_problems(problems, options, labels)
             own = OwnTask(moved.tasks[OWN].prompt, function, identity)
             stages = {stage: {OWN: given} for stage, given in drawn.items()}
+        _forecast(moved, loaded, chosen, stages, bool(own and not labels)).tell(work)
+        if estimate_only:
+            return
         store = store.under("adapting", settings, digest(_identity(moved), own and own.identity))
         done = {
             task: _Task(moved, loaded, task, stages, own, store, seed).adapted() for task in chosen
@@ -93,6 +101,21 @@ def adapt_kit(
         save_kit(adapted, out, stored if (stored := folder / "transcoders").is_dir() else None)
     for task, (fitted, figures) in done.items():
         print(_closing(task, fitted, figures), file=sys.stderr)
+
+
+def _forecast(
+    kit: Kit,
+    model: Model,
+    tasks: Sequence[str],
+    stages: dict[str, dict[str, list[Problem]]],
+    rollouts: bool,
+) -> Forecast:
+    network, walked = model.network, {stage: stages[stage] for stage in ("detector", "validation")}
+    trials = try_prompts(model, {t: kit.fitted(t).prompt for t in tasks}, walked["validation"])
+    sized = {"locators": dict.fromkeys(tasks, _TRAINING), "tuning_problems": _REPAIRED // 4}
+    recipe = Recipe("", Mix(), Mix(), Mix(), Mix(), **sized)  # type: ignore[arg-type]
+    sizes = Footprint.of(network, kit.bank)
+    return forecast(sizes, network.device, recipe, walked, trials, rollouts=rollouts)
 
 
 def _identity(kit: Kit) -> object:

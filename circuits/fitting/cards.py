@@ -26,13 +26,15 @@ from circuits.fitting.rules import Sample, find_rules
 from circuits.fitting.walks import Walk
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
-from circuits.model.recording import alike
 from circuits.model.writer import Writer
 from circuits.steering.kit.contents import ErrorFeature
 from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
 from circuits.steering.strengths import Example, solution_losses
 from transcoders import Code, FeatureBank
+from transcoders.codes import alike
 
+MOST_CARDS = 2**14
+"""Features in a layer. The cards of more would run to gigabytes."""
 _CONTEXTS, _TOKENS = 6, 5
 _LABELLED = 20_000
 """Positions of each task's steps, beside those of the quoted passages, that labels come from."""
@@ -153,7 +155,7 @@ def _ablation(task_examples: TaskExamples, bank: FeatureBank) -> Float[Tensor, "
     for start in range(0, len(examples), 6):
         batch = examples[start : start + 6]
         with torch.enable_grad():
-            none = network.embedding.new_zeros(len(batch), len(bank), bank.d_sae).requires_grad_()
+            none = network.zeros(len(batch), len(bank), bank.d_sae).requires_grad_()
             loss = solution_losses(network, bank, writer.engine.prefix, batch, none).sum()
             gains.append(-torch.autograd.grad(loss, none)[0].cpu())
     gain, count = torch.cat(gains), len(examples)

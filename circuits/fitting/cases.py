@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from circuits.data.problem import unit_of
 from circuits.errors import CircuitsError
 from circuits.fitting.walks import Tried, Walk
-from circuits.model.recording import alike
 from circuits.statistics import auroc, mean
+from transcoders.codes import alike
 
 
 @dataclass(frozen=True)

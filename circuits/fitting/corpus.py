@@ -85,7 +85,7 @@ def train_across(
 ) -> None:
     """Every layer's activations are held at once."""
     tokens = sum(len(passage.tokens) for passage in passages)
-    inputs, outputs = network.embedding.new_empty(2, network.n_layers, tokens, network.d_model)
+    inputs, outputs = network.zeros(2, network.n_layers, tokens, network.d_model)
     for layer, pair in enumerate(harvest(network, passages)):
         inputs[layer], outputs[layer] = pair
     cross_layer.write(train_cross_layer(start.to(network.device), inputs, outputs, options), folder)

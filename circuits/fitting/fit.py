@@ -5,7 +5,7 @@ features are then refined on those attempts, and last the loop is tuned with all
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import islice
@@ -19,7 +19,7 @@ from circuits.data.problem import Problem
 from circuits.data.tasks import arithmetic
 from circuits.data.tasks.catalogue import IN_WORDS, TASKS
 from circuits.errors import CircuitsError
-from circuits.fitting.cards import TaskExamples, build_cards
+from circuits.fitting.cards import MOST_CARDS, TaskExamples, build_cards
 from circuits.fitting.cases import Cases
 from circuits.fitting.corpus import train_across, train_bank, write_corpus
 from circuits.fitting.corrections import corrected_steps
@@ -30,6 +30,9 @@ from circuits.fitting.error_features import (
     measure_shares,
     reference_solutions,
 )
+from circuits.fitting.footprint import Footprint
+from circuits.fitting.forecast import Forecast, forecast
+from circuits.fitting.own_prompt import Trial, try_prompts
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import STAGES, draw, short_gsm8k
 from circuits.fitting.recipe import Recipe
@@ -56,8 +59,6 @@ from circuits.storage import read_tensors, write_tensors
 from circuits.store import Store
 from transcoders import Bank, FeatureBank, load
 
-_MOST_CARDS = 2**14
-"""Features in a layer. The cards of more would run to gigabytes."""
 _COMMON_IN = 500
 """Walks, that tell which features are active in every step."""
 _DEPENDS_ON = {
@@ -84,13 +85,17 @@ def fit(
     data: Path | None,
     device: str = "auto",
     dtype: str = "auto",
-) -> Kit:
+    *,
+    estimate_only: bool = False,
+) -> Kit | None:
     """Run what `work` lacks of the recipe, and save the kit in `out`."""
     check_folders(out, work)
     problems = draw_problems(recipe, data)
     with Store(work).locked() as store:
         model = load_model(recipe.model, recipe.revision, device, dtype)
-        return Fitting(recipe, model, problems, store).save(out)
+        fitting = Fitting(recipe, model, problems, store)
+        fitting.forecast(try_prompts(model, fitting.prompts, problems["corpus"])).tell(work)
+        return None if estimate_only else fitting.save(out)
 
 
 def check_folders(out: Path, work: Path) -> None:
@@ -137,6 +142,13 @@ class Fitting:
             for task in self.tasks
         }
 
+    def forecast(self, trials: Mapping[str, Trial]) -> Forecast:
+        network, recipe = self.model.network, self.recipe
+        bank = self.bank if recipe.features else (recipe.transcoders.d_sae, recipe.transcoders.k)
+        setting = (Footprint.of(network, bank), network.device, recipe, self.problems, trials)
+        rollouts = bool(self.own and not self.own.function)
+        return forecast(*setting, rollouts=rollouts, by_recipe=not self.own)
+
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"
         kit = self.kit()
@@ -168,7 +180,7 @@ class Fitting:
     @cached_property
     def bank(self) -> FeatureBank:
         if self.recipe.features:
-            return open_features(self.recipe.features, self.model)
+            return open_features(self.recipe.features, self.model, self.recipe.site)
         self._claim("corpus")
         folder, network = self._claim("transcoders"), self.model.network
         trained = all(Bank.file(folder, layer).exists() for layer in range(network.n_layers))
@@ -286,7 +298,7 @@ class Fitting:
         return self.own.solved(problems, writer, self.store, f"{stage}/solutions", self.recipe.seed)
 
     def feature_cards(self, tasks: dict[str, TaskKit]) -> FeatureCards | None:
-        if self.bank.d_sae > _MOST_CARDS:
+        if self.bank.d_sae > MOST_CARDS:
             return None
         path, examples_by_task = self._claim("cards") / FEATURE_CARDS, {}
         if not path.exists():

@@ -1,26 +1,28 @@
-"""What fitting a kit will take, from a trial of the prompt and the sizes of the stages."""
+"""What fitting a kit will take, by stage, from a trial of each prompt and the stages' sizes."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import torch
 
-from circuits.data.problem import Problem
-from circuits.data.prompt import OWN
 from circuits.errors import CircuitsError
+from circuits.fitting.cards import MOST_CARDS
 from circuits.fitting.detectors import MOST_FEATURES, LocatorOptions
+from circuits.fitting.footprint import LIBRARIES, Footprint
 from circuits.fitting.own_prompt import Trial
+from circuits.fitting.pieces import rows_at_once
 from circuits.fitting.recipe import Recipe
-from circuits.model.network import Network
-from transcoders import FeatureBank
 
 _PASSES = {"corpus": 1.5, "error_features": 3.0, "detector": 6.5, "validation": 6.5}
 """A problem's cost in each stage, in plain solutions."""
-_SHARE_PASSES, _TUNING_PASSES = 7.0, 8.0
-"""For a problem on which the features are measured, and for one way of retrying it."""
+_SHARE_PASSES, _TUNING_PASSES, _VOTING_PASSES, _GRAPH_PASSES = 7.0, 8.0, 30.0, 0.1
+"""For a problem on which the features are measured; for one way of retrying it; for its votes; and
+for each node of its whole graph."""
 _ROLLOUT_PASSES = 1.6
 """More for each step of a problem whose steps are labelled by rollouts."""
 _ROWS = 3.0
@@ -28,24 +30,73 @@ _ROWS = 3.0
 _LOOKUP, _LOOKUP_BYTES = 110, 300
 """In training a locator: the products that take as long as one number of an active feature's
 embedding, and the memory for an active feature."""
-_LIBRARIES = 1.2e9
+_CHEAPER = {
+    "transcoders": ("lower --features, or give --transcoders", "[corpus], [transcoders]"),
+    "error features": ("lower --limit", "[error_features], [corrections], share_problems"),
+    "attempts": ("lower --limit, or give --labels", "[detector], [validation]"),
+    "detector": ("lower --limit", "[detector], [locators]"),
+    "tuning": ("lower --limit", "[tuning], tuning_problems, voting_problems"),
+    "whole graphs": ("", "[whole_graphs]"),
+}
+"""By stage, what makes it cheaper: among the options, and in a recipe."""
+
+
+class Stage(NamedTuple):
+    name: str
+    seconds: float
+    working: float
+    """Bytes where the model is, beside its own and its features'."""
+    host: float = 0.0
+    """Bytes in the machine's memory, wherever the model is."""
+    disk: float = 0.0
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Good to about a factor of two. The time is for one process."""
+    """Good to about a factor of two. The time is for one process, and sizes are in bytes."""
 
-    seconds: float
-    memory: float
-    """Bytes at the peak."""
-    disk: float
-    """Bytes, for the kit and its partial results."""
+    stages: tuple[Stage, ...]
+    resting: float
+    device: torch.device
+    by_recipe: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return sum(stage.seconds for stage in self.stages)
+
+    @property
+    def memory(self) -> float:
+        """At the peak."""
+        return max(self._memory(stage)[0] for stage in self.stages)
+
+    @property
+    def device_memory(self) -> float:
+        """Of a GPU, at the peak."""
+        return max(self._memory(stage)[1] for stage in self.stages)
+
+    @property
+    def disk(self) -> float:
+        """For the kit and its partial results."""
+        return sum(stage.disk for stage in self.stages)
+
+    def _memory(self, stage: Stage) -> tuple[float, float]:
+        own, host = self.resting + stage.working, LIBRARIES + stage.host
+        return (host, own) if self.device.type == "cuda" else (host + own, 0.0)
 
     def __str__(self) -> str:
-        return (
+        gpu = f", {self.device_memory / 1e9:.1f} GB on the GPU" * (self.device_memory > 0)
+        lines = [
             f"Estimate, to about a factor of two: {max(self.seconds / 60, 1):,.0f} min, "
-            f"{self.memory / 1e9:.1f} GB of memory and {self.disk / 1e9:.2f} GB of disk."
-        )
+            f"{self.memory / 1e9:.1f} GB of memory{gpu} and {self.disk / 1e9:.2f} GB of disk.",
+            f"  {'stage':14}{'min':>8}{'GB':>7}{'GPU, GB':>9}{'disk, GB':>10}  to make it cheaper",
+        ]
+        for stage in self.stages:
+            host, device = (size / 1e9 for size in self._memory(stage))
+            lines.append(
+                f"  {stage.name:14}{stage.seconds / 60:8,.1f}{host:7.1f}{device:9.1f}"
+                f"{stage.disk / 1e9:10.2f}  {_CHEAPER[stage.name][self.by_recipe]}"
+            )
+        return "\n".join(lines)
 
     def check_room(self, work: Path) -> str:
         """Refuses a disk that is too full. Returns a warning if the memory may be too small."""
@@ -53,71 +104,115 @@ class Forecast:
         if (free := shutil.disk_usage(work).free) < self.disk - used:
             raise CircuitsError(
                 f"the disk of {work} has {free / 1e9:.2f} GB free, and about {self.disk / 1e9:.2f} "
-                "GB is needed: free some space, or lower --limit"
+                "GB is needed: free some space, or use fewer problems (--limit)"
             )
-        total = psutil.virtual_memory().total
-        advice = "Lower --limit or --features, or use a smaller model."
-        return f"This machine has {total / 1e9:.1f} GB of memory. {advice}" * (self.memory > total)
+        limits = {"This machine": (self.memory, psutil.virtual_memory().total)}
+        if self.device.type == "cuda":
+            limits["The GPU"] = (self.device_memory, torch.cuda.mem_get_info(self.device)[1])
+        return " ".join(
+            f"{name} has {total / 1e9:.1f} GB of memory: make its largest stage cheaper, or use "
+            "--dtype bfloat16 or a smaller model."
+            for name, (needed, total) in limits.items()
+            if needed > total
+        )
+
+    def tell(self, work: Path) -> None:
+        print(self, file=sys.stderr)
+        if warning := self.check_room(work):
+            print(warning, file=sys.stderr)
 
 
 def forecast(
-    network: Network,
+    sizes: Footprint,
+    device: torch.device,
     recipe: Recipe,
-    given: FeatureBank | None,
-    problems: Mapping[str, Sequence[Problem]],
-    trial: Trial,
+    problems: Mapping[str, Mapping[str, Sequence[object]]],
+    trials: Mapping[str, Trial],
     *,
-    rollouts: bool,
+    rollouts: bool = False,
+    by_recipe: bool = False,
 ) -> Forecast:
-    """For the user's own task."""
-    layers, training = network.n_layers, recipe.transcoders
-    d_sae, k = (given.d_sae, given.k or 128) if given else (training.d_sae, training.k)
-    counts = {stage: len(own) for stage, own in problems.items()} | ({"corpus": 0} if given else {})
-    length, checked = trial.problem_tokens + trial.solution_tokens, counts["validation"]
-    solutions = sum(_PASSES[stage] * count for stage, count in counts.items())
-    solutions += _ROLLOUT_PASSES * trial.steps * (counts["detector"] + checked) * rollouts
-    solutions += _SHARE_PASSES * min(checked, recipe.share_problems)
-    tuned = min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
-    solutions += _TUNING_PASSES * tuned
-    parts = [_locator(recipe.locators[OWN], layers, d_sae, k, counts, trial)]
-    if not given:
-        parts.append(_transcoders(network, recipe, counts["corpus"] * length))
-    products, memory, disk = zip(*parts, strict=True)
-    return Forecast(
-        trial.seconds * (solutions + sum(products) / (network.n_weights * length)),
-        _LIBRARIES + 8 * network.n_weights + max(memory),
-        sum(disk) + 400 * layers * d_sae,
+    """`problems` are by stage and task. A stage that they lack is not run."""
+    stages: dict[str, list[Stage]] = {}
+    counts = {t: {s: len(problems.get(s, {}).get(t, ())) for s in _PASSES} for t in trials}
+    for task, trial in trials.items():
+        locator = recipe.locators.get(task, LocatorOptions())
+        rows = rows_at_once(device, sizes.layers * sizes.d_keys)
+        for stage in _Task(sizes, recipe, counts[task], trial, rows).stages(locator, rollouts):
+            stages.setdefault(stage.name, []).append(stage)
+    if not recipe.features and any(own["corpus"] for own in counts.values()):
+        tokens = sum(counts[task]["corpus"] * trial.tokens for task, trial in trials.items())
+        rate = min(trial.seconds / trial.tokens for trial in trials.values()) / sizes.weights
+        stages["transcoders"].append(_transcoders(sizes, recipe, tokens, rate))
+    joined = (
+        Stage(name, sum(seconds), max(working), max(host), sum(disk))
+        for name in _CHEAPER
+        if name in stages
+        for _, seconds, working, host, disk in [zip(*stages[name], strict=True)]
     )
+    return Forecast(tuple(joined), sizes.resting, device, by_recipe)
 
 
-class _Training(NamedTuple):
-    products: float
-    memory: float
-    disk: float
+@dataclass(frozen=True)
+class _Task:
+    sizes: Footprint
+    recipe: Recipe
+    counts: Mapping[str, int]
+    trial: Trial
+    rows: int
+
+    def stages(self, locator: LocatorOptions, rollouts: bool) -> Iterator[Stage]:
+        sizes, recipe, counts, trial = self.sizes, self.recipe, self.counts, self.trial
+        passes = {stage: _PASSES[stage] * count for stage, count in counts.items()}
+        checked, table = counts["validation"], sizes.layers * sizes.d_sae
+        if counts["corpus"] and not recipe.features:
+            yield Stage("transcoders", trial.seconds * passes["corpus"], self._solving("corpus"))
+        if counts["error_features"]:
+            own = passes["error_features"] + _SHARE_PASSES * min(checked, recipe.share_problems)
+            tokens = recipe.strengths.batch * trial.solution_tokens
+            working = sizes.gradient(tokens, trial.shared_tokens + trial.tokens) + 100 * table
+            yield Stage("error features", self._seconds(own), working, 0, 16 * table)
+        walked, active = counts["detector"] + checked, _ROWS * trial.solution_tokens
+        active *= sizes.layers * sizes.k
+        attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * walked
+        own = passes["detector"] + passes["validation"]
+        own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
+        yield Stage("attempts", self._seconds(own), self._solving("detector"), 0, attempts)
+        prefixes = round(trial.steps * counts["detector"])
+        in_batch = min(locator.batch, prefixes) * active / trial.steps
+        state = 16 * (min(table, MOST_FEATURES) * locator.width + 4 * locator.hidden**2)
+        products = _LOOKUP * locator.updates(prefixes) * in_batch * locator.width
+        seconds = trial.seconds * products / (sizes.weights * trial.tokens)
+        working = attempts + _LOOKUP_BYTES * in_batch + state
+        cards = 400 * table * (sizes.d_sae <= MOST_CARDS)
+        yield Stage("detector", seconds, working, attempts, state + cards)
+        own = _TUNING_PASSES * min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
+        own += _VOTING_PASSES * min(checked, recipe.voting_problems)
+        yield Stage("tuning", self._seconds(own), self._solving("validation"))
+        if (graphs := recipe.whole_graphs).train:
+            own = _GRAPH_PASSES * graphs.nodes * (graphs.train + graphs.validation)
+            working = sizes.graph(round(trial.tokens), graphs.nodes, trial.shared_tokens)
+            yield Stage("whole graphs", self._seconds(own), working)
+
+    def _seconds(self, passes: float) -> float:
+        """The trial had no features to encode."""
+        sizes = self.sizes
+        encoders = sizes.layers * sizes.d_sae * sizes.d_model * (sizes.d_sae != sizes.d_mlp)
+        return self.trial.seconds * passes * (1 + encoders / sizes.weights)
+
+    def _solving(self, stage: str) -> float:
+        trial, rows = self.trial, min(self.rows, self.counts[stage])
+        return self.sizes.solving(rows, trial.problem_tokens, trial.tokens, trial.shared_tokens)
 
 
-def _transcoders(network: Network, recipe: Recipe, tokens: float) -> _Training:
-    layers, width, training = network.n_layers, network.d_model, recipe.transcoders
+def _transcoders(sizes: Footprint, recipe: Recipe, tokens: float, rate: float) -> Stage:
+    """`rate` is the seconds for a product."""
+    layers, width, training = sizes.layers, sizes.d_model, recipe.transcoders
     weights, harvested = 2 * layers * training.d_sae * width, 16 * tokens * width
     products = weights * training.updates * training.batch
     if not recipe.cross_layer:
-        return _Training(products, harvested + 4 * weights, 2 * weights)
+        return Stage("transcoders", rate * products, harvested, 0, 2 * weights)
     weights = weights * (layers + 3) // 4
     products += 40 * weights * recipe.cross_layer.updates
-    return _Training(products, harvested * layers / 2 + 16 * weights, 8 * weights)
-
-
-def _locator(
-    options: LocatorOptions, layers: int, d_sae: int, k: int, counts: dict[str, int], trial: Trial
-) -> _Training:
-    """With the attempts that it learns from."""
-    active = _ROWS * trial.solution_tokens * layers * k
-    attempts = (4 if d_sae <= 2**15 else 6) * active * (counts["detector"] + counts["validation"])
-    prefixes = round(trial.steps * counts["detector"])
-    in_batch = min(options.batch, prefixes) * active / trial.steps
-    state = 16 * (min(layers * d_sae, MOST_FEATURES) * options.width + 4 * options.hidden**2)
-    return _Training(
-        _LOOKUP * options.updates(prefixes) * in_batch * options.width,
-        2 * attempts + _LOOKUP_BYTES * in_batch + state,
-        attempts + state,
-    )
+    working = harvested * layers / 2 + 16 * weights
+    return Stage("transcoders", rate * products, working, 0, 8 * weights)

@@ -18,7 +18,7 @@ from circuits.data.tasks.catalogue import recognise
 from circuits.errors import CircuitsError, expect
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import Fitting, check_folders
-from circuits.fitting.forecast import Forecast, forecast
+from circuits.fitting.forecast import Forecast
 from circuits.fitting.labellers import LabelFunction
 from circuits.fitting.own_prompt import (
     EXAMPLES,
@@ -36,7 +36,7 @@ from circuits.hashing import digest
 from circuits.model.loading import Model, load_model
 from circuits.statistics import Estimate
 from circuits.steering.kit.contents import Kit
-from circuits.steering.kit.features import bare_kit, open_features
+from circuits.steering.kit.features import bare_kit, model_for, open_features
 from circuits.steering.kit.files import check_vacant, kit_checkpoint, save_kit
 from circuits.steering.strengths import StrengthOptions
 from circuits.store import Store
@@ -66,10 +66,14 @@ class FitOptions:
     seed: int = 0
     share_examples: bool = False
     """Whether the feature cards' examples, which quote the problems, go into the kit and pages."""
+    site: Any = None
+    """What published transcoders read, in place of what their files say."""
 
     def __post_init__(self) -> None:
         if self.transcoders and self.cross_layer:
             raise CircuitsError("a cross-layer transcoder is trained, so it takes no transcoders")
+        if self.site and not self.transcoders:
+            raise CircuitsError("a site is that of published transcoders")
         if not isinstance(self.transcoders, str | Path | None):
             raise CircuitsError("a kit names its transcoders: give their folder or their hub name")
         if not 32 <= self.features < 2**15 or self.limit < _FEWEST:
@@ -102,18 +106,15 @@ def fit_kit(
     check_folders(out := Path(out), work := Path(work or work_folder(out)))
     examples, stages, function, identity = own_problems(problems, options, labels)
     with Store(work).locked() as store:
-        loaded = _load(model, device, dtype, tokenizer)
+        loaded = _load(model_for(options.transcoders, model), device, dtype, tokenizer)
         prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
         trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
         own = OwnTask(trial.prompt, function, identity, options.share_examples)
         recipe = _recipe(loaded, options)
         fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, store, own)
-        given = fitting.bank if options.transcoders else None
-        expected = forecast(loaded.network, recipe, given, stages, trial, rollouts=not labels)
-        print(_opening(trial), expected, sep="\n", file=sys.stderr)
+        print(_opening(trial), file=sys.stderr)
+        (expected := fitting.forecast({OWN: trial})).tell(work)
         print(what_is_quoted(trial.prompt, examples, out, options.share_examples), file=sys.stderr)
-        if warning := expected.check_room(work):
-            print(warning, file=sys.stderr)
         if not estimate_only:
             print(_closing(fitting.save(out)), file=sys.stderr)
     return expected
@@ -138,12 +139,13 @@ def save_bare_kit(
     model: str | None,
     transcoders: str,
     chat: bool,
+    site: Any = None,
     device: str = "auto",
     dtype: str = "auto",
 ) -> None:
     check_vacant(out)
-    loaded = _load(model, device, dtype, None)
-    save_kit(bare_kit(loaded, open_features(transcoders, loaded), chat=chat), out)
+    loaded = _load(model_for(transcoders, model), device, dtype, None)
+    save_kit(bare_kit(loaded, open_features(transcoders, loaded, site), chat=chat), out)
 
 
 def _load(model: Any, device: str, dtype: str, tokenizer: Any) -> Model:
@@ -217,6 +219,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         tuning=_TUNING,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
+        site=options.site,
         cross_layer=CrossLayerOptions(seed=options.seed) if options.cross_layer else None,
     )
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from circuits.steering.kit.feature_cards import examples_file
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
 _TOO_FEW_RIGHT = 0.15
-_CHAT_TRIAL = 8
+_CHAT_TRIAL, _FEW_TRIED = 8, 16
 _ONLY_DECLARES = re.compile(
     r"Answer:|####|\W*\\boxed\{[^=]*$|\W*(?:(?:so|thus|therefore|the|final)\W+)*answer\b[^=]*$",
     re.I,
@@ -45,6 +45,11 @@ class Trial:
     steps: float
     seconds: float
     """For a problem."""
+    shared_tokens: int = 0
+
+    @property
+    def tokens(self) -> float:
+        return self.problem_tokens + self.solution_tokens
 
 
 def closed(problem: Problem) -> Problem:
@@ -115,6 +120,16 @@ def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[P
     return max(trials, key=lambda trial: trial.right)
 
 
+def try_prompts(
+    model: Model, prompts: Mapping[str, Prompt], problems: Mapping[str, Sequence[Problem]]
+) -> dict[str, Trial]:
+    """Each task's, on a few of its problems."""
+    return {
+        task: _try(task, Writer(model, None, own), problems[task][:_FEW_TRIED])
+        for task, own in prompts.items()
+    }
+
+
 def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
     def solve(problem: Problem, row: Row) -> Program[tuple[bool, int, int, int]]:
         writer.begin(row, tokens := writer.encode(problem.text))
@@ -127,4 +142,5 @@ def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
     seconds = (time.perf_counter() - began) / len(problems)
     right, asked, written, steps = zip(*found, strict=True)
     sizes = fmean(asked), fmean(written), fmean(steps)
-    return Trial(name, writer.prompt, len(problems), sum(right), *sizes, seconds)
+    shared = len(writer.engine.prefix)
+    return Trial(name, writer.prompt, len(problems), sum(right), *sizes, seconds, shared)

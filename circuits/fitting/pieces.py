@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -18,6 +19,12 @@ Piece = tuple[dict[str, Tensor], dict[str, Any]]
 
 BATCH = 64
 _BATCHES = {"cuda": 256}
+_CACHE, _USUAL_LENGTH = 8e9, 512
+
+
+def rows_at_once(device: torch.device, keys: int) -> int:
+    """For a model with so many numbers in a token's keys, over all its layers."""
+    return max(min(_BATCHES.get(device.type, BATCH), int(_CACHE / (8 * keys * _USUAL_LENGTH))), 1)
 
 
 def run_saved(
@@ -36,7 +43,10 @@ def run_saved(
         raise CircuitsError(f"two problems of the stage {stage} have one id")
     missing = [number for number, name in enumerate(names) if not own.has_tensors(name)]
     programs = [lambda row, problem=problems[n]: program(problem, row) for n in missing]
-    batch = batch or _BATCHES.get(engine.network.device.type, BATCH)
+    network = engine.network
+    batch = batch or rows_at_once(
+        network.device, network.n_layers * network.n_groups * network.d_head
+    )
     results: Iterator[tuple[int, Piece]] = spread(engine, programs, batch, forking=forking)
     done = len(names) - len(missing)
     for number, piece in tqdm(results, stage, len(names), initial=done, mininterval=2):

@@ -15,6 +15,7 @@ from circuits.fitting.tuning import TuningOptions
 from circuits.steering.strengths import StrengthOptions
 from circuits.storage import reading
 from transcoders import CrossLayerOptions, TrainingOptions
+from transcoders.features import Site
 
 DEFAULT_RECIPE = Path(__file__).with_name("recipe.toml")
 
@@ -61,6 +62,8 @@ class Recipe:
     none, those take the resampling control's."""
     features: str | None = None
     """`neurons`, or published transcoders, in place of training any."""
+    site: Site | None = None
+    """What those transcoders read, in place of what their files say."""
     cross_layer: CrossLayerOptions | None = None
     """For training the transcoders on, into one cross-layer transcoder."""
 
@@ -75,6 +78,8 @@ class Recipe:
             raise ValueError("batches and counts must be at least 1")
         if self.features and self.cross_layer:
             raise ValueError("cross_layer trains transcoders, and features takes their place")
+        if self.site and not self.features:
+            raise ValueError("site is that of the published transcoders in features")
         if unknown := self.locators.keys() - {*TASKS, OWN}:
             raise ValueError(f"locators names no task: {', '.join(sorted(unknown))}")
         if not 0 < training.k <= training.d_sae < 2**15:

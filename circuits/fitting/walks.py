@@ -18,7 +18,6 @@ from circuits.data.tasks.catalogue import label_step
 from circuits.fitting.labellers import Labeller
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program, Read
-from circuits.model.recording import alike
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.scorer import Unscored
@@ -27,6 +26,7 @@ from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.store import Store
 from circuits.trace import Step, Trace
+from transcoders.codes import alike
 
 BRANCHES = (2, 5)
 """The alternatives that are taken where the model's own attempt is right, and where it is wrong."""

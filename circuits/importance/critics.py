@@ -15,6 +15,7 @@ from sklearn.model_selection import GroupKFold
 from torch import Tensor
 
 from circuits.attribution.live import by_feature
+from circuits.scorers.kernels import Centred
 from circuits.scorers.scorer import Evidence
 from circuits.scorers.signatures import text_signature
 from circuits.statistics import Floats, Indices, numbered
@@ -44,7 +45,7 @@ def _features(step: Evidence, opening: bool) -> Tensor:
     code, positions = step.signals["features"], _BEFORE if opening else _WHOLE
     indices, activations = (code[part][:, positions] for part in ("indices", "activations"))
     usual = activations.float().mean((1, 2), keepdim=True).clamp(min=1e-9)
-    return by_feature(indices, activations / usual, code["d_sae"], "amax").flatten().sqrt()
+    return by_feature(indices, (activations / usual).sqrt()[None], code["d_sae"], "amax")[0]
 
 
 def _text(step: Evidence, opening: bool) -> Tensor:
@@ -71,11 +72,8 @@ def describe_prefixes(critic: Critic, steps: Sequence[Evidence]) -> Tensor:
 
 def prefix_kernel(solutions: Sequence[Tensor]) -> Floats:
     """Between all the prefixes of all the solutions. No value goes into it."""
-    rows = torch.cat(list(solutions)).nan_to_num(0, 0, 0)
-    rows = rows[:, rows.any(0)]
-    variances = rows.sub_(rows.mean(0)).var(0)
-    rows *= (variances + variances.mean() + 1e-12) ** -0.25  # halfway to standardising each entry
-    last = (rows @ rows.T).double().numpy()
+    rows = [row.nan_to_num(0, 0, 0) for own in solutions for row in own.unbind()]
+    last = Centred(rows, among_used=True).gram().double().numpy()
     summing = linalg.block_diag(*(np.tri(len(own)) for own in solutions))
     summed = summing @ last @ summing.T
     return np.add(*(kernel / max(kernel.diagonal().mean(), 1e-12) for kernel in (last, summed)))

@@ -31,7 +31,7 @@ class Decoder:
 
 
 class _Weights:
-    """A module's own tensors, or float32 copies of them."""
+    """A module's own matrices, and its vectors in float32."""
 
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
         self.config, self.dtype = module.config.get_text_config(), dtype
@@ -39,7 +39,7 @@ class _Weights:
         self._named = {bare_name(name): parameter for name, parameter in named}
         if any(".lora_" in name for name in self._named):
             raise CircuitsError("the model has adapters: give their folder, or merge them into it")
-        self._float = cache(lambda parameter: parameter.detach().float())
+        self._read = cache(lambda own: own.detach() if own.ndim > 1 else own.detach().float())
         self._running = [b for name, b in module.named_buffers() if name.endswith("inv_freq")]
         self.rotary = cache(lambda kind: self._as_running(self._rotary(kind)))
         self.d_head: int = head_width(self.config)
@@ -52,7 +52,7 @@ class _Weights:
             raise CircuitsError(
                 f"the model has no {name}: give a causal language model with its head"
             )
-        return self._float(self._named[name])
+        return self._read(self._named[name])
 
     def bias(self, name: str) -> Tensor | None:
         return self[bias] if (bias := f"{name}.bias") in self else None

@@ -28,7 +28,7 @@ class Prefix:
 
     @classmethod
     def compute(cls, network: Network, tokens: Sequence[int]) -> "Prefix":
-        nothing = network.embedding.new_zeros(network.n_layers, network.n_groups, 0, network.d_head)
+        nothing = network.zeros(network.n_layers, network.n_groups, 0, network.d_head)
         empty = cls((), nothing, nothing)
         if not tokens:
             return empty
@@ -118,7 +118,7 @@ class Cache:
         network.watch.check()
         self.network, self.prefix = network, prefix
         shape = (network.n_layers, slots, network.n_groups, 0, network.d_head)
-        self._keys = self._values = network.embedding.new_zeros(shape)
+        self._keys = self._values = network.zeros(*shape)
 
     def forward(
         self, chunks: Sequence[Chunk], tap: Tap = real_mlp

@@ -64,7 +64,7 @@ def _sampled(tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256()
     for tensor in tensors:
         sample = tensor.flatten()[:: tensor.numel() // 1021 + 1]
-        digest.update(sample.cpu().contiguous().numpy().tobytes())
+        digest.update(sample.float().cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()
 
 

@@ -9,8 +9,11 @@ gets a further slot in the code, and no other feature makes way for it.
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
 from numbers import Integral, Real
-from typing import NamedTuple
+from operator import itemgetter
 
 import torch
 from jaxtyping import Float, Int
@@ -20,9 +23,13 @@ from torch.nn import functional
 from circuits.errors import CircuitsError, listed
 from circuits.model.network import LayerState
 from circuits.model.neurons import read_code
-from circuits.model.recording import Activity, alike
+from circuits.model.recording import Activity
 from circuits.trace import Edit, Feature
 from transcoders import Code, FeatureBank
+from transcoders.codes import alike, stacked
+
+_LAYER, _SETTING = 2**32, 2**48
+"""A scale is found by one number, of its setting, its layer and its index."""
 
 
 def check_edits(edits: Iterable[Edit], bank: FeatureBank) -> tuple[Edit, ...]:
@@ -68,19 +75,32 @@ def without_idle(edits: Iterable[Edit], earlier: Sequence[Edit] = ()) -> tuple[E
     return tuple(edit for edit in edits if edit.feature in changed)
 
 
-class Setting(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Setting:
     """What the edits do at one position."""
 
-    scales: Float[Tensor, "layer d_sae"]
-    """On the CPU."""
-    values: Mapping[Feature, float] = {}
+    scales: Mapping[Feature, float]
+    values: Mapping[Feature, float] = field(default_factory=dict)
+
+    @cached_property
+    def changed(self) -> dict[int, list[int]]:
+        """By layer, the features whose scale is not 1."""
+        named = sorted(feature for feature, scale in self.scales.items() if scale != 1)
+        return {layer: [index for _, index in own] for layer, own in groupby(named, itemgetter(0))}
+
+    @cached_property
+    def table(self) -> tuple[Int[Tensor, " feature"], Float[Tensor, " feature"]]:
+        """Each feature's key, in order, and its scale."""
+        named = sorted(self.scales)
+        keys = torch.tensor([layer * _LAYER + index for layer, index in named], dtype=torch.long)
+        return keys, torch.tensor([float(self.scales[feature]) for feature in named])
 
 
 class Schedule:
     """What a list of edits does at each position. For a feature, the last wins."""
 
-    def __init__(self, edits: Sequence[Edit], bank: FeatureBank) -> None:
-        self._edits, self._bank = edits, bank
+    def __init__(self, edits: Sequence[Edit]) -> None:
+        self._edits = edits
         self._bounds = {bound or 0 for edit in edits for bound in (edit.start, edit.stop)}
         self._tables: dict[int, Setting | None] = {}
 
@@ -95,13 +115,7 @@ class Schedule:
         acting = {edit.feature: edit for edit in self._edits if edit.acts_at(position)}
         scales = {feature: float(edit.scale) for feature, edit in acting.items()}
         values = {feature: float(e.value) for feature, e in acting.items() if e.value is not None}
-        return Setting(scale_table(scales, self._bank), values) if acting else None
-
-
-def scale_table(scales: Mapping[Feature, float], bank: FeatureBank) -> Float[Tensor, "layer d_sae"]:
-    table = torch.ones(len(bank), bank.d_sae)
-    table[places(scales)] = table.new_tensor(list(scales.values()))
-    return table
+        return Setting(scales, values) if acting else None
 
 
 class FeatureTap:
@@ -115,11 +129,15 @@ class FeatureTap:
         record: bool = False,
         hidden: bool = False,
         code: bool = False,
+        inputs: Sequence[int] = (),
         differentiate: bool = False,
     ) -> None:
-        """`settings` has one for each token of the pass."""
+        """`settings` has one for each token of the pass. Without `code`, a record's codes have no
+        width. `inputs` are the tokens of which to keep what the features read."""
         self._bank, self._record, self._hidden = bank, record, hidden
-        self._reads, self._differentiate = record or code or differentiate, differentiate
+        self._reads, self._differentiate = code or differentiate, differentiate
+        self._kept = torch.tensor(inputs, device=bank.device) if inputs else None
+        self.inputs: list[Float[Tensor, "kept d_model"]] = []
         self.nudges: list[Float[Tensor, "token k"]] = []
         """With `differentiate`, zeros that are added to each active feature's scale."""
         self.outputs: list[Float[Tensor, "token d_model"]] = []
@@ -129,18 +147,16 @@ class FeatureTap:
         """Spent on finding the active features."""
         self._layers: list[tuple[Tensor, ...]] = []
         self._changes: dict[int, Code] = {}
-        self._edited_layers: frozenset[int] = frozenset()
-        self._scales: Float[Tensor, "table layer d_sae"] | None = None
-        self._values: list[Mapping[Feature, float]] = []
-        if distinct := {id(own.scales): own for own in settings if own}:
-            tables = [own.scales for own in distinct.values()]
-            self._scales = torch.stack([torch.ones_like(tables[0]), *tables]).to(bank.device)
-            self._values = [{}, *(own.values for own in distinct.values())]
-            changed = (self._scales != 1).any(2).any(0).nonzero()[:, 0]
-            self._edited_layers = frozenset(changed.tolist())
-            order = {key: number for number, key in enumerate(distinct, start=1)}
-            which = [[order[id(own.scales)] if own else 0] for own in settings]
-            self._which: Int[Tensor, "token 1"] = torch.tensor(which, device=bank.device)
+        self._settings = settings
+        self._distinct = distinct = list(dict.fromkeys(filter(None, settings)))
+        self._edited_layers = {layer for own in distinct for layer in own.changed}
+        self._values = [{}, *(own.values for own in distinct)]
+        if self._edited_layers:
+            order = {own: number for number, own in enumerate([None, *distinct])}
+            self._which = torch.tensor([[order[own]] for own in settings], device=bank.device)
+            keys = torch.cat([own.table[0] + order[own] * _SETTING for own in distinct])
+            self._keys = keys.to(bank.device)
+            self._scales = torch.cat([own.table[1] for own in distinct]).to(bank.device)
 
     def _set(self, layer: int, code: Code, edited: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The activations before the edits, the indices, and the activations after them."""
@@ -162,8 +178,10 @@ class FeatureTap:
         """As `_set`, with the scales too. Notes the change."""
         activations, indices = code
         edited = activations
-        if self._scales is not None and layer in self._edited_layers:
-            edited = activations * self._scales[self._which, layer, indices]
+        if layer in self._edited_layers:
+            keys = self._which * _SETTING + layer * _LAYER + indices
+            found = torch.searchsorted(self._keys, keys).clamp(max=len(self._keys) - 1)
+            edited = activations * self._scales[found].where(self._keys[found] == keys, 1)
             activations, indices, edited = self._set(layer, code, edited)
             self._changes[layer] = Code(edited - activations, indices)
         if self._differentiate:
@@ -180,38 +198,54 @@ class FeatureTap:
                 output = output + self._bank.write(source, self._changes[source], layer)
         return output
 
-    def edit(self, layer: int, output: Tensor, code: Callable[[], Code]) -> Tensor:
-        """An MLP's output under the edits. `code` is asked for only in a layer that has any."""
+    def edit(self, layer: int, output: Tensor, inputs: Callable[[], Tensor]) -> Tensor:
+        """An MLP's output under the edits. Only the tokens that have any in it are encoded."""
         if layer in self._edited_layers:
-            self._edited(layer, code())
+            rows = [n for n, own in enumerate(self._settings) if own and layer in own.changed]
+            named = sorted({n for own in self._distinct for n in own.changed.get(layer, ())})
+            at = torch.tensor(rows, device=self._bank.device)
+            code = self._timed(lambda: self._bank.code_of(layer, inputs()[at], named))
+            whole = (
+                own.new_zeros(len(output), own.shape[1]).index_copy(0, at, own) for own in code
+            )
+            self._edited(layer, Code(*whole))
         return self._with_changes(layer, output)
 
-    def _code(self, layer: int, state: LayerState) -> Code:
+    def _timed(self, read: Callable[[], Code]) -> Code:
         began = time.perf_counter()
-        code = read_code(self._bank, layer, state)
+        code = read()
         self.seconds += time.perf_counter() - began
         return code
 
     def __call__(self, layer: int, state: LayerState) -> Tensor:
-        if not self._reads:
-            return self.edit(layer, state.mlp_out, lambda: self._code(layer, state))
-        activations, indices, edited = self._edited(layer, self._code(layer, state))
-        self._codes.append(Code(edited.detach(), indices))
-        output = self._with_changes(layer, state.mlp_out)
+        bank, x = self._bank, state.at(self._bank.site)
+        nothing = x.new_zeros(len(x), 0)
+        if self._kept is not None:
+            self.inputs.append(x[self._kept])
+        if self._reads or (layer in self._edited_layers and not bank.has_encoders):
+            code = self._timed(lambda: read_code(bank, layer, state))
+            activations, indices, edited = self._edited(layer, code)
+            self._codes.append(Code(edited.detach(), indices))
+            output = self._with_changes(layer, state.mlp_out)
+        else:
+            activations, indices, edited = nothing, nothing.long(), nothing
+            output = self.edit(layer, state.mlp_out, lambda: x)
         if self._differentiate:
             self.outputs.append(output)
         if self._record:
             frozen = (state.queries, state.attention_scale, state.output_scale, state.mlp_scale)
-            nothing = output.new_zeros(len(output), 0)
             hidden = state.residual + output if self._hidden else nothing
-            inputs = state.at(self._bank.site) if self._bank.needs_inputs else nothing
+            inputs = x if bank.needs_inputs else nothing
             self._layers.append((*frozen, output, indices, activations, edited, hidden, inputs))
         return output
 
     def code(self) -> Code:
         """`[layer, token, k]`, on the CPU, after the edits."""
-        activations, indices = (torch.stack(alike(own)) for own in zip(*self._codes, strict=True))
-        return Code(activations.cpu(), indices.int().cpu())
+        return on_cpu(stacked(self._codes))
 
     def activity(self) -> Activity:
         return Activity(*(torch.stack(alike(parts)) for parts in zip(*self._layers, strict=True)))
+
+
+def on_cpu(code: Code) -> Code:
+    return Code(code.activations.cpu(), code.indices.int().cpu())

@@ -4,6 +4,7 @@ import os
 
 import torch
 
+from circuits.environment import MPS_FALLBACK
 from circuits.errors import CircuitsError
 from transcoders.linear import has_fast_bfloat16
 
@@ -14,10 +15,15 @@ def _setting(given: object, variable: str) -> str:
     return (os.environ.get(variable) or "auto") if given == "auto" else str(given)
 
 
+def _has_mps() -> bool:
+    """Apple's GPU lacks some operators, so it is of use only where those go to the CPU."""
+    return torch.backends.mps.is_available() and os.environ.get(MPS_FALLBACK) == "1"
+
+
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """`auto` is `CIRCUITS_DEVICE` if that is set, or else a CUDA GPU if there is one."""
+    """`auto` is `CIRCUITS_DEVICE` if that is set, or else a GPU if there is one."""
     if (name := _setting(name, "CIRCUITS_DEVICE")) == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else "mps" if _has_mps() else "cpu"
     try:
         probe = torch.zeros(1, device=name)
         probe.item()

@@ -15,7 +15,7 @@ from circuits.model.architectures import bare_name, mlp_ends
 from circuits.model.checkpoint import differences, settings_of
 from circuits.model.editing import FeatureTap, Setting
 from circuits.model.loading import Model
-from transcoders import Code, FeatureBank
+from transcoders import FeatureBank
 
 _SAMPLE = 251
 _OTHER_DECODING = (
@@ -82,12 +82,12 @@ def _sampled_weights(module: Any) -> Iterator[tuple[str, Tensor]]:
 
 def check_same(given: Any, model: Model) -> None:
     """Its weights may be rounded to fewer bits."""
-    module, ours = inner_module(given), dict(_sampled_weights(model.module))
+    module, ours = inner_module(given), dict(_sampled_weights(model.source))
     if getattr(given, "compatibility_mode", False):
         raise CircuitsError("the bridge's compatibility mode folds its weights: load it without")
     theirs = dict(_sampled_weights(module))
     causes = list(
-        differences(settings_of(model.module.config), settings_of(module.config)).values()
+        differences(settings_of(model.source.config), settings_of(module.config)).values()
     )
     named = [
         (bare_name(name), id(own)) for name, own in module.named_parameters(remove_duplicate=False)
@@ -136,15 +136,15 @@ class _Hooks:
         if self._tap is None:
             return None
         flat = output.flatten(0, 1).to(self._bank.device, torch.float32)
-        edited = self._tap.edit(layer, flat, partial(self._code, layer))
+        edited = self._tap.edit(layer, flat, partial(self._inputs, layer))
         return edited.view(output.shape).to(output.device, output.dtype)
 
-    def _code(self, layer: int) -> Code:
+    def _inputs(self, layer: int) -> Tensor:
         norm = self._network.blocks[layer].mlp_norm
         x = self._read.flatten(0, 1).to(self._bank.device, torch.float32)
         if self._bank.site != "residual":
             x = norm(x) if self._bank.site == "mlp_in" else norm.centred(x) * norm.scale(x)
-        return self._bank.code(layer, x)
+        return x
 
 
 @contextmanager

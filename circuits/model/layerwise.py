@@ -61,7 +61,7 @@ def harvest(
         groups[-1].append(passage)
     batches = [_Batch(network, group) for group in groups]
     sizes = [len(batch.residual) for batch in batches]
-    harvested = network.embedding.new_empty(2, sum(sizes), network.d_model)
+    harvested = network.zeros(2, sum(sizes), network.d_model)
     for layer in range(network.n_layers):
         for batch, part in zip(batches, harvested.split(sizes, dim=1), strict=True):
 

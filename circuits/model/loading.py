@@ -19,15 +19,27 @@ from circuits.model.architectures import refuse_unsupported
 from circuits.model.encoding import Encoder
 from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network
-from circuits.model.pretrained import has_words, load_module, load_part, locate
+from circuits.model.pretrained import has_words, load_module, load_part, locate, stored_type
+from transcoders.linear import LARGE
+from transcoders.pages import note_mapped
+
+
+def _twin(module: Any, dtype: torch.dtype, *, sharing: bool) -> Any:
+    """A copy in that number type. With `sharing`, weights that are of it are in the same memory."""
+    weights = {
+        id(own): nn.Parameter(own.detach().to(dtype, copy=not sharing), own.requires_grad)
+        for own in module.parameters()
+    }
+    twin = deepcopy(module, weights)
+    twin.config.dtype = dtype
+    return twin
 
 
 def bridge_around(module: Any, tokenizer: Any, *, sharing: bool) -> Any:
-    """Around a copy of the module. With `sharing`, its weights are in the same memory."""
+    """Around a copy of the module, in float32."""
     from transformer_lens.model_bridge import TransformerBridge
 
-    shared = module.parameters() if sharing else ()
-    twin = deepcopy(module, {id(p): nn.Parameter(p.detach(), p.requires_grad) for p in shared})
+    twin = _twin(module, torch.float32, sharing=sharing)
     with torch.random.fork_rng(devices=[]):
         return TransformerBridge.boot_transformers(
             module.name_or_path,
@@ -75,11 +87,12 @@ class Model:
 
         One that is `lent` is the user's own, so nothing that can write to it is handed out.
         """
-        self.module = getattr(bridge, "original_model", bridge)
-        if self.module is not bridge:
+        self.source = getattr(bridge, "original_model", bridge)
+        """The module whose weights the network reads, in the type that they came in."""
+        if self.source is not bridge:
             self.bridge = bridge
         self.tokenizer = tokenizer_behind(bridge) if tokenizer is None else tokenizer
-        self.network = Network(self.module, dtype, name, revision)
+        self.network = Network(self.source, dtype, name, revision)
         self.checkpoint, self._lent = self.network.checkpoint, lent
         self._check_tokenizer()
 
@@ -95,10 +108,17 @@ class Model:
             raise CircuitsError("the tokenizer has no end token: set its eos_token")
 
     @cached_property
+    def module(self) -> Any:
+        """The model from `transformers`: the user's own, or one in the network's number type."""
+        if self._lent or self.source.dtype == self.network.dtype:
+            return self.source
+        return _twin(self.source, self.network.dtype, sharing=True)
+
+    @cached_property
     def bridge(self) -> Any:
         """A `TransformerBridge` with the same weights. `module` is left as it is."""
         self.network.watch.check()
-        return bridge_around(self.module, self.tokenizer, sharing=not self._lent)
+        return bridge_around(self.source, self.tokenizer, sharing=not self._lent)
 
     def encode(self, text: str, *, markup: bool = False) -> list[int]:
         """Of text that follows other text. Special tokens are plain text unless `markup`."""
@@ -176,7 +196,7 @@ class Model:
     @cached_property
     def end_tokens(self) -> frozenset[int]:
         """With those that end a turn of a chat, by the model's settings or by its template."""
-        others = getattr(getattr(self.module, "generation_config", None), "eos_token_id", None)
+        others = getattr(getattr(self.source, "generation_config", None), "eos_token_id", None)
         listed = [others] if isinstance(others, int) else others or []
         found = (self.tokenizer.eos_token_id, Encoder(self.tokenizer).end_of_turn(), *listed)
         return frozenset(token for token in found if token is not None)
@@ -202,7 +222,11 @@ def load_model(
     base, own_revision = (adapter := base_of(name)) or (name, None)
     folder = Path(base) if Path(base).is_dir() else locate(base, revision=own_revision or revision)
     refuse_unsupported(load_part("AutoConfig", folder))
-    module = load_module("AutoModelForCausalLM", locate(folder), place, torch.float32)
+    stored = torch.float32 if adapter else stored_type(folder)  # 16 bits would round a merge away
+    module = load_module("AutoModelForCausalLM", locate(folder), place, stored)
+    if stored != torch.float32:
+        large = (own for own in module.parameters() if own.ndim == 2 and own.numel() >= LARGE)
+        note_mapped(large, folder.glob("*.safetensors"))
     revision = None if Path(base).is_dir() else folder.name
     if adapter:
         module = merged(module, Path(name))

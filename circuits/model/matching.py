@@ -40,7 +40,7 @@ def check_unrecorded_settings(
     if fitted.settings or (fitted.revision and fitted.revision == model.checkpoint.revision):
         return
     if config := _config_of(fitted):
-        changed = differences(settings_of(config), settings_of(model.module.config))
+        changed = differences(settings_of(config), settings_of(model.source.config))
         _refuse(fitted, model, (how for n, how in changed.items() if fitted.revision or _is_far(n)))
     tolerance = _ROUNDING.get(number_type or "", _ROUNDING["float32"])
     for name in [number_type] if number_type in _ROUNDING else _ROUNDING:
@@ -67,7 +67,7 @@ def _config_of(fitted: Checkpoint) -> Any:
 def _in_type(model: Model, bank: FeatureBank, dtype: torch.dtype) -> tuple[Model, FeatureBank]:
     if dtype == model.network.dtype:
         return model, bank
-    other = Model(model.module, model.checkpoint.name, None, dtype, model.tokenizer)
+    other = Model(model.source, model.checkpoint.name, None, dtype, model.tokenizer)
     if isinstance(bank, NeuronBank):
         return other, NeuronBank(other.network, bank.k)
     return other, bank.to(bank.device, dtype)

@@ -81,7 +81,8 @@ class Network:
         self.embedding, self.blocks = decoder.embedding, decoder.blocks
         self.final_norm, self.parallel = decoder.final_norm, decoder.parallel
         self.unembed = Linear(decoder.unembedding, dtype)
-        self.mean_unembedding = self.unembed.weight.mean(0)
+        sums = [rows.float().sum(0) for rows in self.unembed.weight.split(1024)]
+        self.mean_unembedding = torch.stack(sums).sum(0) / len(self.unembed.weight)
         self.device = self.embedding.device
 
     @property
@@ -95,9 +96,13 @@ class Network:
         products = (b.query, b.key, b.value, b.out, b.gate, b.up, b.down)
         return self.embedding.numel() + self.n_layers * sum(p.weight.numel() for p in products if p)
 
+    def zeros(self, *shape: int) -> Tensor:
+        """In float32, on its device."""
+        return self.mean_unembedding.new_zeros(shape)
+
     def embed(self, tokens: Tensor, positions: Tensor) -> Float[Tensor, "token d_model"]:
         self.watch.glance()
-        embedded = self.embedding[tokens] * self._decoder.embedding_scale
+        embedded = self.embedding[tokens].float() * self._decoder.embedding_scale
         learned = self._decoder.position_embedding
         return embedded if learned is None else embedded + learned[positions]
 
@@ -166,7 +171,8 @@ class Network:
             return logits
         # bfloat16 has steps of 0.125 at a usual top logit, which would turn close calls into ties.
         top = logits.topk(min(_EXACT_LOGITS, logits.shape[-1])).indices
-        return logits.scatter(-1, top, (self.unembed.weight[top] @ normed[..., None])[..., 0])
+        exact = self.unembed.weight[top].float() @ normed[..., None]
+        return logits.scatter(-1, top, exact[..., 0])
 
     def leads(
         self,

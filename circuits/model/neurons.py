@@ -37,7 +37,7 @@ def neurons_of(network: Network, name: str) -> "NeuronBank":
 
 
 class NeuronBank(FeatureBank):
-    needs_inputs = True
+    needs_inputs, has_encoders = True, False
     k: int
 
     def __init__(self, network: Network, k: int) -> None:
@@ -45,7 +45,7 @@ class NeuronBank(FeatureBank):
         self.d_sae, self.d_model = network.blocks[0].up.weight.shape
         self._gains = [b.after_mlp.gain if b.after_mlp else 1.0 for b in network.blocks]
         self._lengths = [
-            (block.down.weight.T * gain).norm(dim=-1).clamp(min=1e-12)
+            (block.down.weight.T.float() * gain).norm(dim=-1).clamp(min=1e-12)
             for block, gain in zip(network.blocks, self._gains, strict=True)
         ]
 
@@ -80,7 +80,7 @@ class NeuronBank(FeatureBank):
         return torch.stack(rows).sum(0), torch.stack(biases).sum(0)
 
     def decoders(self, layer: int, indices: Tensor, to: int) -> Tensor:
-        rows = self.network.blocks[layer].down.weight.T[indices]
+        rows = self.network.blocks[layer].down.weight.T[indices].float()
         return rows * self._gains[layer] / self._lengths[layer][indices, None]
 
     def write(self, layer: int, code: Code, to: int) -> Tensor:
@@ -102,7 +102,7 @@ def _share(
     factor: Affine, indices: Tensor, inputs: Tensor, values: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The factor's rows and biases, scaled so that at `inputs` they give `values`."""
-    rows = factor.weight[indices]
+    rows = factor.weight[indices].float()
     biases = torch.zeros_like(values) if factor.bias is None else factor.bias[indices]
     slopes = (values / (torch.linalg.vecdot(rows, inputs) + biases)).nan_to_num(0, 0, 0)
     return rows * slopes[:, None], biases * slopes

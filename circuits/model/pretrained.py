@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from circuits.errors import CircuitsError, is_out_of_memory
+from transcoders.hub import login_advice
 
 _NO_PICKLES = "Only safetensors weights are read: convert a checkpoint that has only .bin files."
 _SAMPLE = 8191
@@ -31,6 +33,8 @@ def download(name: str, revision: str | None) -> Path:
             continue
         if all(any(Path(folder).glob(f)) for f in ("*.safetensors", "config.json", "tokenizer*")):
             return Path(folder)
+    if advice := login_advice(name, cause):
+        raise CircuitsError(advice)
     raise CircuitsError(
         f"cannot download the model {name}: check its name, the network and the free disk space. "
         f"Only the first run needs a connection. ({str(cause).splitlines()[0]})"
@@ -99,9 +103,27 @@ def load_part(kind: str, folder: Path, trust_remote_code: bool = False, **option
     return part
 
 
+def shape_of(name: str | Path) -> tuple[int, int] | None:
+    """A model's depth and width, if its config can be had."""
+    with suppress(CircuitsError, AttributeError):
+        config = load_part("AutoConfig", Path(name)).get_text_config()
+        return config.num_hidden_layers, config.hidden_size
+    return None
+
+
 def has_words(tokenizer: Any) -> bool:
     """With no files, `transformers` makes a tokenizer that has little but special tokens."""
     return len(tokenizer) > len(tokenizer.added_tokens_decoder) + 1
+
+
+def stored_type(folder: Path) -> torch.dtype:
+    """The narrowest that holds a checkpoint's weights as they are, whatever its config says."""
+    found = set()
+    for path in folder.glob("*.safetensors"):
+        with suppress(SafetensorError, OSError), safe_open(path, "pt") as file:  # loading says why
+            found |= {file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+    floats = "".join(kind for kind in found if "F" in kind)
+    return {"BF16": torch.bfloat16, "F16": torch.float16}.get(floats, torch.float32)
 
 
 def load_module(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields, replace
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn import functional
 
 from circuits.model.cache import Prefix
 from transcoders import Code
+from transcoders.codes import alike
 
 _CODE = ("indices", "activations", "edited")
 
@@ -59,14 +59,6 @@ class Activity:
         return Activity(
             *(torch.cat(alike([getattr(part, name) for part in parts]), 1) for name in names)
         )
-
-
-def alike(parts: Sequence[Tensor]) -> list[Tensor]:
-    """Padded with zeros to one width, as codes may need."""
-    width = max(part.shape[-1] for part in parts)
-    return [
-        p if p.shape[-1] == width else functional.pad(p, (0, width - p.shape[-1])) for p in parts
-    ]
 
 
 Part = tuple[Activity, Tensor]

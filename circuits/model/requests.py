@@ -5,14 +5,15 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from circuits.model.choosing import Choice, Spread
-from circuits.model.recording import Part, Recording, alike
+from circuits.model.editing import Setting
+from circuits.model.recording import Part, Recording
 from circuits.model.row import Row
 from transcoders import Code
+from transcoders.codes import joined
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Follow:
     record: bool = False
     hidden: bool = False
     code: bool = False
-    scales: Float[Tensor, "layer d_sae"] | None = None
+    scales: Setting | None = None
     """In place of the row's edits, for this reading alone."""
 
 
@@ -94,9 +95,8 @@ class Written:
     def after(self, choices: Sequence[Choice], code: Code) -> "Written":
         """With the choices that came before it. `code` begins with their positions."""
         assert self.code
-        parts = zip(code, self.code, strict=True)
-        joined = (torch.cat(alike([old[:, : len(choices)], new]), 1) for old, new in parts)
-        return Written.of((*choices, *self.choices), None, Code(*joined))
+        before = Code(*(part[:, : len(choices)] for part in code))
+        return Written.of((*choices, *self.choices), None, joined([before, self.code], 1))
 
     @property
     def choices(self) -> tuple[Choice, ...]:

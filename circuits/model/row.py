@@ -73,7 +73,7 @@ class Row:
     def _set_edits(self, edits: tuple[Edit, ...]) -> None:
         if edits != self.edits:
             self.edits = edits
-            self.schedule = Schedule(edits, self._bank) if edits and self._bank else None
+            self.schedule = Schedule(edits) if edits and self._bank else None
 
     def rewind(self, tokens: Sequence[int], edits: tuple[Edit, ...]) -> None:
         """Go to another state. What it shares with this one stays in the cache."""

@@ -32,6 +32,10 @@ class Job:
     parts: list[Part] = field(default_factory=list)
     codes: list[Code] = field(default_factory=list)
     finals: list[Tensor] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    """What the features read at its positions, if they are encoded only at the end."""
+    done: bool = False
+    """Whether the model has made every pass that the request needs."""
     closing: bool = False
     """Whether it has written its tokens, and still has to read the last."""
     results: list[object] = field(default_factory=list)
@@ -54,6 +58,7 @@ class Job:
             self.first_recorded = last - request.count
             self.row.cached = min(self.row.cached, self.first_recorded)
         self.choices, self.parts, self.codes, self.finals, self.closing = [], [], [], [], False
+        self.inputs, self.done = [], False
 
     def wants(self, what: str) -> bool:
         """`record`, `hidden` or `code`."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from circuits.errors import CircuitsError
 from circuits.model.checkpoint import differences, settings_of
+from transcoders.pages import is_mapped
 
 _GLANCE = 8
 
@@ -53,7 +54,12 @@ def _spread(weight: Tensor) -> Tensor:
 
 
 def _cross(weight: Tensor) -> list[Tensor]:
-    """Views that hold an entry of every row and of every column."""
+    """Views that hold an entry of every row and of every column.
+
+    A column of a matrix that was left in its file would bring all of it into memory.
+    """
+    if is_mapped(weight):
+        return [weight[0]]
     return [weight[0], weight[:, 0]] if weight.ndim == 2 else [weight.flatten()]
 
 

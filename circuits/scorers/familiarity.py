@@ -49,6 +49,8 @@ class Familiarity:
             reason = "it has no number or truth value"
         elif len(row.tokens) > self.max_tokens:
             reason = f"it has {len(row.tokens)} tokens, and the limit is {self.max_tokens}"
+        elif self.max_novelty >= 1 and len(row.tokens) > 1:  # no novelty is higher
+            return ""
         elif (recording := (yield Read(record=True))) is None:
             reason = "it is too short to judge"
         elif (measured := novelty(bank, recording)) <= self.max_novelty:

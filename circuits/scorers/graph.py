@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from circuits.attribution.live import LiveGraph
+from circuits.attribution.live import LiveGraph, by_feature
 from circuits.attribution.signature import Signature
 from circuits.model.editing import places
 from circuits.trace import Feature, Verdict
@@ -33,7 +33,8 @@ class Classifier:
         """`None` if the signature holds something that is not a number."""
         linear = self.bias
         if signature.profile is not None:
-            linear = linear + (signature.profile * self.weights).sum()
+            terms = signature.profile * self.weights
+            linear = linear + (terms.coalesce().values() if terms.is_sparse else terms).sum()
         inputs = torch.cat([linear[None], signature.statistics])
         if not inputs.isfinite().all():
             return None
@@ -78,8 +79,10 @@ class Detector:
 def live_suspects(
     strengths: Mapping[Feature, float], graph: LiveGraph, d_sae: int
 ) -> tuple[Feature, ...]:
-    table = graph.by_feature(graph.features.abs().sum(0), d_sae, "sum")
-    effects = dict(zip(strengths, table[places(strengths)].tolist(), strict=True))
+    table = by_feature(graph.indices, graph.features.abs().sum(0, keepdim=True), d_sae, "sum")
+    layers, indices = places(strengths)
+    sizes = table.index_select(1, layers * d_sae + indices).to_dense()[0]
+    effects = dict(zip(strengths, sizes.tolist(), strict=True))
     return rank_suspects(strengths, effects)
 
 

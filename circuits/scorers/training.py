@@ -23,6 +23,7 @@ from torch import Tensor
 from circuits.attribution.signature import Signature
 from circuits.errors import CircuitsError
 from circuits.scorers.graph import Classifier
+from circuits.scorers.kernels import Centred
 from circuits.statistics import auroc_value
 
 _FOLDS = 5
@@ -42,7 +43,7 @@ def train_classifier(
     profiles = [signature.profile for signature in signatures if signature.profile is not None]
     weights, bias, linear = torch.zeros(0, 0), 0.0, np.zeros(len(labels))
     if profiles:
-        weights, bias, linear = _linear(torch.stack(profiles), labels, folds)
+        weights, bias, linear = _linear(profiles, labels, folds)
     inputs = np.column_stack([linear, torch.stack([s.statistics for s in signatures]).numpy()])
     forest = GradientBoostingClassifier(
         n_estimators=120,
@@ -68,7 +69,7 @@ def train_linear_classifier(
 ) -> Classifier:
     """Steps 1 and 3 alone: the log-odds are linear in the profile."""
     labels, folds = np.array(wrong, dtype=int), split_folds(wrong, problems, seed)
-    profiles = torch.stack([s.profile for s in signatures if s.profile is not None])
+    profiles = [s.profile for s in signatures if s.profile is not None]
     weights, bias, linear = _linear(profiles, labels, folds)
     calibrator = LogisticRegression().fit(linear[:, None], labels)
     calibration = torch.tensor([*calibrator.coef_[0], 0, *calibrator.intercept_])
@@ -89,14 +90,12 @@ def split_folds(wrong: Sequence[bool], problems: Sequence[str | int], seed: int)
     return list(splitter.split(wrong, wrong, problems))
 
 
-def _linear(profiles: Tensor, labels: NDArray[Any], folds: Folds) -> tuple[Tensor, float, Any]:
+def _linear(
+    profiles: Sequence[Tensor], labels: NDArray[Any], folds: Folds
+) -> tuple[Tensor, float, Any]:
     """The weights and the bias, and each step's out-of-fold score."""
-    mean = profiles.mean(0)
-    variances = profiles.sub_(mean).var(0)
-    # Halfway to standardising each entry; then every channel gets the same total variance.
-    scales = (variances + variances.mean(1, keepdim=True) + 1e-12) ** -0.25
-    scales /= ((variances * scales**2).sum(1, keepdim=True) + 1e-12).sqrt()
-    grams = [(rows @ rows.T).double().numpy() for rows in profiles.mul_(scales).unbind(1)]
+    tables = [Centred([own[channel] for own in profiles]) for channel in range(len(profiles[0]))]
+    grams = [table.gram().double().numpy() for table in tables]
 
     def out_of_fold(channels: Sequence[int], penalty: float = _USUAL_PENALTY) -> NDArray[Any]:
         machine = SVC(kernel="precomputed", C=penalty)
@@ -113,9 +112,10 @@ def _linear(profiles: Tensor, labels: NDArray[Any], folds: Folds) -> tuple[Tenso
     machine = SVC(kernel="precomputed", C=penalty).fit(gram, labels)
     duals = torch.zeros(len(labels))
     duals[machine.support_] = torch.tensor(machine.dual_coef_[0], dtype=duals.dtype)
-    weights = torch.zeros_like(mean)
-    weights[kept] = (torch.tensordot(duals, profiles, 1) * scales)[kept] / len(kept)
-    bias = float(machine.intercept_[0]) - float((weights * mean).sum())
+    weights, bias = torch.zeros(profiles[0].shape), float(machine.intercept_[0])
+    for channel in kept:
+        weights[channel], offset = tables[channel].weights(duals / len(kept))
+        bias += offset
     return weights, bias, out_of_fold(kept, penalty)
 
 

@@ -8,11 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor
-
 from circuits.errors import CircuitsError
 from circuits.model.choosing import Choice
-from circuits.model.editing import scale_table
+from circuits.model.editing import Setting
 from circuits.model.engine import Follow, Program, Write, Written
 from circuits.model.row import Row, Snapshot
 from circuits.model.writer import Writer
@@ -70,10 +68,10 @@ class TaskSetup:
     modes: Sequence[Mode] = ()
 
     @cached_property
-    def mask(self) -> Tensor | None:
+    def mask(self) -> Setting | None:
         """The scales that suppress all the error features at once."""
         scales = {feature: 1 - strength for feature, strength in self.strengths.items()}
-        return scale_table(scales, self.bank) if scales else None
+        return Setting(scales) if scales else None
 
     @cached_property
     def preferred(self) -> frozenset[Feature]:

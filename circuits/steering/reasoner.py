@@ -33,7 +33,7 @@ from circuits.steering.diagnosing import Case, Diagnosing
 from circuits.steering.diagnosis import Diagnosis
 from circuits.steering.intervening import Intervention, edits_hash, intervene
 from circuits.steering.kit.contents import Kit
-from circuits.steering.kit.features import bare_kit, open_features
+from circuits.steering.kit.features import bare_kit, model_for, open_features
 from circuits.steering.kit.files import kit_checkpoint, load_kit
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.makers import made_by
@@ -68,6 +68,7 @@ def load(
     transcoders: Any = None,
     tokenizer: Any = None,
     chat: bool = False,
+    site: Any = None,
 ) -> "Reasoner":
     """The default kit, or one in a folder or on the hub, with the model that it was fitted on.
 
@@ -76,8 +77,9 @@ def load(
     `device` are chosen from the hardware.
 
     With `transcoders` there is no kit, and so no detector: the model solves, and gives graphs and
-    edits. They are `neurons`, or what `transcoders.load` takes or gives. `chat` then puts problems
-    in the model's chat template, and not below worked examples.
+    edits. They are `neurons`, or what `transcoders.load` takes or gives, with its `site`. The model
+    is by default the one that they name. `chat` then puts problems in the model's chat template,
+    and not below worked examples.
     """
 
     @cache
@@ -86,14 +88,15 @@ def load(
         return load_model(name, revision, device, dtype, tokenizer)
 
     if transcoders is None:
-        if chat:
-            raise CircuitsError("a kit has its own prompts: chat goes with transcoders")
+        if chat or site:
+            raise CircuitsError("a kit has its own prompts and site: those go with transcoders")
         loaded = load_kit(kit, model_of)
         return Reasoner(model_of(loaded.checkpoint), loaded)
     if kit is not None:
         raise CircuitsError("a kit has its own transcoders: give a kit or transcoders, not both")
+    model = model_for(transcoders, model)
     own = model_of(kit_checkpoint())
-    return Reasoner(own, bare_kit(own, open_features(transcoders, own), chat=chat))
+    return Reasoner(own, bare_kit(own, open_features(transcoders, own, site), chat=chat))
 
 
 class Reasoner:
@@ -340,13 +343,15 @@ class Reasoner:
         feature: Feature | None = None,
         top: int = 5,
         residues: int | None = None,
+        tolerance: float = 0.0,
     ) -> "Graph":
         """The whole graph of a step, under the edits that it was written with; of a diagnosis's
         token; or of the `top` tokens after a plain prompt.
 
         `attempt` chooses a rejected attempt instead: 0 is the model's first. `nodes` is the budget
         of feature nodes, by default the kit's, and `residues` that of the residues which are traced
-        to their inputs, by default half as many.
+        to their inputs, by default half as many. A `tolerance` trades exactness for speed: paths
+        that can carry at most that share of their target's largest edge are merged.
 
         `at` narrows it to some of the step's tokens: by their numbers, or as the last place where
         a text stands in the step. `rather_than` is other text for those tokens, or for the whole
@@ -356,7 +361,7 @@ class Reasoner:
         from circuits.attribution.building import Budget
         from circuits.attribution.questions import Question, explain_prompt
 
-        budget = Budget(self.kit.graph_nodes if nodes is None else nodes)
+        budget = Budget(self.kit.graph_nodes if nodes is None else nodes, tolerance=tolerance)
         budget = replace(budget, residues=budget.features // 2 if residues is None else residues)
         if isinstance(trace, str):
             if (step, attempt, at, rather_than, feature) != (None,) * 5:

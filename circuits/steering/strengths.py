@@ -98,7 +98,7 @@ class StrengthLearner:
         self, network: Network, bank: FeatureBank, prefix: Prefix, options: StrengthOptions
     ) -> None:
         self._setting, self._options = (network, bank, prefix), options
-        zeros = network.embedding.new_zeros(len(bank), bank.d_sae)
+        zeros = network.zeros(len(bank), bank.d_sae)
         self.state = dict.fromkeys(("strengths", "mean", "square"), zeros) | {"open": zeros + 1}
 
     def update(self, examples: Sequence[Example], number: int, total: int) -> float:

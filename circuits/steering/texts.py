@@ -73,7 +73,7 @@ class Text:
 
     @property
     def schedule(self) -> Schedule | None:
-        return Schedule(self.edits, self.bank) if self.edits else None
+        return Schedule(self.edits) if self.edits else None
 
     def _begin(self, row: Row, more: Sequence[Edit] = ()) -> None:
         row.tokens = list(self.tokens)

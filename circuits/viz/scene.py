@@ -111,6 +111,7 @@ def caption(graph: Graph) -> str:
         f"{graph.count(FEATURE):,} of {graph.active_features:,} active features traced."
         + " Replacement {:.2f}, completeness {:.2f}.".format(*graph.scores)
         * (not graph.unpruned_sources)
+        + f" Edges are approximate (tolerance {graph.tolerance:g})." * bool(graph.tolerance)
     )
 
 

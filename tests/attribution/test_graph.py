@@ -8,7 +8,7 @@ from circuits import CircuitsError, Edit, Feature, Graph
 from circuits.attribution.building import build_graph, explain_logits
 from circuits.attribution.crv import crv_signature
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
-from circuits.attribution.live import live_graph
+from circuits.attribution.live import by_feature, live_graph
 from circuits.attribution.roots import Logits
 
 PROBLEM, STEP = [5, 17, 60, 40, 23], [8, 31, 77]
@@ -26,7 +26,8 @@ def either(request, model, bank, record, graph):
     if request.param == "short":
         return graph
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("circuits.attribution.sweep._BLOCK", 3)
+        for module in ("sweep", "attention"):
+            patch.setattr(f"circuits.attribution.{module}.BLOCK", 3)
         for name, value in {"_MOST_EDGES": 43 * 60, "_WAVE": 30, "_BATCH": (4, 8)}.items():
             patch.setattr(f"circuits.attribution.building.{name}", value)
         return build_graph(model, bank, record(PROBLEM + STEP), STEP, 40)
@@ -188,7 +189,8 @@ def test_the_live_graph_has_the_whole_graphs_edges_to_the_logits(model, bank, wr
     table = torch.zeros(len(bank), bank.d_sae)
     features = inside & (whole.kinds == FEATURE)
     table.index_put_((whole.layers[features], whole.indices[features]), into_logits[features], True)
-    torch.testing.assert_close(live.by_feature(live.features[0], bank.d_sae, "sum"), table, **CLOSE)
+    summed = by_feature(live.indices, live.features[:1], bank.d_sae, "sum")
+    torch.testing.assert_close(summed.to_dense().view_as(table), table, **CLOSE)
     residues = into_logits[inside & (whole.kinds == RESIDUE)]
     torch.testing.assert_close(live.residues[0].flatten(), residues, **CLOSE)
 

@@ -118,7 +118,7 @@ def test_a_wrong_answer_is_predicted_by_the_highest_risk_and_by_the_better_log_p
 
 
 def test_the_benchmarks_conditions_are_what_a_user_gets(reasoner, problems, tmp_path):
-    solving = reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions())
+    solving = reasoner._solving("arithmetic", None, RepairOptions())
     setup, store, some = solving.setup, Store(tmp_path), problems[:3]
     runs = run_condition(store, "a", setup, lambda _, *rest: solving.program(*rest), some)
     for ours, theirs in zip(runs, reasoner.solve_many(some), strict=True):

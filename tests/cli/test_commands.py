@@ -107,7 +107,7 @@ def test_a_problem_may_start_with_a_minus_and_is_never_markup(run):
 
 
 def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch, tmp_path):
-    finished, write = [], Solving.write
+    finished, write = [], Solving.go_on
 
     def interrupted(self, checked, row):
         trace = yield from write(self, checked, row)
@@ -116,7 +116,7 @@ def test_ctrl_c_keeps_every_finished_result(run, file, monkeypatch, tmp_path):
         finished.append(trace.id)
         return trace
 
-    monkeypatch.setattr(Solving, "write", interrupted)
+    monkeypatch.setattr(Solving, "go_on", interrupted)
     page = tmp_path / "page.html"
     status, out, _ = run("solve", "--problems", file[0], "--json", "--html", str(page))
     assert (status, len(page_data(page)["outline"]["entries"])) == (130, 4)

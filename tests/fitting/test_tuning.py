@@ -13,7 +13,7 @@ RULES = [RetryRule(0.3, 0.5, 0.6), RetryRule(0.0, 1.0, 0.3)]
 
 @pytest.fixture(scope="module")
 def solving(reasoner):
-    return reasoner._solving("arithmetic", reasoner._scoring(None), RepairOptions("off"))
+    return reasoner._solving("arithmetic", None, RepairOptions("off"))
 
 
 def test_a_rule_is_measured_as_solve_would_run_it(reasoner_with, solving, problems, tmp_path):

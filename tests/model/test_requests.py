@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from circuits import CircuitsError, Edit, Feature
-from circuits.model.editing import scale_table
+from circuits.model.editing import Setting
 from circuits.model.engine import Engine, Follow, Write
 from circuits.model.neurons import neurons_of
 from circuits.model.requests import Gradient
@@ -51,7 +51,7 @@ def test_following_tokens_gives_what_writing_them_gave(engine, write, record, pr
 
 
 def test_scales_act_on_one_reading_and_leave_no_mark(engine, bank, write):
-    plain, scales = write(PROMPT, 7), scale_table({e.feature: e.scale for e in EDITS}, bank)
+    plain, scales = write(PROMPT, 7), Setting({e.feature: e.scale for e in EDITS})
 
     def program(row):
         row.tokens = [*PROMPT, *plain.tokens[:4]]

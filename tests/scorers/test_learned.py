@@ -53,7 +53,9 @@ def test_training_is_seeded_and_works_with_gradients_off(examples):
 
 def test_a_probe_on_a_large_model_stays_under_ten_million_parameters():
     states = [{"hidden": {"states": torch.randn(2, 40, 5120).half()}} for _ in range(2)]
-    pair = [Example(circuits.Evidence("", (), signals=s), bool(n)) for n, s in enumerate(states)]
+    pair = [
+        Example(circuits.Evidence("", ("= 1",), signals=s), bool(n)) for n, s in enumerate(states)
+    ]
     network = train_probe("hidden-probe", pair, options=ProbeOptions(epochs=1)).network
     assert 5e6 < sum(parameter.numel() for parameter in network.parameters()) < 1e7
 
@@ -86,7 +88,7 @@ class Table(circuits.StepScorer):
 def test_fusion_is_not_fooled_by_a_member_that_memorises():
     rng = np.random.default_rng(0)
     wrong = rng.random(300) < 0.4
-    steps = [Example(circuits.Evidence(str(n), ()), bool(w)) for n, w in enumerate(wrong)]
+    steps = [Example(circuits.Evidence(str(n), ("= 1",)), bool(w)) for n, w in enumerate(wrong)]
     honest = Table(
         {str(n): 1 / (1 + np.exp(rng.normal() - 2 * w + 1)) for n, w in enumerate(wrong)}
     )

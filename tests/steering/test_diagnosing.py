@@ -151,7 +151,7 @@ def test_slips_are_named(token, instead, kind):
         lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "= 5\nAnswer: 5"),
         lambda r: r.diagnose(Solution("2 + 3", ["= 6"]), "\udcff"),
         lambda r: r.diagnose_many(Solution("2 + 3", ["= 6"])),
-        lambda r: r.solve(Solution("2 + 3", ["= 6"])),
+        lambda r: r.graph("2 + 3", tolerance=-1),
         lambda r: r.graph("\udcff"),
         lambda r: r.sweep("2 + 3", circuits.Edit((0, 1)), scales=2),
         lambda r: r.sweep("2 + 3", circuits.Edit((0, 1), value=3), scales=[2]),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from circuits import CircuitsError, RepairOptions, StepScorer, Verdict
+from circuits import CircuitsError, Evidence, RepairOptions, StepScorer, Verdict
 from circuits.fitting.recipe import parse_recipe
 from circuits.scorers.fusion import Fusion, Regression
 from circuits.steering.attempts import Scoring
@@ -51,7 +51,7 @@ def test_a_fusion_names_its_members_token():
 
     located = Verdict(0.9, token=1, span=(2, 3), token_risks=(0.0, 0.9))
     fusion = Fusion([Fixed(Verdict(0.5)), Fixed(located)], Regression((0, 0), (0, 1), 0))
-    assert replace(fusion.score([None])[0], risk=0.9, flagged=False) == located
+    assert replace(fusion.score([Evidence("1", ("= 1",))])[0], risk=0.9, flagged=False) == located
 
 
 def test_a_recipe_with_retry_rules_is_told_what_to_do():

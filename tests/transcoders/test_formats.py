@@ -156,10 +156,11 @@ FORMATS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:the encoders take")
 @pytest.mark.parametrize("encoders_fit", [True, False])
 @pytest.mark.parametrize("make", FORMATS)
 def test_a_format_gives_its_formula(make, encoders_fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(published, "_ENCODER_SHARE", float(encoders_fit))
+    monkeypatch.setattr(published, "ENCODER_SHARE", float(encoders_fit))
     monkeypatch.setattr(published, "_ROWS", 4)
     wanted, site = make(tmp_path)
     bank = transcoders.load(tmp_path)

@@ -13,8 +13,6 @@ from transcoders.hub import fetch_file
 from transcoders.published import Activation, Layer
 
 _ACTIVATIONS = (None, "relu", "jump_relu", "jumprelu", "topk")
-_CRV_K = 128
-"""CRV's published config leaves it out."""
 
 
 def read(folder: Path) -> list[Layer] | None:
@@ -27,8 +25,6 @@ def read(folder: Path) -> list[Layer] | None:
             raise TranscoderError(f"the model_kind {kind!r} is unknown")
         if config.get("activation") not in _ACTIVATIONS:
             raise TranscoderError(f"the activation {config['activation']!r} is unknown")
-        if "crv-8b-instruct-transcoders" in str(folder):
-            config.setdefault("k", _CRV_K)
         listed = [
             fetch_file(name) if name.startswith("hf://") else folder / name
             for name in config.get("transcoders") or ()
@@ -68,8 +64,11 @@ def _crossing(path: Path, number: int, config: dict[str, Any]) -> Layer:
 def _activated(layer: Layer, tensors: Tensors, name: str, config: dict[str, Any]) -> Layer:
     """A threshold beside another activation is left untaken, and so is refused."""
     wanted = config.get("activation")
-    if wanted == "topk":
-        return replace(layer, activation="signed_top_k", k=config.get("k"))
+    stored = int(tensors.whole("k")) if "k" in tensors and wanted in (None, "topk") else None
+    if stored is not None and config.get("k") not in (None, stored):
+        raise TranscoderError(f"its k is {stored}, and config.yaml says {config['k']}")
+    if wanted == "topk" or stored:
+        return replace(layer, activation="signed_top_k", k=stored or config.get("k"))
     if wanted == "relu" or (wanted is None and name not in tensors):
         return layer
     activation: Activation = "jump_relu"

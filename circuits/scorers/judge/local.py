@@ -45,7 +45,7 @@ class LocalBackend(Backend):
                 model.network.context,
             )
             self._weights = f"{model.checkpoint.identity} {model.network.dtype}"
-            self._reader, self._module = CacheReader(model.network), model.module
+            self._reader, self._module = CacheReader(model.network), lambda: model.module
         else:
             name, place, folder = str(model), choose_device(device), pretrained.locate(model)
             tokenizer = pretrained.load_part("AutoTokenizer", folder)
@@ -53,7 +53,7 @@ class LocalBackend(Backend):
             module = pretrained.load_module("AutoModelForCausalLM", folder, place, number_type)
             self._context = pretrained.context_length(module)
             self._weights = pretrained.fingerprint(dict(module.named_parameters()), number_type)
-            self._reader, self._module = ModuleReader(module), module
+            self._reader, self._module = ModuleReader(module), lambda: module
         self.name = Path(name).resolve().name if Path(name).is_dir() else name
         self._encoder = Encoder(tokenizer)
         yes, no = (self._first_tokens(word) for word in ("Yes", "No"))
@@ -89,13 +89,14 @@ class LocalBackend(Backend):
             raise CircuitsError(
                 f"the request is beyond the judge's context of {self._context:,} tokens"
             )
-        ids, tokenizer = torch.tensor([prompt], device=self._module.device), self._encoder.tokenizer
+        module, tokenizer = self._module(), self._encoder.tokenizer
+        ids = torch.tensor([prompt], device=module.device)
         options = {
             "do_sample": False,
             "max_new_tokens": _REPLY,
             "pad_token_id": tokenizer.eos_token_id,
         }
-        written = self._module.generate(ids, attention_mask=torch.ones_like(ids), **options)
+        written = module.generate(ids, attention_mask=torch.ones_like(ids), **options)
         return str(tokenizer.decode(written[0, len(prompt) :], skip_special_tokens=True))
 
     def _first_tokens(self, word: str) -> set[int]:

@@ -87,7 +87,7 @@ class Followed:
 
     def _scheduled(self) -> Schedule | None:
         bank = self.writer.engine.bank
-        return Schedule(self.trace.edits, bank) if self.trace.edits and bank else None
+        return Schedule(self.trace.edits) if self.trace.edits and bank else None
 
     def start_again(self) -> None:
         """For a pass with no cache."""
