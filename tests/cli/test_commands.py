@@ -75,7 +75,7 @@ def test_a_task_that_repair_does_not_help_is_left_alone_until_asked(
 def test_kept_results_come_back_with_their_repairs(run, repaired, tmp_path, monkeypatch):
     arguments = ("solve", repaired[0].problem, "--work", tmp_path)
     first = run(*arguments, "--json")[1]
-    monkeypatch.setattr(Solving, "write", None)
+    monkeypatch.setattr(Solving, "go_on", None)
     assert run(*arguments, "--json")[1] == first and '"old"' in first
     assert '": suppress L' in run(*arguments)[1]
 
