@@ -19,7 +19,7 @@ import torch
 from bench import positive, table
 from meter import Meter
 from safetensors.torch import load_file, save_file
-from speed import main, parser, record, run_script, worked_examples
+from speed import TOLERANCE, main, parser, record, run_script, worked_examples
 from torch import Tensor
 
 import circuits
@@ -28,26 +28,29 @@ from circuits.attribution.graph import FEATURE, LOGIT, RESIDUE, TOKEN, Graph
 from circuits.attribution.roots import Logits
 from circuits.model.engine import Engine
 from circuits.model.network import Network
+from circuits.model.parts import Affine
 from transcoders import Bank
-from transcoders.linear import Linear
 
 _PEER = "attribution_peer.py"
 
 
-def build(reasoner: circuits.Reasoner, tokens: list[int], nodes: int) -> tuple[Graph, Tensor]:
+def build(
+    reasoner: circuits.Reasoner, tokens: list[int], nodes: int, tolerance: float
+) -> tuple[Graph, Tensor]:
     """From the likeliest next tokens: at most 10, and enough to hold 95% of the probability."""
     model, bank = reasoner.model, reasoner.kit.bank
     recording = record(Engine(model.network, bank, tokens[:1]), [*tokens[1:], 0])
     chances, ids = model.network.logits(recording.final[-1:])[0].softmax(-1).topk(10)
     kept = chances.cumsum(0) - chances < 0.95
     logits = Logits(torch.full_like(ids[kept], len(recording) - 1), ids[kept], chances[kept])
-    return explain_logits(model, bank, recording, logits, nodes), recording.activity.indices
+    graph = explain_logits(model, bank, recording, logits, nodes, tolerance)
+    return graph, recording.activity.indices
 
 
 def matrix_work(network: Network, bank: Bank, graph: Graph) -> float:
     """Floating-point operations that the forward pass and the sweeps need, with no padding."""
     block, width = network.blocks[0], network.d_model
-    weights = sum(part.weight.numel() for part in vars(block).values() if isinstance(part, Linear))
+    weights = sum(part.weight.numel() for part in vars(block).values() if isinstance(part, Affine))
     length = len(graph.tokens) - 1
     forward = network.n_layers * length * (weights + width * (bank.d_sae + length))
     spans = graph.positions[graph.first_target :] + 1
@@ -79,14 +82,19 @@ def export(reasoner: circuits.Reasoner, folder: Path) -> None:
     (folder / "model.json").write_text(json.dumps({"folder": where, "k": reasoner.kit.bank.k}))
 
 
-def ours(kit: Path | None, folder: Path, length: int, nodes: int, threads: int) -> dict[str, Any]:
+def ours(
+    options: argparse.Namespace, folder: Path, length: int, nodes: int, threads: int
+) -> dict[str, Any]:
     torch.set_num_threads(threads)
-    reasoner = circuits.load(kit, device="cpu", dtype="float32")
+    reasoner = circuits.load(options.kit, device="cpu", dtype="float32")
     tokens = [reasoner.model.tokenizer.bos_token_id, *worked_examples(reasoner, length - 1)]
-    build(reasoner, tokens, 8)
+    build(reasoner, tokens, 8, 0)
     with Meter() as meter:
-        graph, indices = build(reasoner, tokens, nodes)
-    work = matrix_work(reasoner.model.network, reasoner.kit.bank, graph)
+        graph, indices = build(reasoner, tokens, nodes, options.tolerance)
+    with Meter() as exactly:
+        exact, _ = build(reasoner, tokens, nodes, 0)
+    work = matrix_work(reasoner.model.network, reasoner.kit.bank, exact)
+    exact.save(folder / "exact.safetensors")
     graph.save(folder / "ours.safetensors")
     save_file({"indices": indices.contiguous()}, folder / "codes.safetensors")
     case = {
@@ -99,7 +107,8 @@ def ours(kit: Path | None, folder: Path, length: int, nodes: int, threads: int) 
     return {
         "ours_s": meter.seconds,
         "ours_mb": meter.peak_mb,
-        "share_of_peak": work / meter.seconds / (peak := peak_rate()),
+        "exact_s": exactly.seconds,
+        "share_of_peak": work / exactly.seconds / (peak := peak_rate()),
         "peak_gflops": peak / 1e9,
     }
 
@@ -138,7 +147,7 @@ def measure_case(options: argparse.Namespace, length: int, nodes: int) -> dict[s
     with tempfile.TemporaryDirectory() as scratch:
         folder, threads = Path(scratch), torch.get_num_threads()
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            figures = process.submit(ours, options.kit, folder, length, nodes, threads).result()
+            figures = process.submit(ours, options, folder, length, nodes, threads).result()
         if len(sizes := options.peer_batches) > 1:
             run_script(options.peer_python, _PEER, folder, ",".join(map(str, sizes)))
             projected = figures["peer_projected_s"] = json.loads(
@@ -153,6 +162,8 @@ def measure_case(options: argparse.Namespace, length: int, nodes: int) -> dict[s
             load_file(folder / "peer.safetensors"),
         )
         figures = {"tokens": length, "nodes": nodes} | figures | agreement(graph, codes, peer)
+        exact = agreement(Graph.load(folder / "exact.safetensors"), codes, peer)
+        figures |= {f"exact_{name}": exact[name] for name in ("edge_error", "node_overlap")}
     print(figures, file=sys.stderr)
     return figures
 
@@ -165,7 +176,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 def report(figures: dict[str, Any]) -> Iterator[str]:
     yield table(
         ["tokens", "nodes", "ours, s", "peer, s (its batch)", "times as fast", "ours, MB"]
-        + ["peer, MB", "edge error", "node overlap", "share of peak"],
+        + ["peer, MB", "edge error", "node overlap", "exact: share of peak"]
+        + ["times as fast", "edge error", "node overlap"],
         (
             [
                 c["tokens"],
@@ -175,6 +187,8 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
             ]
             + [f"{c['peer_s'] / c['ours_s']:.1f}", f"{c['ours_mb']:.0f}", f"{c['peer_mb']:.0f}"]
             + [f"{c['edge_error']:.1e}", f"{c['node_overlap']:.3f}", f"{c['share_of_peak']:.2f}"]
+            + [f"{c['peer_s'] / c['exact_s']:.1f}", f"{c['exact_edge_error']:.1e}"]
+            + [f"{c['exact_node_overlap']:.3f}"]
             for c in figures["cases"]
         ),
     )
@@ -191,6 +205,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     add = options.add_argument
     add("--peer-python", type=Path, required=True, help="of an environment with circuit-tracer")
+    add("--tolerance", type=float, default=TOLERANCE, help="the exact graph is timed beside it")
     add(
         "--cases",
         nargs="+",

@@ -72,7 +72,9 @@ class Bench:
     ) -> list[Run]:
         """With no condition, `title` is a kind of steering."""
         self.claim(name)
-        condition = condition or by(self.solving(name, circuits.RepairOptions(title)))
+        unflagged = 1 if title == "off" else None  # risks are the same, and no suspects are sought
+        options = circuits.RepairOptions(title, threshold=unflagged)
+        condition = condition or by(self.solving(name, options))
         setting = (self.store, f"runs/{name}/{title}", setup or self.setup(name))
         with processor_time():
             return run_condition(*setting, condition, self.problems(name))

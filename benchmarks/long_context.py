@@ -13,12 +13,28 @@ import torch
 from bench import positive, table
 from meter import Meter, resident_mb
 from plotly.subplots import make_subplots
-from speed import main, parser, worked_examples
+from speed import TOLERANCE, main, parser, worked_examples
 
 import circuits
-from circuits.attribution.graph import FEATURE
+from circuits.attribution.graph import FEATURE, Graph
 from circuits.model.loading import load_model
 from circuits.steering.kit.files import load_kit
+
+
+def edge_errors(exact: Graph, rough: Graph) -> list[float]:
+    """The median and the worst, over targets, of the largest error over the largest shared edge."""
+    ours, theirs = (
+        {tuple(node): n for n, node in enumerate(torch.stack(columns, 1).tolist())}
+        for columns in ([g.kinds, g.layers, g.positions, g.indices] for g in (exact, rough))
+    )
+    nodes = torch.tensor([(n, theirs[key]) for key, n in ours.items() if key[0] and key in theirs])
+    targets = nodes[nodes[:, 0] >= exact.first_target]
+    true, found = (
+        graph.edges[targets[:, side] - graph.first_target][:, nodes[:, side]]
+        for side, graph in enumerate((exact, rough))
+    )
+    errors = (found - true).abs().amax(1) / true.abs().amax(1)
+    return [float(errors.median()), float(errors.max())]
 
 
 def measure_case(options: argparse.Namespace, length: int, threads: int) -> dict[str, Any]:
@@ -37,11 +53,17 @@ def measure_case(options: argparse.Namespace, length: int, threads: int) -> dict
     trace = replace(solved, problem_tokens=tokens[:-step], steps=(last,))
     with Meter() as meter:
         graph = reasoner.graph(trace, 0, nodes=options.nodes, residues=0)
+    with Meter() as faster:
+        rough = reasoner.graph(
+            trace, 0, nodes=options.nodes, residues=0, tolerance=options.tolerance
+        )
     residual = graph.edges.sum(1) + graph.omitted + graph.biases - graph.values
     return {
         "tokens": len(graph.tokens),
         "nodes": graph.count(FEATURE),
         "seconds": meter.seconds,
+        "approximate_seconds": faster.seconds,
+        "edge_errors": edge_errors(graph, rough),
         "model_mb": model_mb,
         "mb_beyond_model": meter.peak_mb - model_mb,
         "mb_beyond_ready": meter.peak_mb - ready_mb,
@@ -80,10 +102,16 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
     first = figures["cases"][0]["seconds"]
     yield table(
         ["tokens", "nodes", "seconds", "times the first", "MB beyond the bare model"]
-        + ["MB beyond a reasoner in use"],
+        + [
+            "MB beyond a reasoner in use",
+            "approximate: share of the time",
+            "edge error",
+            "at worst",
+        ],
         (
             [c["tokens"], c["nodes"], f"{c['seconds']:.0f}", f"{c['seconds'] / first:.1f}"]
             + [f"{c['mb_beyond_model']:.0f}", f"{c['mb_beyond_ready']:.0f}"]
+            + [f"{own:.2f}" for own in (c["approximate_seconds"] / c["seconds"], *c["edge_errors"])]
             for c in figures["cases"]
         ),
     )
@@ -93,6 +121,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--lengths", nargs="+", type=positive, default=[200, 500, 2000])
     options.add_argument("--nodes", type=positive, default=512)
+    options.add_argument("--tolerance", type=float, default=TOLERANCE)
     options.add_argument("--dtype", default="float32")
     options.add_argument("--plot", type=Path, help="an image of the curves; needs kaleido")
     main(options, measure, report)

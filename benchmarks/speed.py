@@ -16,6 +16,9 @@ from circuits.model.engine import Engine, Program, Read
 from circuits.model.recording import Recording
 from circuits.model.row import Row
 
+TOLERANCE = 0.3
+"""Of the approximate graphs that are timed."""
+
 
 def parser(description: str | None) -> argparse.ArgumentParser:
     options = argparse.ArgumentParser(description=description)

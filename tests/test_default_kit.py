@@ -35,7 +35,7 @@ def rounded(real):
 def test_repair_fixes_more_answers_than_it_breaks_and_with_few_features(which, request):
     """By how much is for the benchmark to say."""
     reasoner = request.getfixturevalue(which)
-    problems = circuits.generate_problems("word", 16, seed=0)  # one of each template
+    problems = circuits.generate_problems("short-arithmetic", 16, seed=0)  # those of the demo
     changed = {
         problem: trace
         for problem, trace in zip(problems, reasoner.solve_many(problems), strict=True)
@@ -153,4 +153,4 @@ def test_the_manuals_examples_run(real, run_examples):
     names = run_examples(real, lambda page: page not in run_examples.on_tiny_models)
     assert names["amplified"].edits[0].scale == 4
     assert len(names["graph"]) > 256
-    assert names["turn"].features and names["replayed"].answer == "-48"
+    assert names["turn"].features and names["replayed"].answer == "-36"

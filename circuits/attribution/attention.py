@@ -6,7 +6,7 @@ heads wrote there, is below it. That product bounds the summed effect of all pat
 
 1. The gradient to the few positions that attention reads most, its sinks, is exact.
 2. To the others, the faint positions' gradients go back as one sum, along their mean pattern.
-3. What reaches a position's values stops there, if it is below a tenth of the floor.
+3. What reaches a position's values stops there, if it is below a fiftieth of the floor.
 
 The summed effect that this moves or drops is known, and is given as `skipped`. So a target's inputs
 still add up to it.
@@ -24,7 +24,7 @@ from circuits.model.recording import Recording
 
 BLOCK = 192
 """Positions that are worked on together. A pattern's blocks above the diagonal are skipped."""
-_SINKS, _AT_VALUES = 6, 0.1
+_SINKS, _AT_VALUES = 6, 0.02
 
 
 class Passed(NamedTuple):
