@@ -80,7 +80,8 @@ class Linear:
 
     @cached_property
     def _rounded(self) -> Tensor:
-        rounded = self.weight.to(self.dtype)
+        if (rounded := self.weight.to(self.dtype)) is not self.weight:
+            release(self.weight)
         return rounded.contiguous() if self._small and self._native else rounded
 
     @cached_property

@@ -23,6 +23,11 @@ def note_mapped(tensors: Iterable[Tensor], files: Iterable[Path]) -> None:
     _MAPPED.update(t.untyped_storage() for t in tensors if any(t.data_ptr() in s for s in spans))
 
 
+def keep(tensors: Iterable[Tensor]) -> None:
+    """For tensors that someone else gets, and may write to."""
+    _MAPPED.difference_update(tensor.untyped_storage() for tensor in tensors)
+
+
 def is_mapped(tensor: Tensor) -> bool:
     return tensor.untyped_storage() in _MAPPED
 

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from transcoders.codes import Code, from_dense, joined, top_k
+from transcoders.codes import Code, from_dense, joined, to_dense, top_k
 from transcoders.errors import TranscoderError
 from transcoders.features import FeatureBank, Site
 from transcoders.lazy import Lazy
@@ -76,6 +76,8 @@ class LazyBank(FeatureBank):
             for one in layers
         ]
         self._encoders: dict[int, Linear] = {}
+        self.widest = self.k or 1
+        """Of the codes that it has given."""
 
     @property
     def encoder_bytes(self) -> int:
@@ -118,6 +120,7 @@ class LazyBank(FeatureBank):
         with torch.no_grad():
             parts = self._products(layer, flat.detach())
             code = joined([own.activate(part + own.b_enc.to(self.device)) for part in parts], 0)
+        self.widest = max(self.widest, code.indices.shape[1])
         if x.requires_grad and torch.is_grad_enabled():
             size = max(_GATHERED // code.indices.shape[1], 1)
             pairs = zip(code.indices.split(size), flat.split(size), strict=True)
@@ -159,6 +162,8 @@ class LazyBank(FeatureBank):
 
         activations, indices = (part.reshape(-1, part.shape[-1]) for part in code)
         tracked = activations.requires_grad and torch.is_grad_enabled()
+        if tracked and indices.shape[1] == self.d_sae:
+            return self._write_dense(layer, to_dense(code, self.d_sae), to)
         if not tracked:
             indices = indices * (activations != 0)
         size = max(_GATHERED // indices.shape[1], 1) if self.d_sae > _GATHERED else len(indices)
@@ -167,6 +172,14 @@ class LazyBank(FeatureBank):
             for at, own in zip(indices.split(size), activations.split(size), strict=True)
         ]
         return torch.cat(parts).view(*code.indices.shape[:-1], self.d_model)
+
+    def _write_dense(self, layer: int, dense: Float[Tensor, "... d_sae"], to: int) -> Tensor:
+        def some(indices: Tensor, activations: Tensor) -> Tensor:
+            return activations @ self.decoders(layer, indices, to)
+
+        pairs = zip(torch.arange(self.d_sae).split(_ROWS), dense.split(_ROWS, -1), strict=True)
+        first, *rest = (_unsaved(partial(some, at), own) for at, own in pairs)
+        return sum(rest, first)
 
     def encoders(
         self, layer: int, indices: Int[Tensor, " n"], inputs: Tensor

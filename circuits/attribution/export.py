@@ -40,7 +40,7 @@ def save_neuronpedia(
 ) -> None:
     """The shared prompt stands as the first token, so every position is one higher there."""
     name = Path(graph.model).name.lower().removeprefix("meta-") or "unknown"
-    source_set = source_set or _SOURCE_SETS.get(graph.published)
+    source_set = source_set or _SOURCE_SETS.get(graph.published.removeprefix("hf://").split("@")[0])
     for given in filter(None, (model_id, source_set)):
         if not isinstance(given, str) or not re.fullmatch(r"[\w.-]+", given):
             raise CircuitsError(f"{given!r} is no name on Neuronpedia, as gpt2-small is")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -36,7 +36,8 @@ TranscodersOption = Annotated[
     str | None, Option(help="neurons, or a published set's folder or hub name, in place of a kit.")
 ]
 SiteOption = Annotated[
-    str | None, Option(help="What they read: residual, normalised or mlp_in; by default as stored.")
+    Literal["residual", "normalised", "mlp_in"] | None,
+    Option(help="What the transcoders read; by default what their files say."),
 ]
 ChatOption = Annotated[bool, Option("--chat", help="Ask in the model's chat template.")]
 RayOption = Annotated[

@@ -112,10 +112,19 @@ def _forecast(
 ) -> Forecast:
     network, walked = model.network, {stage: stages[stage] for stage in ("detector", "validation")}
     trials = try_prompts(model, {t: kit.fitted(t).prompt for t in tasks}, walked["validation"])
-    sized = {"locators": dict.fromkeys(tasks, _TRAINING), "tuning_problems": _REPAIRED // 4}
+    locators = {task: _options(kit.fitted(task).detector) for task in tasks}
+    sized = {"locators": locators, "tuning_problems": _REPAIRED // 4}
     recipe = Recipe("", Mix(), Mix(), Mix(), Mix(), **sized)  # type: ignore[arg-type]
     sizes = Footprint.of(network, kit.bank)
     return forecast(sizes, network.device, recipe, walked, trials, rollouts=rollouts)
+
+
+def _options(detector: Locator | Detector | None) -> LocatorOptions:
+    """With its own sizes. Only a locator is trained."""
+    if not isinstance(detector, Locator):
+        return replace(_TRAINING, width=1, hidden=2)
+    embedding, judge = detector.modules
+    return replace(_TRAINING, width=embedding.weight.shape[1], hidden=judge.token.out_features)
 
 
 def _identity(kit: Kit) -> object:

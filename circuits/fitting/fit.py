@@ -49,7 +49,7 @@ from circuits.scorers.training import train_classifier
 from circuits.steering.attempts import Scoring, TaskSetup
 from circuits.steering.kit.contents import Kit, TaskKit, measure_sample
 from circuits.steering.kit.feature_cards import FeatureCards
-from circuits.steering.kit.features import open_features
+from circuits.steering.kit.features import model_for, open_features
 from circuits.steering.kit.files import FEATURE_CARDS, check_vacant, save_kit
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import RetryRule
@@ -92,7 +92,7 @@ def fit(
     check_folders(out, work)
     problems = draw_problems(recipe, data)
     with Store(work).locked() as store:
-        model = load_model(recipe.model, recipe.revision, device, dtype)
+        model = load_model(model_for(recipe.features, recipe.model), recipe.revision, device, dtype)
         fitting = Fitting(recipe, model, problems, store)
         fitting.forecast(try_prompts(model, fitting.prompts, problems["corpus"])).tell(work)
         return None if estimate_only else fitting.save(out)

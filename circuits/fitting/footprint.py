@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from circuits.model.engine import PASS_TOKENS
 from circuits.model.network import Network
 from transcoders import Bank, FeatureBank
@@ -33,12 +35,14 @@ class Footprint:
     def of(cls, network: Network, bank: FeatureBank | tuple[int, int]) -> "Footprint":
         """`bank` may be the `d_sae` and the `k` of one that is still to be trained."""
         block, layers, width = network.blocks[0], network.n_layers, network.d_model
-        d_sae, k = bank if isinstance(bank, tuple) else (bank.d_sae, bank.k or 128)
+        d_sae, k = bank if isinstance(bank, tuple) else (bank.d_sae, bank.k or 0)
         features = 3 * _FLOAT * layers * d_sae * width * isinstance(bank, Bank | tuple)
         if isinstance(bank, LazyBank):
-            features = bank.held * bank.encoder_bytes
+            skips = layers * width**2 * bank.dtype.itemsize * (bank.skip(0) is not None)
+            features, k = bank.held * bank.encoder_bytes + skips, bank.widest
         weight, untied = block.up.weight, network.unembed.weight is not network.embedding
         copies = 4 * (weight.numel() < LARGE and weight.device.type == "cpu")
+        copies += 2 * (network.dtype not in (weight.dtype, torch.float32))
         model = (weight.itemsize + copies) * network.n_weights
         model += weight.itemsize * network.embedding.numel() * untied
         sizes = (len(weight), network.n_heads, len(block.key.weight), len(network.embedding))
@@ -54,9 +58,7 @@ class Footprint:
 
     def encoding(self, tokens: float) -> float:
         """What the features read, twice, and one layer's products."""
-        return _FLOAT * (
-            2 * tokens * self.layers * self.d_model + 3 * min(tokens, 512) * self.d_sae
-        )
+        return _FLOAT * (2 * tokens * self.layers * self.d_model + 2 * tokens * self.d_sae)
 
     def recording(self, tokens: float) -> float:
         """Queries and outputs: as the layers give them, stacked, and joined."""

@@ -33,7 +33,7 @@ embedding, and the memory for an active feature."""
 _CHEAPER = {
     "transcoders": ("lower --features, or give --transcoders", "[corpus], [transcoders]"),
     "error features": ("lower --limit", "[error_features], [corrections], share_problems"),
-    "attempts": ("lower --limit, or give --labels", "[detector], [validation]"),
+    "attempts": ("lower --limit; rollouts cost more than --labels", "[detector], [validation]"),
     "detector": ("lower --limit", "[detector], [locators]"),
     "tuning": ("lower --limit", "[tuning], tuning_problems, voting_problems"),
     "whole graphs": ("", "[whole_graphs]"),

@@ -21,7 +21,7 @@ from circuits.model.hardware import choose_device, choose_dtype
 from circuits.model.network import Network
 from circuits.model.pretrained import has_words, load_module, load_part, locate, stored_type
 from transcoders.linear import LARGE
-from transcoders.pages import note_mapped
+from transcoders.pages import keep, note_mapped
 
 
 def _twin(module: Any, dtype: torch.dtype, *, sharing: bool) -> Any:
@@ -32,6 +32,9 @@ def _twin(module: Any, dtype: torch.dtype, *, sharing: bool) -> Any:
     }
     twin = deepcopy(module, weights)
     twin.config.dtype = dtype
+    if hasattr(embedding := twin.get_input_embeddings(), "embed_scale"):  # Gemma's was rounded
+        scale = embedding.embedding_dim**0.5
+        embedding.embed_scale = torch.tensor(scale, dtype=dtype, device=twin.device)
     return twin
 
 
@@ -110,9 +113,14 @@ class Model:
     @cached_property
     def module(self) -> Any:
         """The model from `transformers`: the user's own, or one in the network's number type."""
-        if self._lent or self.source.dtype == self.network.dtype:
+        if self._lent:
             return self.source
-        return _twin(self.source, self.network.dtype, sharing=True)
+        if self.source.dtype == self.network.dtype:
+            keep((module := self.source).parameters())
+        else:
+            module = _twin(self.source, self.network.dtype, sharing=True)
+        self.network.watch.also(module)
+        return module
 
     @cached_property
     def bridge(self) -> Any:
@@ -250,6 +258,7 @@ def _adopt(given: Any, tokenizer: Any, dtype: str) -> Model:
     if len(devices := {parameter.device for parameter in module.parameters()}) > 1:
         raise CircuitsError("the model lies on several devices: move it to one")
     name = module.config.name_or_path
+    keep(module.parameters())
     if tokenizer is None and getattr(given, "tokenizer", None) is not None:
         tokenizer = tokenizer_behind(given)
     if tokenizer is None:

@@ -27,6 +27,11 @@ class Watch:
         self._few = [_spread(weight) for weight in weights]
         self._many = [line for weight in weights for line in _cross(weight)]
         self._few_values, self._many_values = _bits(self._few), _bits(self._many)
+        self._others: list[Watch] = []
+
+    def also(self, module: Any) -> None:
+        """For a module that is handed out as this model, and whose change would not act on it."""
+        self._others.append(Watch(module))
 
     def _read_marks(self) -> list[tuple[int, int]]:
         return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self._parameters]
@@ -35,6 +40,8 @@ class Watch:
         """Cheap enough for every forward pass."""
         if self._read_marks() != self._marks or not _bits(self._few).equal(self._few_values):
             raise _changed("its weights were trained, edited or moved")
+        for other in self._others:
+            other.glance()
 
     def check(self) -> None:
         """For the start of a run."""
@@ -45,6 +52,8 @@ class Watch:
             raise _changed("its weights were edited")
         if changed := differences(self._settings, settings_of(self._module.config)):
             raise _changed("; ".join(changed.values()))
+        for other in self._others:
+            other.check()
 
 
 def _spread(weight: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from transcoders.linear import Linear
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["llama", "gpt2"])
+@pytest.fixture(params=["llama", "gpt2", "gemma2"])
 def folders(request, save_model, tmp_path):
     """The same weights in 16 bits and in 32. Both configs say bfloat16."""
     save_model(narrow := tmp_path / "narrow", 0, request.param, num_key_value_heads=4)
@@ -97,3 +97,16 @@ def test_a_gated_model_says_to_log_in(monkeypatch):
     for load in (load_model, lambda name: circuits.load(transcoders=name)):
         with pytest.raises(circuits.CircuitsError, match=r"owner/name is gated: .* log in"):
             load("owner/name")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_edit_of_the_module_is_refused_and_stays(folders, dtype, monkeypatch):
+    for module in (linear, loading):
+        monkeypatch.setattr(module, "LARGE", 1)
+    reasoner = circuits.load(model=folders[0], transcoders="neurons:8", dtype=dtype)
+    weight = reasoner.model.module.get_input_embeddings().weight
+    weight.data[3:100] = 0
+    with pytest.raises(circuits.CircuitsError, match="has changed"):
+        reasoner.complete("1 + 2", 1)
+    circuits.load(model=reasoner.model.module, transcoders="neurons:8").graph("1 + 2", nodes=2)
+    assert not weight[3:100].any()

@@ -175,3 +175,13 @@ def test_sparse_rows_give_the_kernel_of_dense_ones(monkeypatch):
         weights, bias = table.weights(duals)
         found = (table.gram(), rows @ weights + bias)
         torch.testing.assert_close(found, (gram, gram @ duals), atol=1e-4, rtol=1e-4)
+
+
+def test_a_dense_gradient_reads_the_decoder_once_each_way(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr(published, "_GATHERED", 50)
+    layer = transcoders.load(write_set(tmp_path))[0]
+    dense, decoder = torch.zeros(9, FEATURES, requires_grad=True), layer.W_dec
+    reads.clear()
+    layer.decode(dense).sum().backward()
+    assert reads == [FEATURES] * 2
+    torch.testing.assert_close(dense.grad, decoder.sum(1).expand(9, -1))
