@@ -105,8 +105,8 @@ def test_an_edit_of_the_module_is_refused_and_stays(folders, dtype, monkeypatch)
         monkeypatch.setattr(module, "LARGE", 1)
     reasoner = circuits.load(model=folders[0], transcoders="neurons:8", dtype=dtype)
     weight = reasoner.model.module.get_input_embeddings().weight
-    weight.data[3:100] = 0
+    weight.data[3:100] = 0.5
     with pytest.raises(circuits.CircuitsError, match="has changed"):
         reasoner.complete("1 + 2", 1)
     circuits.load(model=reasoner.model.module, transcoders="neurons:8").graph("1 + 2", nodes=2)
-    assert not weight[3:100].any()
+    assert (weight[3:100] == 0.5).all()
