@@ -57,7 +57,7 @@ def joined(folds: Sequence[Scores], test_sets: Mapping[str, TestSet], seed: int)
         return [next(rest[fold]) for fold in order]
 
     columns = [
-        replace(own[0], **{name: dealt([getattr(c, name) for c in own]) for name in _BY_STEP})  # type: ignore[arg-type]
+        replace(own[0], **{name: dealt([getattr(c, name) for c in own]) for name in _BY_STEP})
         for own in zip(*(fold.columns for fold in folds), strict=True)
     ]
     shared = [key for key in folds[0].transfer if all(key in fold.transfer for fold in folds)]

@@ -197,7 +197,7 @@ class _Generate:
                 )
         listener, stops = self.listener, StoppingCriteriaList(self._criteria(settings))
 
-        class Telling(StoppingCriteria):
+        class Telling(StoppingCriteria):  # type: ignore[misc]
             def __call__(self, input_ids: Any, scores: Any, **_: Any) -> Any:
                 stopped = stops(input_ids, scores)
                 listener.chosen(input_ids[:, -1], stopped)

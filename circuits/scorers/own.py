@@ -85,7 +85,7 @@ class ColumnScorer(StepScorer):
         cell = record.fields.get(self._field, fields.get(field_name(self._field)))
         if cell is None or (isinstance(cell, str) and is_missing(cell)):
             return None
-        listed: Any = unpacked(cell.tolist() if hasattr(cell, "tolist") else cell)  # type: ignore[union-attr]
+        listed: Any = unpacked(cell.tolist() if hasattr(cell, "tolist") else cell)
         try:
             risks = [
                 math.nan if own is None or own == "" else float(own)

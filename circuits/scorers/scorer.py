@@ -38,7 +38,8 @@ class Evidence:
 
     @classmethod
     def of(cls, solution: Solution, step: int, **known: Any) -> "Evidence":
-        given = {"task": solution.task or "", "id": solution.id, "fields": solution.fields}
+        given: dict[str, Any] = {"id": solution.id, "fields": solution.fields}
+        given["task"] = solution.task or ""
         return cls(solution.problem, solution.steps[: step + 1], **given | known)
 
 

@@ -144,7 +144,8 @@ class Attempts:
         """Read a step that is written already, for `judge`."""
         self.go_to(tokens, edits)
         keeps = self.scoring.keeps if self.row.edits == self._as_read else {}
-        return (yield Follow(len(tokens), **keeps | ({"record": True} if record else {})))
+        reading = Follow(len(tokens), **keeps)
+        return (yield replace(reading, record=True) if record else reading)
 
     def turn(
         self, parent: Attempt, token: int, features: Sequence[Feature], forced: int | None = None

@@ -38,7 +38,9 @@ def other_fields(record: Mapping[str, object], read: Collection[str]) -> dict[st
     found = _without({**(stored if isinstance(stored, dict) else {}), **record}, hidden)
     for key, steps in record.items():
         if field_name(key) in names.STEPS and isinstance(steps, list):
-            own = [_without(step, hidden) if isinstance(step, dict) else {} for step in steps]
+            own: list[Any] = [
+                _without(step, hidden) if isinstance(step, dict) else {} for step in steps
+            ]
             for name in dict.fromkeys(name for step in own for name in step):
                 found[f"{key}.{name}"] = [step.get(name) for step in own]
     return dict(found)

@@ -60,7 +60,7 @@ def _arrow(data: bytes, kind: str, path: Path) -> Any:
 
 def _from_hub(path: Path, name: str, parts: list[str]) -> Any:
     """`parts` are a split, or a configuration and a split."""
-    *configuration, split = parts or [None]
+    configuration, split = parts[:-1], parts[-1] if parts else None
     return _data_set(path, "load_dataset", name, *configuration, split=split)
 
 

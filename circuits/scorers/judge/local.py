@@ -1,8 +1,9 @@
 """A judge that runs here, read from its probabilities for the reply's first token."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,6 +39,7 @@ class LocalBackend(Backend):
     ) -> None:
         self._least_mass = least_mass
         self._reader: CacheReader | ModuleReader
+        self._module: Callable[[], Any]
         if isinstance(model, Model):
             name, tokenizer, self._context = (
                 model.checkpoint.name,
