@@ -34,7 +34,8 @@ class Prefix:
             return empty
         cache = Cache(network, empty, slots=1)
         cache.forward([Chunk(0, 0, tokens)])
-        return cls(tuple(tokens), *cache.read(0, 0, len(tokens)))
+        keys, values = (own[:, 0, :, : len(tokens)] for own in (cache._keys, cache._values))
+        return cls(tuple(tokens), keys, values)
 
 
 @dataclass(frozen=True)

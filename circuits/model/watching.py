@@ -58,7 +58,7 @@ class Watch:
 
 def _spread(weight: Tensor) -> Tensor:
     """A view of a few entries."""
-    line = weight.diagonal() if weight.ndim == 2 else _cross(weight)[0]
+    line = weight.diagonal() if weight.ndim == 2 and not is_mapped(weight) else _cross(weight)[0]
     return line[:: len(line) // _GLANCE + 1]
 
 
