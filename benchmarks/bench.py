@@ -72,9 +72,9 @@ class Bench:
     ) -> list[Run]:
         """With no condition, `title` is a kind of steering."""
         self.claim(name)
-        unflagged = 1 if title == "off" else None  # risks are the same, and no suspects are sought
-        options = circuits.RepairOptions(title, threshold=unflagged)
-        condition = condition or by(self.solving(name, options))
+        if condition is None:
+            unflagged = 1 if title == "off" else None  # the same risks, and no suspects are sought
+            condition = by(self.solving(name, circuits.RepairOptions(title, threshold=unflagged)))
         setting = (self.store, f"runs/{name}/{title}", setup or self.setup(name))
         with processor_time():
             return run_condition(*setting, condition, self.problems(name))
