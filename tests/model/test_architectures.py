@@ -228,7 +228,8 @@ def test_generation_equals_transformers(pair):
 
 @pytest.mark.parametrize("kind", BANKS)
 def test_edges_equal_autograd_and_predict_ablations(pair, kind, monkeypatch):
-    monkeypatch.setattr("circuits.attribution.sweep._BLOCK", 4)
+    for name in ("sweep", "attention"):
+        monkeypatch.setattr(f"circuits.attribution.{name}.BLOCK", 4)
     bank = random_bank(*BANKS[kind])
     graph, frozen = graph_of(pair[0], bank), Frozen(pair[1], bank)
     sums_hold(graph)

@@ -73,10 +73,10 @@ def test_passive_signals_cost_no_forward_pass_and_the_locator_one_for_a_steps_la
     passes, advance = [], Engine._advance
     monkeypatch.setattr(Engine, "_advance", lambda *a: passes.append(1) or advance(*a))
     trace = reasoner.solve(problems[0], scorer=Greedy())
-    assert len(passes) == 1 + trace.generated_tokens  # the first reads the problem
+    assert len(passes) == trace.generated_tokens
     passes.clear()
     reasoner.solve(problems[0], circuits.RepairOptions(threshold=1))
-    assert len(passes) == 1 + trace.generated_tokens + len(trace.steps)
+    assert len(passes) == trace.generated_tokens + len(trace.steps)
 
 
 def test_active_signals_leave_later_steps_as_they_were(model, kit):

@@ -85,7 +85,8 @@ def test_a_problem_that_the_row_has_read_is_still_judged_whole(reasoner, problem
     def program(row):
         for _ in range(2):
             setup.writer.begin(row, blank.problem_tokens)
-            yield from fitted.familiarity.objection(blank.problem, setup.bank, row)
+            wary = replace(fitted.familiarity, max_novelty=0.5)
+            yield from wary.objection(blank.problem, setup.bank, row)
 
     monkeypatch.setattr("circuits.scorers.familiarity.novelty", novelty)
     setup.writer.engine.run_one(program)
