@@ -108,7 +108,7 @@ def measure(bench: Bench) -> dict[str, Any]:
         traces = wrong_steps(bench, name)
         figures[name] = {
             "diagnoses": diagnoses(bench, traces[: options.diagnoses]),
-            "graphs": graphs(bench, traces[: options.graphs]),
+            "graphs": graphs(bench, traces[-options.graphs :]),
             "labels": labels(bench, name),
         }
     return figures

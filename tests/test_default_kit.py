@@ -35,7 +35,7 @@ def rounded(real):
 def test_repair_fixes_more_answers_than_it_breaks_and_with_few_features(which, request):
     """By how much is for the benchmark to say."""
     reasoner = request.getfixturevalue(which)
-    problems = circuits.generate_problems("short-arithmetic", 16, seed=0)  # those of the demo
+    problems = circuits.generate_problems("word", 16, seed=0)  # one of each template
     changed = {
         problem: trace
         for problem, trace in zip(problems, reasoner.solve_many(problems), strict=True)

@@ -85,6 +85,8 @@ class Graph:
     """The layer, position and index of each of the graph's features, wherever it is active."""
     site_sizes: Float[Tensor, "site 2"] | None = None
     """Its activation there, before and after the edits that the graph was made under."""
+    curvatures: Float[Tensor, "root site"] | None = None
+    """For the chief features, how their gradients change when they are all halved."""
     published: str = ""
     """The transcoders' name on the hub, if they are from there."""
     tolerance: float = 0.0

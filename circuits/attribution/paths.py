@@ -99,6 +99,9 @@ def predicted_changes(
         sizes = before.where(before != 0, _TINY)  # so that only a value can switch a feature on
         moved = _scaled(edits, graph.sites, sizes, after / sizes) * sizes - after
         changes[graph.gradient_rows] = graph.gradients @ moved
+        if graph.curvatures is not None:  # the other features' halving bends it too, so half counts
+            removed = (-moved / after).nan_to_num(0, 0, 0).clamp(0, 1)
+            changes[graph.gradient_rows] += graph.curvatures @ (moved * removed / 2)
     return changes
 
 

@@ -45,6 +45,8 @@ def fault_of(graph: "Graph", logit: int) -> str:
         roots, sites = (*shapes[0], 0, 0)[:2]
         if shapes != [(roots, sites), (roots,), (sites, 3), (sites, 2)]:
             return "its gradients do not fit together"
+    if graph.curvatures is not None and graph.curvatures.shape != getattr(sloped[0], "shape", ()):
+        return "its gradients do not fit together"
     if not 0 <= graph.kinds.min() <= graph.kinds.max() <= logit or targets > nodes:
         return "it has nodes of no known kind"
     if (graph.positions + (graph.kinds == logit)).max() >= len(graph.tokens):

@@ -104,3 +104,18 @@ def test_supernodes_are_few_apart_and_alike_within(graph):
         own = list(group.nodes)
         facts = (graph.positions[own], graph.indices[own] % 2, graph.signed_influence[own] > 0)
         assert [len(fact.unique()) for fact in facts] == [1, 1, 1]
+
+
+def test_curvature_counts_as_far_as_an_edit_suppresses(reasoner, trace):
+    graph = reasoner.graph(trace, 0, nodes=24)
+    chief, *_, last = graph.feature_influence()
+    name, straight = graph.names[graph.first_target + graph.gradient_rows[0]], graph.gradients
+
+    def by_gradient(gradients, edit):
+        return replace(graph, gradients=gradients, curvatures=None).predict(edit)[name]
+
+    midway = by_gradient(straight + graph.curvatures / 2, Edit(chief))
+    assert graph.predict(Edit(chief))[name] == pytest.approx(midway, rel=1e-4)
+    assert midway != pytest.approx(by_gradient(straight, Edit(chief)), rel=1e-4)
+    for edit in (Edit(chief, 2), Edit(last)):
+        assert graph.predict(edit)[name] == pytest.approx(by_gradient(straight, edit))
