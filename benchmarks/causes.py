@@ -62,9 +62,10 @@ def ablations(bench: Bench, trace: Trace, nodes: int) -> dict[str, Any]:
         "features": [Edit(feature, start=0) for feature in list(graph.feature_influence())[:TOP]],
     }
     before, shares = logit(), [graph.residue_share, graph.dead_end_share, *graph.scores]
+    ways = ((graph, False), (replace(graph, curvatures=None), False), (graph, True))
     return {"shares": shares} | {
         kind: [
-            (logit(e) - before, graph.predict(e)[name], graph.predict(e, frozen=True)[name])
+            (logit(e) - before, *(g.predict(e, frozen=frozen)[name] for g, frozen in ways))
             for e in edits
         ]
         for kind, edits in kinds.items()
@@ -84,7 +85,7 @@ def graphs(bench: Bench, traces: Sequence[Trace]) -> dict[str, Any]:
     figures = {
         f"correlation for {kind}, by the {way}": correlation(kind, column)
         for kind in ("nodes", "features")
-        for column, way in enumerate(("gradient", "edges"), 1)
+        for column, way in enumerate(("gradient and curvature", "gradient", "edges"), 1)
     }
     return figures | {name: asdict(mean(own)) for name, own in zip(names, columns, strict=True)}
 
