@@ -17,7 +17,7 @@ from circuits.scorers.signals.gathering import check_needs
 
 ROOT = Path(__file__).parents[1]
 RELEASED = tomllib.loads((ROOT / "tests" / "released.toml").read_text("utf-8"))
-MANUAL = "\n".join(p.read_text("utf-8") for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+MANUAL = "".join(p.read_text("utf-8") for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
 
 
 def flags_of(command):
