@@ -115,6 +115,10 @@ class FeatureCards:
         self.removed: set[Feature] = set()
         """Those whose labels were taken off, and so are not to be kept in a file."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as that of one of Ray's workers, has no open explorer to tell."""
+        return vars(self) | {"on_label": []}
+
     def __repr__(self) -> str:
         return f"FeatureCards({self._arrays['fired'].size:,} features)"
 
