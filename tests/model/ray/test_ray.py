@@ -48,6 +48,7 @@ def test_there_is_no_dashboard_and_nothing_listens_beyond_loopback():
 
 def test_workers_solve_search_check_and_roll_out_as_this_process_does(reasoner, problems):
     circuits.explore(reasoner.graph("2 + 3", nodes=2), cards=reasoner.kit.feature_cards)
+
     def run():
         traces = list(reasoner.solve_many(problems[3:9], batch=2))
         found = reasoner.search(problems[:5], SearchOptions("best-of-n", 2))
