@@ -40,7 +40,8 @@ class Footprint:
         if isinstance(bank, LazyBank):
             skips = layers * width**2 * bank.dtype.itemsize * (bank.skip(0) is not None)
             features, k = bank.held * bank.encoder_bytes + skips, bank.widest
-        weight, untied = block.up.weight, network.unembed.weight is not network.embedding
+        weight = block.up.weight
+        untied = network.unembed.weight.data_ptr() != network.embedding.data_ptr()
         copies = 4 * (weight.numel() < LARGE and weight.device.type == "cpu")
         copies += 2 * (network.dtype not in (weight.dtype, torch.float32))
         model = (weight.itemsize + copies) * network.n_weights

@@ -10,6 +10,7 @@ from circuits.fitting.footprint import Footprint
 from circuits.fitting.forecast import forecast
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.tuning import TuningOptions
+from circuits.model.loading import load_model
 
 SIZES = Footprint(30, 576, 1536, 9, 192, 49152, 134_479_872, 8.1e8, 256, 32, 5.3e7)
 TRIAL = Trial("", None, 24, 9, 24.0, 48.0, 4.0, 0.433, 300)
@@ -55,3 +56,12 @@ def test_each_stage_has_a_line_and_a_gpu_takes_the_model(expected):
     assert here.device_memory == 0 and there.device_memory > SIZES.resting
     assert there.memory < here.memory - SIZES.resting
     assert "transcoders" not in str(expected(features="neurons"))
+
+
+def test_a_tied_embedding_is_counted_once(save_model, tmp_path):
+    def size(tied):
+        network = load_model(save_model(tmp_path / str(tied), 0, tie_word_embeddings=tied)).network
+        return Footprint.of(network, (8, 2)).model, network.embedding.nbytes
+
+    (apart, embedding), (tied, _) = size(False), size(True)
+    assert apart - tied == embedding
