@@ -38,9 +38,9 @@ from circuits.model.recording import Recording
 from transcoders import FeatureBank
 
 _ROUNDS = 4
-_MOST_EDGES = 2**27
+MOST_EDGES = 2**27
 """The cap on the edges that are held from candidate features."""
-_WAVE = 2**15
+WAVE = 2**15
 """Targets times positions in one pass over the layers, which bounds a sweep's memory."""
 _BATCH = (192, 1536)
 """Targets times positions in one matrix product: enough to be fast, and few enough to cache."""
@@ -111,7 +111,7 @@ def _waves(positions: Sequence[int], widened: int) -> Iterator[list[list[int]]]:
         length, count = positions[number] + 1, len(wave[-1]) if wave else 0
         full = count * width >= widened * _BATCH[1] and count >= 4
         if not wave or full or (count * width >= widened * _BATCH[0] and length < 0.95 * width):
-            if held >= widened * _WAVE:
+            if held >= widened * WAVE:
                 yield wave
                 wave, held = [], 0
             wave.append([])
@@ -187,7 +187,7 @@ class _Builder:
         upstream = 0 if self.bank.cross_layer else int(self.roots.layers.max()) * length
         residues, wanted = min(budget.residues, upstream), self._slots(budget.wanted)
         count = n_roots + features + residues
-        room = min(max(_MOST_EDGES // count, features), len(active))
+        room = min(max(MOST_EDGES // count, features), len(active))
         rows, pool = self._start(count, room, wanted)
         swept, lengths, first = pool[:0], self.weights[:0], len(pool) + 1 + length
         for number in range(_ROUNDS):
@@ -226,7 +226,7 @@ class _Builder:
         pool = None
         if room < slots:
             direct = torch.zeros_like(self.activations).masked_fill(~self.active, -1)
-            for some in numbers.split(max(_MOST_EDGES // slots, 1)):
+            for some in numbers.split(max(MOST_EDGES // slots, 1)):
                 rows = self._sweep_roots(some, _Rows(len(some), shape, direct, None))
                 direct += rows.influence(self.weights[some], every[:0])[:slots]
                 del rows

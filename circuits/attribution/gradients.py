@@ -48,10 +48,8 @@ def with_gradients(
     )
     wanted = named.gather(1, indices.flatten(1)).view_as(indices) & ((before != 0) | (after != 0))
     sites = torch.cat([wanted.nonzero()[:, :2], indices[wanted][:, None]], 1)
-    chief, rivals = (
-        list(graph.feature_influence())[:_CHIEF],
-        graph.rival and [graph.rival[0]] * len(rows),
-    )
+    chief = list(graph.feature_influence())[:_CHIEF]
+    rivals = graph.rival and [graph.rival[0]] * len(rows)
 
     def under(settings: Sequence[Setting | None]) -> Tensor:
         tap = FeatureTap(bank, settings, differentiate=True)

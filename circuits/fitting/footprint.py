@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
+from circuits.attribution.attention import BLOCK
+from circuits.attribution.building import MOST_EDGES, WAVE
 from circuits.model.engine import PASS_TOKENS
 from circuits.model.network import Network
 from transcoders import Bank, FeatureBank
@@ -30,6 +32,7 @@ class Footprint:
     k: int
     features: float
     """The bytes that their matrices hold in memory."""
+    has_encoders: bool = True
 
     @classmethod
     def of(cls, network: Network, bank: FeatureBank | tuple[int, int]) -> "Footprint":
@@ -47,7 +50,8 @@ class Footprint:
         model = (weight.itemsize + copies) * network.n_weights
         model += weight.itemsize * network.embedding.numel() * untied
         sizes = (len(weight), network.n_heads, len(block.key.weight), len(network.embedding))
-        return cls(layers, width, *sizes, network.n_weights, model, d_sae, k, features)
+        encoded = isinstance(bank, tuple) or bank.has_encoders
+        return cls(layers, width, *sizes, network.n_weights, model, d_sae, k, features, encoded)
 
     @property
     def resting(self) -> float:
@@ -76,6 +80,6 @@ class Footprint:
 
     def graph(self, length: int, nodes: int, shared: int) -> float:
         slots = self.layers * length * self.k
-        wave = min(nodes * length, 2**15) * (self.d_model + 2 * self.layers * self.k)
-        sweeping = _FLOAT * (wave + min(nodes * slots, 2**27) + 192 * self.k * self.d_model)
+        wave = min(nodes * length, WAVE) * (self.d_model + 2 * self.layers * self.k)
+        sweeping = _FLOAT * (wave + min(nodes * slots, MOST_EDGES) + BLOCK * self.k * self.d_model)
         return self.recording(length) + max(sweeping, self.gradient(length, shared + length))

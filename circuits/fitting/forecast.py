@@ -144,13 +144,14 @@ def forecast(
         tokens = sum(counts[task]["corpus"] * trial.tokens for task, trial in trials.items())
         rate = min(trial.seconds / trial.tokens for trial in trials.values()) / sizes.weights
         stages["transcoders"].append(_transcoders(sizes, recipe, tokens, rate))
-    joined = (
-        Stage(name, sum(seconds), max(working), max(host), sum(disk))
-        for name in _CHEAPER
-        if name in stages
-        for _, seconds, working, host, disk in [zip(*stages[name], strict=True)]
-    )
+    joined = (_together(stages[name]) for name in _CHEAPER if name in stages)
     return Forecast(tuple(joined), sizes.resting, device, by_recipe)
+
+
+def _together(parts: Sequence[Stage]) -> Stage:
+    """The parts of one stage run in turn."""
+    names, seconds, working, host, disk = zip(*parts, strict=True)
+    return Stage(names[0], sum(seconds), max(working), max(host), sum(disk))
 
 
 @dataclass(frozen=True)
@@ -197,7 +198,7 @@ class _Task:
     def _seconds(self, passes: float) -> float:
         """The trial had no features to encode."""
         sizes = self.sizes
-        encoders = sizes.layers * sizes.d_sae * sizes.d_model * (sizes.d_sae != sizes.d_mlp)
+        encoders = sizes.layers * sizes.d_sae * sizes.d_model * sizes.has_encoders
         return self.trial.seconds * passes * (1 + encoders / sizes.weights)
 
     def _solving(self, stage: str) -> float:

@@ -19,6 +19,7 @@ from circuits.errors import CircuitsError
 from circuits.model.network import LayerState, Network
 from circuits.model.parts import Affine, Block
 from transcoders import Code, FeatureBank
+from transcoders.codes import to_dense
 
 _USUAL_K = 128
 _NAME = re.compile(r"neurons(?::(.*))?")
@@ -85,8 +86,7 @@ class NeuronBank(FeatureBank):
 
     def write(self, layer: int, code: Code, to: int) -> Tensor:
         """The model's own product is faster than gathering its columns."""
-        dense = code.activations.new_zeros(*code.indices.shape[:-1], self.d_sae)
-        neurons = dense.scatter_add(-1, code.indices, code.activations) / self._lengths[layer]
+        neurons = to_dense(code, self.d_sae) / self._lengths[layer]
         return self.network.blocks[layer].down.linear(neurons) * self._gains[layer]
 
     def bias(self, layer: int) -> Tensor:

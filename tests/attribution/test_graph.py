@@ -28,7 +28,7 @@ def either(request, model, bank, record, graph):
     with pytest.MonkeyPatch.context() as patch:
         for module in ("sweep", "attention"):
             patch.setattr(f"circuits.attribution.{module}.BLOCK", 3)
-        for name, value in {"_MOST_EDGES": 43 * 60, "_WAVE": 30, "_BATCH": (4, 8)}.items():
+        for name, value in {"MOST_EDGES": 43 * 60, "WAVE": 30, "_BATCH": (4, 8)}.items():
             patch.setattr(f"circuits.attribution.building.{name}", value)
         return build_graph(model, bank, record(PROBLEM + STEP), STEP, 40)
 
