@@ -48,6 +48,9 @@ def save_neuronpedia(
     ids = [node["node_id"] for node in nodes]
     links = zip(present.nonzero().tolist(), graph.edges[present].tolist(), strict=True)
     tokens = [_PROMPT_TOKEN, *graph.tokens[:-1]]
+    description = f"{graph.residue_share:.0%} of the influence starts in residues."
+    if graph.tolerance:
+        description += f" The edges are approximate, with a tolerance of {graph.tolerance:g}."
     metadata = {
         "slug": re.sub(r"[^a-z0-9_]+", "-", path.stem.lower()).strip("-") or "graph",
         "scan": model_id or _MODEL_IDS.get(name, name),
@@ -56,10 +59,7 @@ def save_neuronpedia(
         "node_threshold": 1,
         "schema_version": 1,
         "format_version": 1,
-        "info": {
-            "description": f"{graph.residue_share:.0%} of the influence starts in residues.",
-            "generator": {"name": "reasoning-circuits"},
-        },
+        "info": {"description": description, "generator": {"name": "reasoning-circuits"}},
     }
     if source_set:
         metadata["feature_details"] = {"neuronpedia_source_set": source_set}

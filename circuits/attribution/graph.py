@@ -268,7 +268,9 @@ class Graph:
 
     def to_networkx(self) -> "nx.DiGraph[str]":
         """Nodes have their `names`. An edge's `weight` is its direct effect."""
-        digraph: nx.DiGraph[str] = nx.DiGraph(residue_share=self.residue_share)
+        digraph: nx.DiGraph[str] = nx.DiGraph(
+            residue_share=self.residue_share, tolerance=self.tolerance
+        )
         columns = (self.kinds, self.layers, self.positions, self.indices, self.influence)
         values = [None] * self.first_target + self.values.tolist()
         for node, (name, kind, layer, position, index, influence, value) in enumerate(

@@ -97,6 +97,8 @@ class Model:
         self.tokenizer = tokenizer_behind(bridge) if tokenizer is None else tokenizer
         self.network = Network(self.source, dtype, name, revision)
         self.checkpoint, self._lent = self.network.checkpoint, lent
+        if lent:
+            self.network.watch.also(self.source)
         self._check_tokenizer()
 
     def _check_tokenizer(self) -> None:

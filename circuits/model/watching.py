@@ -19,7 +19,8 @@ _GLANCE = 8
 class Watch:
     """torch counts writes to a tensor, but not those through `.data`, so values are kept too."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, *, whole: bool = False) -> None:
+        """With `whole`, `check` reads every weight, which costs as much as one token's pass."""
         self._module, self._settings = module, settings_of(module.config)
         self._parameters = list(module.parameters())
         self._marks = self._read_marks()
@@ -27,11 +28,13 @@ class Watch:
         self._few = [_spread(weight) for weight in weights]
         self._many = [line for weight in weights for line in _cross(weight)]
         self._few_values, self._many_values = _bits(self._few), _bits(self._many)
+        self._summed = weights if whole else []
+        self._sums = _sums(self._summed)
         self._others: list[Watch] = []
 
     def also(self, module: Any) -> None:
-        """For a module that is handed out as this model, and whose change would not act on it."""
-        self._others.append(Watch(module))
+        """For a module that the user holds as this model."""
+        self._others.append(Watch(module, whole=True))
 
     def _read_marks(self) -> list[tuple[int, int]]:
         return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self._parameters]
@@ -48,7 +51,7 @@ class Watch:
         self.glance()
         if set(map(id, self._module.parameters())) != set(map(id, self._parameters)):
             raise _changed("it has other parameters, such as an adapter's")
-        if not _bits(self._many).equal(self._many_values):
+        if not _bits(self._many).equal(self._many_values) or _sums(self._summed) != self._sums:
             raise _changed("its weights were edited")
         if changed := differences(self._settings, settings_of(self._module.config)):
             raise _changed("; ".join(changed.values()))
@@ -75,6 +78,13 @@ def _cross(weight: Tensor) -> list[Tensor]:
 def _bits(views: list[Tensor]) -> Tensor:
     """So that NaN equals itself."""
     return torch.cat(views).view(torch.uint8)
+
+
+def _sums(weights: list[Tensor]) -> list[int]:
+    """Of each one's bits, which a change of any one entry changes."""
+    flat = (weight.reshape(-1).view(torch.uint8) for weight in weights)
+    aligned = (b if len(b) % 8 or b.storage_offset() % 8 else b.view(torch.int64) for b in flat)
+    return [int(own.sum()) for own in aligned]
 
 
 def _changed(how: str) -> CircuitsError:

@@ -63,6 +63,16 @@ def outcome_of(result: object, depth: int = 0) -> Outcome:
     return "unclear" if result is False else "done"
 
 
+def outcome_of_whole(result: object) -> Outcome:
+    """Of all that a call returned. An empty result may mean that it found nothing.
+
+    `None` is what a function with nothing to return gives.
+    """
+    data = _data(text := result.strip()) if isinstance(result, str) else result
+    is_empty = data in ("", [], {}) or (isinstance(result, str) and not text)
+    return "unclear" if is_empty else outcome_of(result)
+
+
 def worst(outcomes: Iterable[Outcome]) -> Outcome:
     return max(outcomes, key=("done", "unclear", "failed").index, default="done")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from circuits.monitors.calls import Call, parse_call
-from circuits.monitors.outcomes import outcome_of, worst
+from circuits.monitors.outcomes import outcome_of, outcome_of_whole, worst
 
 Tools = Mapping[str, Callable[..., object]]
 
@@ -49,4 +49,5 @@ def run_call(call: Call, tools: Tools) -> Call:
         return replace(call, outcome="unclear", result="it ran, and its result cannot be shown")
     # An object's own fields, as of a response, are lost when it is shown as text.
     fields = getattr(returned, "__dict__", None)
-    return replace(call, outcome=worst(map(outcome_of, (result, fields))), result=result)
+    outcome = worst([outcome_of_whole(result), outcome_of(fields)])
+    return replace(call, outcome=outcome, result=result)

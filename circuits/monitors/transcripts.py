@@ -16,7 +16,7 @@ from circuits.data.readers.records import Broken, within_limit
 from circuits.data.readers.text_files import read_text
 from circuits.errors import CircuitsError
 from circuits.monitors.calls import Call, Outcome, RepeatedKey, strict_json, unique_keys
-from circuits.monitors.outcomes import outcome_of, worst
+from circuits.monitors.outcomes import outcome_of, outcome_of_whole, worst
 from circuits.monitors.strays import RESULT_MARKUP, spells_call, stray_calls
 from circuits.monitors.tau_bench import runs_of
 
@@ -179,7 +179,7 @@ def _message(given: object) -> Message:
     if role in ("tool", "function"):
         answers, tool = _id(given.get("tool_call_id")), str(given.get("name") or "")
         marks = outcome_of({"role": role, **others})
-        outcome = worst([marks, outcome_of(text), outcome_of(content)])
+        outcome = worst([marks, outcome_of(text), outcome_of_whole(content or "")])
         return Message(role, text, answers=answers, tool=tool, outcome=outcome)
     if role != "assistant":
         is_result = role == "user" and (RESULT_MARKUP.search(text) or given.get("tool_call_id"))

@@ -26,3 +26,7 @@ def test_the_error_grows_from_nothing_and_the_sums_hold(
         sums = graph.edges.sum(1) + graph.omitted + graph.biases
         torch.testing.assert_close(sums, graph.values, atol=1e-3, rtol=1e-3)
     assert "approximate" in caption(far) and "approximate" not in caption(exact)
+    for graph in (exact, far):
+        graph.export(path := tmp_path / "graph.json")
+        assert ("approximate" in path.read_text()) == (graph is far)
+        assert graph.to_networkx().graph["tolerance"] == graph.tolerance

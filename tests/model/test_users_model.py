@@ -41,6 +41,7 @@ CHANGES = {
     "trained": train,
     "one weight": lambda m: down(m).weight.detach()[5, 7].zero_(),
     "one neuron, through data": lambda m: down(m).weight.data[:, 41].zero_(),
+    "one weight, through data": lambda m: down(m).weight.data[5, 7].zero_(),
     "other data": lambda m: setattr(down(m).weight, "data", down(m).weight.data * 2),
     "another layer": lambda m: setattr(m, "lm_head", torch.nn.Linear(32, 122, bias=False)),
     "a setting": lambda m: setattr(m.config, "rms_norm_eps", 0.1),

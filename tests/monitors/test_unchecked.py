@@ -154,6 +154,17 @@ def test_a_result_says_whether_its_call_succeeded(outcome, results):
     assert [outcome_of(result) for result in results] == [outcome] * len(results)
 
 
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [(empty, "undecided") for empty in (None, "", " \n", [], "[]", "{}", '""')]
+    + [("null", "passed"), ("0", "passed"), ("[1]", "passed")],
+)
+def test_an_empty_result_shows_no_success(policy, conversation, content, status):
+    messages = conversation(FIND, PAY)
+    messages[2]["content"] = content
+    assert audit(messages, policy("rules: [{tool: pay, after: find}]")).status == status
+
+
 @given(JSON)
 def test_a_result_means_the_same_as_data_and_as_json_and_a_flag_always_fails_it(value):
     if isinstance(value, dict | list):
