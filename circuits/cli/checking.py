@@ -109,5 +109,10 @@ def _summary(results: Sequence[Checked], name: str) -> list[str]:
             "followed. Each of them says so under `conflict`."
         )
     if any(v.risk is None and v.note.startswith("unlike") for v in verdicts):
-        lines.append("Some text is unlike what the scorer was fitted on. --anyway scores it too.")
+        from circuits.scorers.familiarity import OTHER_SCORERS
+
+        lines.append(
+            "Some text is unlike what the scorer was fitted on. --anyway scores it too. For such "
+            f"text, make a kit with `circuits fit --solutions`, or use {OTHER_SCORERS}."
+        )
     return lines

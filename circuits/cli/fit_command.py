@@ -24,6 +24,16 @@ def fit(
     problems: Annotated[
         Path | None, Option(help="Your own task: problems, answers, and any worked solutions.")
     ] = None,
+    solutions: Annotated[
+        Path | None,
+        Option(help="Solutions whose steps have labels. Alone, they make a kit that only flags."),
+    ] = None,
+    minutes: Annotated[
+        float | None, Option(help="The time that it should take, to which it sizes its stages.")
+    ] = None,
+    detector_only: Annotated[
+        bool, Option("--detector-only", help="Make no error features, cards or rules of repair.")
+    ] = False,
     model: Annotated[
         str | None, Option(help="A hub name or a folder; by default the default kit's.")
     ] = None,
@@ -52,7 +62,9 @@ def fit(
         bool, Option("--cross-layer", help="Train a cross-layer transcoder.")
     ] = False,
     features: Annotated[int, Option(min=32, help="In each layer that is trained.")] = 512,
-    limit: Annotated[int, Option(min=1, help="The most problems that are used.")] = 400,
+    limit: Annotated[
+        int | None, Option(min=1, help="The most problems that are used: 400, or all in --minutes.")
+    ] = None,
     seed: Annotated[int, Option(help="For --problems.")] = 0,
     estimate: Annotated[
         bool, Option("--estimate", help="Stop after the estimate of time, memory and disk.")
@@ -70,14 +82,20 @@ def fit(
 ) -> None:
     """Fit a kit for your own problems, or from a recipe. Run the same command again to resume."""
     from circuits.data.readers.problems import read_problems
+    from circuits.data.readers.solutions import read_solutions
     from circuits.fitting import own
     from circuits.fitting.fit import fit as follow
     from circuits.fitting.recipe import DEFAULT_RECIPE, read_recipe
 
     work = work or own.work_folder(out)
-    if (recipe or data) and (problems or model or transcoders or chat):
+    is_own = problems or solutions
+    if (solutions or minutes is not None or detector_only) and (source or not is_own):
+        raise CircuitsError(
+            "--minutes and --detector-only go with --problems or --solutions, and not with --from"
+        )
+    if (recipe or data) and (is_own or model or transcoders or chat):
         raise CircuitsError("a recipe names its own problems, model and features")
-    if not problems and (labels or field or instruction or cross_layer):
+    if not is_own and (labels or field or instruction or cross_layer):
         raise CircuitsError("--labels, --field, --instruction and --cross-layer need --problems")
     if site and not transcoders:
         raise CircuitsError("--site goes with --transcoders; a recipe has its own `site`")
@@ -96,25 +114,28 @@ def fit(
                 *(kit, model, out, given),
                 labels=import_named(labels) if labels else None,
                 tasks=[own.value for own in task or ()],
-                limit=limit,
+                limit=limit or own.USUAL_LIMIT,
                 seed=seed,
                 work=work,
                 estimate_only=estimate,
             )
     elif task:
         raise CircuitsError("--task goes with --from")
-    elif problems:
-        options = own.FitOptions(
-            transcoders, cross_layer, features, instruction, chat, limit, seed, share_examples, site
-        )
+    elif is_own:
+        kind = (transcoders, cross_layer, features, instruction, chat)
+        options = own.FitOptions(*kind, limit, seed, share_examples, site, minutes, detector_only)
+        fields = chosen_fields(field)
         label = import_named(labels) if labels else None
         with working(None, ray):
             own.fit_kit(
-                read_problems(problems, fields=chosen_fields(field)),
+                read_problems(problems, fields=fields) if problems else None,
                 out,
                 model,
                 options,
                 labels=label,
+                solutions=read_solutions(solutions, fields=None if problems else fields)
+                if solutions
+                else None,
                 work=work,
                 estimate_only=estimate,
             )

@@ -18,7 +18,7 @@ from circuits.fitting.fit import check_folders
 from circuits.fitting.footprint import Footprint
 from circuits.fitting.forecast import Forecast, forecast
 from circuits.fitting.labellers import LabelFunction
-from circuits.fitting.own import FitOptions, own_problems, work_folder
+from circuits.fitting.own import FitOptions, own_data, work_folder
 from circuits.fitting.own_prompt import try_prompts
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix, draw
@@ -86,9 +86,9 @@ def adapt_kit(
         settings = (loaded.checkpoint.identity, str(loaded.network.dtype), limit, seed)
         own, stages = None, _generated(limit, seed)
         if problems is not None:
-            _, drawn, function, identity = own_problems(problems, options, labels)
+            data, function, identity = own_data(problems, None, options, labels)
             own = OwnTask(moved.tasks[OWN].prompt, function, identity)
-            stages = {stage: {OWN: given} for stage, given in drawn.items()}
+            stages = {stage: {OWN: given} for stage, given in data.stages().items()}
         _forecast(moved, loaded, chosen, stages, bool(own and not labels)).tell(work)
         if estimate_only:
             return

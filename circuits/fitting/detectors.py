@@ -201,6 +201,10 @@ def token_logits(reader: nn.Module, cases: Cases) -> Float[Tensor, "attempt toke
     return torch.cat([functional.pad(p, (0, width - p.shape[1]), value=-1e4) for p in parts])
 
 
+def step_risks(reader: nn.Module, cases: Cases) -> Float[Tensor, " attempt"]:
+    return _step_odds(token_logits(reader, cases)).double().sigmoid()
+
+
 def measure(reader: nn.Module, cases: Cases) -> dict[str, Any]:
     logits = token_logits(reader, cases)
     return figures(cases, _step_odds(logits).tolist(), _log_blame(logits).argmax(-1).tolist())

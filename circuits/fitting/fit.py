@@ -5,7 +5,7 @@ features are then refined on those attempts, and last the loop is tuned with all
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import islice
@@ -59,6 +59,9 @@ from circuits.storage import read_tensors, write_tensors
 from circuits.store import Store
 from transcoders import Bank, FeatureBank, load
 
+Drawn = Mapping[str, Mapping[str, Sequence[Problem]]]
+"""By stage and task."""
+
 _COMMON_IN = 500
 """Walks, that tell which features are active in every step."""
 _DEPENDS_ON = {
@@ -68,7 +71,7 @@ _DEPENDS_ON = {
     "error_features": ["corpus", "transcoders", "error_features", "strengths"],
     "detector": ["corpus", "transcoders", "error_features", "strengths", "detector"],
 }
-_DEPENDS_ON["cross_layer"] = _DEPENDS_ON["transcoders"]
+_DEPENDS_ON["cross_layer"] = _DEPENDS_ON["reading"] = _DEPENDS_ON["transcoders"]
 _DEPENDS_ON["corrections"] = [*_DEPENDS_ON["detector"], "corrections", "corrected_steps"]
 _DEPENDS_ON["validation"] = [*_DEPENDS_ON["error_features"], "validation"]
 _DEPENDS_ON["locators"] = [*_DEPENDS_ON["detector"], "validation", "locators"]
@@ -142,12 +145,14 @@ class Fitting:
             for task in self.tasks
         }
 
-    def forecast(self, trials: Mapping[str, Trial]) -> Forecast:
-        network, recipe = self.model.network, self.recipe
+    def forecast(self, trials: Mapping[str, Trial], problems: Drawn | None = None) -> Forecast:
+        """For its own problems, or for others."""
+        network, recipe, problems = self.model.network, self.recipe, problems or self.problems
         bank = self.bank if recipe.features else (recipe.transcoders.d_sae, recipe.transcoders.k)
-        setting = (Footprint.of(network, bank), network.device, recipe, self.problems, trials)
+        setting = (Footprint.of(network, bank), network.device, recipe, problems, trials)
         rollouts = bool(self.own and not self.own.function)
-        return forecast(*setting, rollouts=rollouts, by_recipe=not self.own)
+        tunes = not (self.own and self.own.detector_only)
+        return forecast(*setting, rollouts=rollouts, by_recipe=not self.own, tunes=tunes)
 
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"
@@ -155,7 +160,7 @@ class Fitting:
         save_kit(kit, out, None if self.recipe.features else self.store.folder / trained)
         return kit
 
-    def _claim(self, stage: str) -> Path:
+    def _claim(self, stage: str, **more: object) -> Path:
         recipe = asdict(self.recipe)
         settings = {name: recipe[name] for name in ("seed", *_DEPENDS_ON[stage])}
         if stage == "shares" and not self.recipe.corrections:
@@ -175,7 +180,7 @@ class Fitting:
             settings["labels"] = self.own.identity
         prompts = {task: prompt.settings() for task, prompt in self.prompts.items()}
         model = self.model.checkpoint.fingerprint
-        return self.store.claim(stage, settings | {"model": model, "prompt": prompts})
+        return self.store.claim(stage, settings | more | {"model": model, "prompt": prompts})
 
     @cached_property
     def bank(self) -> FeatureBank:
@@ -203,9 +208,11 @@ class Fitting:
             self._setups[task] = self._learn_features(task)
         return self._setups[task]
 
+    def blank(self, task: str) -> TaskSetup:
+        return TaskSetup(Writer(self.model, self.bank, self.prompts[task]), self.bank, {})
+
     def _learn_features(self, task: str) -> TaskSetup:
-        blank = TaskSetup(Writer(self.model, self.bank, self.prompts[task]), self.bank, {})
-        path = self._claim("error_features") / f"{task}.safetensors"
+        blank, path = self.blank(task), self._claim("error_features") / f"{task}.safetensors"
         examples = reference_solutions(
             blank.writer, self._solved("error_features", self.problems["error_features"][task])
         )
@@ -232,12 +239,16 @@ class Fitting:
             return walk_problems(*setting, self.recipe.seed)
         return walk_problems(*setting, self.recipe.seed, self.own.labeller, self.own.branches)
 
+    def material(self, stage: str, task: str) -> Iterator[Walk]:
+        """All that the detector is trained on, or measured on."""
+        return self.walks(stage, task)
+
     def locator(self, task: str) -> tuple[Locator, dict[str, Any]]:
         """With its figures on validation problems."""
         path = self._claim("locators") / f"{task}.safetensors"
         if not path.exists():
             cases, validation = (
-                Cases.of(self.walks(stage, task)).to(self.model.network.device)
+                Cases.of(self.material(stage, task)).to(self.model.network.device)
                 for stage in ("detector", "validation")
             )
             options, state = self.recipe.locators.get(task, LocatorOptions()), f"{task}-training"
@@ -254,7 +265,7 @@ class Fitting:
         (locator, figures), setup = self.locator(task), self.refined(task)
         path = self._claim("shares") / f"{task}.safetensors"
         features, effect = measure_shares(setup, self._share_problems(task), path)
-        familiarity = familiarity_of(self.walks("validation", task), needs_value=not self.own)
+        familiarity = familiarity_of(self.material("validation", task), needs_value=not self.own)
         voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
             self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
@@ -335,23 +346,21 @@ class Fitting:
             picks += chosen
         return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]
 
+    def data(self) -> list[str]:
+        """What the kit was fitted on, for its card."""
+        used = {p.source for stage in self.problems.values() for p in stage.get(IN_WORDS, [])}
+        public = ["GSM8K's training set (Cobbe et al., 2021; MIT licence)"] * ("gsm8k" in used)
+        return ["generated expressions and word problems, labelled by rule", *public]
+
     def kit(self) -> Kit:
         fitted = {task: self.task_kit(task) for task in self.tasks}
-        used = {
-            problem.source
-            for stage in self.problems.values()
-            for problem in stage.get(IN_WORDS, [])
-        }
         card = {
             "model": asdict(self.model.checkpoint),
-            "data": ["generated expressions and word problems, labelled by rule"]
-            + ["GSM8K's training set (Cobbe et al., 2021; MIT licence)"] * ("gsm8k" in used),
+            "data": self.data(),
             "number_type": str(self.model.network.dtype).removeprefix("torch."),
             "recipe": asdict(self.recipe),
             "validation": {task: figures for task, (_, figures) in fitted.items()},
         }
-        if self.own:
-            card["data"] = [self.own.description]
         tasks = {task: task_kit for task, (task_kit, _) in fitted.items()}
         sample = measure_sample(self.model, self.bank)
         nodes, whole = self.recipe.whole_graphs.nodes, self.whole_graph_detector()

@@ -18,7 +18,8 @@ from circuits.fitting.own_prompt import Trial
 from circuits.fitting.pieces import rows_at_once
 from circuits.fitting.recipe import Recipe
 
-_PASSES = {"corpus": 1.5, "error_features": 3.0, "detector": 6.5, "validation": 6.5}
+_READ = {"labelled": 1.5, "references": 1.5, "labelled-validation": 1, "references-validation": 1.5}
+_PASSES = {"corpus": 1.5, "error_features": 3.0, "detector": 6.5, "validation": 6.5} | _READ
 """A problem's cost in each stage, in plain solutions."""
 _SHARE_PASSES, _TUNING_PASSES, _VOTING_PASSES, _GRAPH_PASSES = 7.0, 8.0, 30.0, 0.1
 """For a problem on which the features are measured; for one way of retrying it; for its votes; and
@@ -32,10 +33,16 @@ _LOOKUP, _LOOKUP_BYTES = 110, 300
 embedding, and the memory for an active feature."""
 _CHEAPER = {
     "transcoders": ("lower --features, or give --transcoders", "[corpus], [transcoders]"),
-    "error features": ("lower --limit", "[error_features], [corrections], share_problems"),
+    "error features": (
+        "lower --limit, or give --detector-only",
+        "[error_features], [corrections], share_problems",
+    ),
     "attempts": ("lower --limit; rollouts cost more than --labels", "[detector], [validation]"),
     "detector": ("lower --limit", "[detector], [locators]"),
-    "tuning": ("lower --limit", "[tuning], tuning_problems, voting_problems"),
+    "tuning": (
+        "lower --limit, or give --detector-only",
+        "[tuning], tuning_problems, voting_problems",
+    ),
     "whole graphs": ("", "[whole_graphs]"),
 }
 """By stage, what makes it cheaper: among the options, and in a recipe."""
@@ -131,19 +138,26 @@ def forecast(
     *,
     rollouts: bool = False,
     by_recipe: bool = False,
+    tunes: bool = True,
 ) -> Forecast:
     """`problems` are by stage and task. A stage that they lack is not run."""
     stages: dict[str, list[Stage]] = {}
     counts = {t: {s: len(problems.get(s, {}).get(t, ())) for s in _PASSES} for t in trials}
+    texts = {
+        t: own["corpus"] + len(problems.get("labelled-corpus", {}).get(t, ()))
+        for t, own in counts.items()
+    }
     for task, trial in trials.items():
         locator = recipe.locators.get(task, LocatorOptions())
         rows = rows_at_once(device, sizes.layers * sizes.d_keys)
-        for stage in _Task(sizes, recipe, counts[task], trial, rows).stages(locator, rollouts):
+        for stage in _Task(sizes, recipe, counts[task], trial, rows).stages(
+            locator, rollouts, tunes
+        ):
             stages.setdefault(stage.name, []).append(stage)
-    if not recipe.features and any(own["corpus"] for own in counts.values()):
-        tokens = sum(counts[task]["corpus"] * trial.tokens for task, trial in trials.items())
+    if not recipe.features and any(texts.values()):
+        tokens = sum(texts[task] * trial.tokens for task, trial in trials.items())
         rate = min(trial.seconds / trial.tokens for trial in trials.values()) / sizes.weights
-        stages["transcoders"].append(_transcoders(sizes, recipe, tokens, rate))
+        stages.setdefault("transcoders", []).append(_transcoders(sizes, recipe, tokens, rate))
     joined = (_together(stages[name]) for name in _CHEAPER if name in stages)
     return Forecast(tuple(joined), sizes.resting, device, by_recipe)
 
@@ -162,7 +176,7 @@ class _Task:
     trial: Trial
     rows: int
 
-    def stages(self, locator: LocatorOptions, rollouts: bool) -> Iterator[Stage]:
+    def stages(self, locator: LocatorOptions, rollouts: bool, tunes: bool) -> Iterator[Stage]:
         sizes, recipe, counts, trial = self.sizes, self.recipe, self.counts, self.trial
         passes = {stage: _PASSES[stage] * count for stage, count in counts.items()}
         checked, table = counts["validation"], sizes.layers * sizes.d_sae
@@ -175,11 +189,14 @@ class _Task:
             yield Stage("error features", self._seconds(own), working, 0, 16 * table)
         walked, active = counts["detector"] + checked, _ROWS * trial.solution_tokens
         active *= sizes.layers * sizes.k
-        attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * walked
-        own = passes["detector"] + passes["validation"]
+        read = sum(passes[stage] for stage in _READ)
+        attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
+        own = passes["detector"] + passes["validation"] + read
         own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
         yield Stage("attempts", self._seconds(own), self._solving("detector"), 0, attempts)
-        prefixes = round(trial.steps * counts["detector"])
+        prefixes = round(
+            trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])
+        )
         in_batch = min(locator.batch, prefixes) * active / trial.steps
         state = 16 * (min(table, MOST_FEATURES) * locator.width + 4 * locator.hidden**2)
         products = _LOOKUP * locator.updates(prefixes) * in_batch * locator.width
@@ -189,7 +206,8 @@ class _Task:
         yield Stage("detector", seconds, working, attempts, state + cards)
         own = _TUNING_PASSES * min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
-        yield Stage("tuning", self._seconds(own), self._solving("validation"))
+        if tunes:
+            yield Stage("tuning", self._seconds(own), self._solving("validation"))
         if (graphs := recipe.whole_graphs).train:
             own = _GRAPH_PASSES * graphs.nodes * (graphs.train + graphs.validation)
             working = sizes.graph(round(trial.tokens), graphs.nodes, trial.shared_tokens)
@@ -202,7 +220,7 @@ class _Task:
         return self.trial.seconds * passes * (1 + encoders / sizes.weights)
 
     def _solving(self, stage: str) -> float:
-        trial, rows = self.trial, min(self.rows, self.counts[stage])
+        trial, rows = self.trial, min(self.rows, max(self.counts[stage], self.counts["labelled"]))
         return self.sizes.solving(rows, trial.problem_tokens, trial.tokens, trial.shared_tokens)
 
 

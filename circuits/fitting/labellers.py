@@ -1,15 +1,20 @@
-"""Label steps for a task that has no rule here: by the user's function, or by rollouts."""
+"""Label steps for a task that has no rule here: by the user's function, or else by its reference
+solution and by rollouts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
+from circuits.data.tasks.equations import label_word_step, values_in
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
 from circuits.model.writer import Writer
+from circuits.scorers.formal.checker import FormalScorer
 from circuits.steering.attempts import Attempts
 from circuits.trace import Step
 
@@ -46,6 +51,37 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
     answer = writer.answer(steps)
     reference = reference_for(answer, str(problem.answer), problem.text)
     return answer is not None and same_answer(answer, reference)
+
+
+def by_reference(
+    problem: Problem, steps: Sequence[Step], attempts: Attempts
+) -> Program[bool | None]:
+    """Rollouts are spent only on a step that the reference solution and Z3 leave open."""
+    if (label := _as_arithmetic(problem, [step.text for step in steps])) is not None:
+        return label
+    return (yield from by_rollouts(problem, steps, attempts))
+
+
+def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
+    """Wrong if it is refuted. Right if it works out a value of the reference, or only plans.
+
+    The reference must itself be ordinary arithmetic: in base 8, `7 + 5 = 14` is no slip.
+    """
+    computed = {value for line in problem.solution for value in values_in(line)}
+    if not computed or any(v.flagged for v in _z3().score_solution(problem.text, problem.solution)):
+        return None
+    if _z3().score_solution(problem.text, steps)[-1].flagged:
+        return True
+    known = replace(problem, quantities=tuple(computed))
+    only_plans = steps[-1].strip() and not any(map(str.isdigit, steps[-1]))
+    return False if only_plans or label_word_step(known, steps[-1]) is False else None
+
+
+@cache
+def _z3() -> FormalScorer:
+    from circuits.scorers.formal.z3_checker import Z3Scorer
+
+    return Z3Scorer()
 
 
 def by_rollouts(

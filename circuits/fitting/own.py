@@ -1,10 +1,11 @@
 """Make a kit for the user's own task, from problems and their answers."""
 
 import inspect
-import random
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,28 +13,23 @@ from typing import Any
 
 from circuits.data.problem import Problem
 from circuits.data.prompt import OWN
-from circuits.data.readers.bad_records import sift
-from circuits.data.readers.problems import read_problems
-from circuits.data.tasks.catalogue import recognise
 from circuits.errors import CircuitsError, expect
+from circuits.fitting.budget import Budget
 from circuits.fitting.detectors import LocatorOptions
-from circuits.fitting.fit import Fitting, check_folders
+from circuits.fitting.fit import check_folders
 from circuits.fitting.forecast import Forecast
+from circuits.fitting.given import time_reading
 from circuits.fitting.labellers import LabelFunction
-from circuits.fitting.own_prompt import (
-    EXAMPLES,
-    Trial,
-    choose_prompt,
-    closed,
-    prompts_for,
-    what_is_quoted,
-)
+from circuits.fitting.own_data import FEWEST, OwnData
+from circuits.fitting.own_fitting import OwnFitting
+from circuits.fitting.own_prompt import Trial, choose_prompt, prompts_for, what_is_quoted
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import TuningOptions
 from circuits.hashing import digest
 from circuits.model.loading import Model, load_model
+from circuits.solution import Solution
 from circuits.statistics import Estimate
 from circuits.steering.kit.contents import Kit
 from circuits.steering.kit.features import bare_kit, model_for, open_features
@@ -42,7 +38,7 @@ from circuits.steering.strengths import StrengthOptions
 from circuits.store import Store
 from transcoders import CrossLayerOptions, TrainingOptions
 
-_FEWEST, _TRIED = 40, 24
+USUAL_LIMIT, _TRIED = 400, 24
 _UPDATES = 400
 _LOCATOR = LocatorOptions()
 _TUNING = TuningOptions(budgets=(2.0, 4.0), temperatures=(1.0,), all_controls=False)
@@ -61,13 +57,17 @@ class FitOptions:
     """What the model is told, above the examples or the problem."""
     chat: bool = False
     """Whether problems are put in the model's chat template, and not below examples."""
-    limit: int = 400
-    """The most problems that are used."""
+    limit: int | None = None
+    """The most problems that are used, and the most solutions: 400, or with `minutes` all."""
     seed: int = 0
     share_examples: bool = False
     """Whether the feature cards' examples, which quote the problems, go into the kit and pages."""
     site: Any = None
     """What published transcoders read, in place of what their files say."""
+    minutes: float | None = None
+    """The time that it should take. Fewer problems are used if all would take longer."""
+    detector_only: bool = False
+    """With no error features, cards or tuning. Such a kit flags steps, and repairs on request."""
 
     def __post_init__(self) -> None:
         if self.transcoders and self.cross_layer:
@@ -76,8 +76,10 @@ class FitOptions:
             raise CircuitsError("a site is that of published transcoders")
         if not isinstance(self.transcoders, str | Path | None):
             raise CircuitsError("a kit names its transcoders: give their folder or their hub name")
-        if not 32 <= self.features < 2**15 or self.limit < _FEWEST:
-            raise CircuitsError(f"features runs from 32 to 32,767, and the limit from {_FEWEST}")
+        if not 32 <= self.features < 2**15 or (self.limit is not None and self.limit < FEWEST):
+            raise CircuitsError(f"features runs from 32 to 32,767, and the limit from {FEWEST}")
+        if self.minutes is not None and not 0 < self.minutes < math.inf:
+            raise CircuitsError(f"the minutes must be a positive number, not {self.minutes}")
 
 
 def work_folder(out: Path) -> Path:
@@ -85,12 +87,13 @@ def work_folder(out: Path) -> Path:
 
 
 def fit_kit(
-    problems: str | Path | Iterable[Problem],
+    problems: str | Path | Iterable[Problem] | None,
     out: str | Path,
     model: Any = None,
     options: FitOptions = FitOptions(),
     *,
     labels: LabelFunction | None = None,
+    solutions: str | Path | Iterable[Solution] | None = None,
     work: str | Path | None = None,
     device: str = "auto",
     dtype: str = "auto",
@@ -101,37 +104,57 @@ def fit_kit(
 
     `problems` may be what `read_problems` takes, and `model` is as for `load`.
     `labels(problem, steps)` says whether the last of the steps is wrong, or `None`; without it,
-    rollouts do. Returns the estimate.
+    rollouts do. The detector also learns from `solutions` whose steps have labels. With those and
+    no problems, the model writes nothing, and the kit has only a detector. Returns the estimate.
     """
+    began = time.monotonic()
     check_folders(out := Path(out), work := Path(work or work_folder(out)))
-    examples, stages, function, identity = own_problems(problems, options, labels)
+    data, function, identity = own_data(problems, solutions, options, labels)
     with Store(work).locked() as store:
         loaded = _load(model_for(options.transcoders, model), device, dtype, tokenizer)
-        prompts = prompts_for(loaded, examples, stages["corpus"], options.instruction, options.chat)
-        trial = choose_prompt(loaded, prompts, stages["corpus"][:_TRIED])
-        own = OwnTask(trial.prompt, function, identity, options.share_examples)
-        recipe = _recipe(loaded, options)
-        fitting = Fitting(recipe, loaded, {s: {OWN: p} for s, p in stages.items()}, store, own)
-        print(_opening(trial), file=sys.stderr)
-        (expected := fitting.forecast({OWN: trial})).tell(work)
-        print(what_is_quoted(trial.prompt, examples, out, options.share_examples), file=sys.stderr)
+        trial, alone = _trial(loaded, data, options), options.detector_only or not data.problems
+        kept = (options.share_examples, alone, data.labelled_by)
+        own = OwnTask(trial.prompt, function, identity, *kept)
+        fitting = OwnFitting(_recipe(loaded, options), loaded, data, store, own, trial)
+        budget = Budget(options.minutes, store, began) if options.minutes else None
+        share = budget.share(fitting.estimate, keep=not estimate_only) if budget else 1
+        fitting.use(share, share)
+        print(_opening(trial) if data.problems else fitting.sizes(), file=sys.stderr)
+        (expected := fitting.estimate(share, share)).tell(work)
+        quoted = what_is_quoted(trial.prompt, data.examples, out, options.share_examples, alone)
+        print(quoted, file=sys.stderr)
+        if budget and not estimate_only:
+            fitting.material("validation", OWN)
+            fitting.use(share, budget.training(fitting.estimate, share))
+        if budget:
+            print(f"To keep to {options.minutes:g} min: {fitting.sizes()}", file=sys.stderr)
         if not estimate_only:
             print(_closing(fitting.save(out)), file=sys.stderr)
     return expected
 
 
-def own_problems(
-    problems: Any, options: FitOptions, labels: LabelFunction | None
-) -> tuple[list[Problem], dict[str, list[Problem]], LabelFunction | None, str]:
-    """The prompt's examples, each stage's problems, `labels` for those, and the identity of all."""
+def own_data(
+    problems: Any, solutions: Any, options: FitOptions, labels: LabelFunction | None
+) -> tuple[OwnData, LabelFunction | None, str]:
+    """With `labels` for its problems, and the identity of the two."""
     expect(options, FitOptions, "options")
     if labels is not None and not callable(labels):
         raise CircuitsError(f"labels is a function, not {type(labels).__name__}")
-    examples, stages = _split(usable := _usable(problems), options)
-    ids = {problem.text: problem.id for problem in usable}
-    named = {text: str(name) for text, name in ids.items()}
-    function = partial(_under_own_id, labels, ids) if labels else None
-    return examples, stages, function, digest(stages, named, _source(labels))
+    if problems is None and (solutions is None or labels):
+        raise CircuitsError("give problems, or else solutions that have their labels already")
+    limit = options.limit or (None if options.minutes else USUAL_LIMIT)
+    data = OwnData.of(problems, solutions, limit, options.seed)
+    named = {text: str(name) for text, name in data.names.items()}
+    function = partial(_under_own_id, labels, data.names) if labels else None
+    return data, function, digest(data.problems, named, _source(labels))
+
+
+def _trial(model: Model, data: OwnData, options: FitOptions) -> Trial:
+    train = data.stages()["corpus"]
+    prompts = prompts_for(model, data.examples, train, options.instruction, options.chat)
+    if train:
+        return choose_prompt(model, prompts, train[:_TRIED])
+    return time_reading(model, next(iter(prompts.values())), data.solutions[:_TRIED])
 
 
 def save_bare_kit(
@@ -152,37 +175,6 @@ def _load(model: Any, device: str, dtype: str, tokenizer: Any) -> Model:
     usual = kit_checkpoint()
     name, revision = (usual.name, usual.revision) if model is None else (model, None)
     return load_model(name, revision, device, dtype, tokenizer)
-
-
-def _usable(given: str | Path | Iterable[Problem]) -> list[Problem]:
-    """Each once, so that none is in two splits."""
-
-    def check(problem: Problem) -> None:
-        if not isinstance(problem, Problem) or problem.answer is None:
-            raise CircuitsError("fitting needs each problem's answer, and this one has none")
-        recognise(problem.text, OWN)
-
-    given = list(given) if isinstance(given, Iterator) else given
-    if not (isinstance(given, list | tuple) and any(isinstance(own, Problem) for own in given)):
-        given = read_problems(given)
-    usable: list[Problem] = sift(list(given), check)
-    distinct = {" ".join(problem.text.split()): problem for problem in usable}
-    if len(distinct) < _FEWEST:
-        raise CircuitsError(f"there are {len(distinct)} different problems: give {_FEWEST} or more")
-    return [closed(replace(p, text=p.text.strip(), task=OWN)) for p in distinct.values()]
-
-
-def _split(
-    problems: list[Problem], options: FitOptions
-) -> tuple[list[Problem], dict[str, list[Problem]]]:
-    """The prompt's examples, and each stage's problems. Their ids become their places."""
-    random.Random(options.seed).shuffle(problems)
-    examples = sorted(problems, key=lambda problem: not problem.solution)[:EXAMPLES]
-    rest = [problem for problem in problems if problem not in examples][: options.limit]
-    rest = [replace(problem, id=str(number)) for number, problem in enumerate(rest)]
-    validation, train = rest[: len(rest) // 5], rest[len(rest) // 5 :]
-    stages = {"corpus": train, "error_features": train[: len(train) // 2], "detector": train}
-    return examples, stages | {"validation": validation}
 
 
 def _under_own_id(
@@ -233,17 +225,21 @@ def _opening(trial: Trial) -> str:
 
 def _closing(kit: Kit) -> str:
     figures = kit.card["validation"][OWN]
-    auroc, loop = figures["step_auroc"], figures["loop"]
+    auroc, loop = figures["step_auroc"], figures.get("loop")
     found = "unknown, as the model's steps are all right or all wrong"
     if auroc:
         found = f"{Estimate(**auroc):.2f} over {auroc['n']} steps"
+    detects = f"On {figures['problems']} validation problems, the detector's AUROC is {found}. "
+    chosen = "These problems chose the settings: test on others."
+    if not loop:
+        return f"{detects}The kit only flags steps, unless you give --repair. {chosen}"
     counts = {
         name: f"fixes {own['fixed']} and breaks {own['broken']}" for name, own in loop.items()
     }
     left_alone = "That is no clear gain, so the kit only flags steps, unless you give --repair. "
     return (
-        f"On {figures['problems']} validation problems, the detector's AUROC is {found}. Of their "
-        f"answers repair {counts['repair']}, and resampling {counts['resample']}. "
+        detects
+        + f"Of their answers repair {counts['repair']}, and resampling {counts['resample']}. "
         + left_alone * (not kit.tasks[OWN].repairs)
-        + "These problems chose the settings: test on others."
+        + chosen
     )

@@ -75,7 +75,7 @@ def prompts_for(
     in_words = any(answer_value(answer) is None or names_a_time(answer) for answer in answers)
     widths = (len(model.encode(line + "\n")) for problem in every for line in problem.solution)
     longest = max(ORDINARY_STEP, 2 * max(widths, default=0))
-    steps = max(12, 2 * max(len(problem.solution) for problem in every))
+    steps = max(12, 2 * max((len(problem.solution) for problem in every), default=0))
 
     def prompt(worked: Sequence[Sequence[str]]) -> Prompt:
         shown = [(text, "Solution:", *lines) for text, *lines in worked]
@@ -93,7 +93,9 @@ def prompts_for(
     }
 
 
-def what_is_quoted(prompt: Prompt, examples: Sequence[Problem], out: Path, shared: bool) -> str:
+def what_is_quoted(
+    prompt: Prompt, examples: Sequence[Problem], out: Path, shared: bool, no_cards: bool = False
+) -> str:
     """Tells the user what of their text they give away with the kit."""
     held = [problem for problem in examples if f"Problem: {problem.text}\n" in prompt.shared]
     lines = ["The kit's prompt holds none of your problems."]
@@ -106,7 +108,8 @@ def what_is_quoted(prompt: Prompt, examples: Sequence[Problem], out: Path, share
             name = f"id {problem.id}: " * (problem.id != "")
             lines.append(printable(f"  {name}{shorten(problem.text, 70, placeholder=' ...')}"))
     where = "the kit and its pages" if shared else f"{examples_file(out)}, outside the kit"
-    return "\n".join([*lines, f"The feature cards' examples quote your problems, in {where}."])
+    cards = [f"The feature cards' examples quote your problems, in {where}."] * (not no_cards)
+    return "\n".join(lines + cards)
 
 
 def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[Problem]) -> Trial:

@@ -26,11 +26,14 @@ class OwnTask:
     identity: str
     """Of the answers, the solutions and the function. Work that was done with others is refused."""
     share_examples: bool = False
+    detector_only: bool = False
+    labelled_by: str = ""
+    """Who labelled the user's solutions, if their file says."""
 
     @property
     def labeller(self) -> Labeller:
         if self.function is None:
-            return labellers.by_rollouts
+            return labellers.by_reference
         return partial(labellers.by_function, self.function)
 
     @property
@@ -40,7 +43,8 @@ class OwnTask:
 
     @property
     def description(self) -> str:
-        how = "labelled by the user's function" if self.function else "model-labelled by rollouts"
+        how = "model-labelled by rollouts, where Z3 and the reference solution cannot tell"
+        how = "labelled by the user's function" if self.function else how
         return f"the user's problems, with steps {how}"
 
     def solved(

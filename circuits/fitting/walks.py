@@ -66,7 +66,7 @@ class Walk:
         return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, on) > 0
 
 
-def familiarity_of(walks: Iterable[Walk], *, needs_value: bool) -> Familiarity:
+def familiarity_of(walks: Iterable[Walk], *, needs_value: bool = False) -> Familiarity:
     """Limits that these problems are well within."""
     seen = [(walk.novelty, walk.problem_length) for walk in walks]
     highest, longest = map(max, zip(*seen, strict=True))
@@ -119,7 +119,7 @@ def _walk(
             break
         path.append(leads[0][0])
         trace = replace(trace, steps=(*trace.steps, leads[0][1]))
-    tensors, described = _pack(steps)
+    tensors, described = pack(steps)
     return tensors, {"length": length, "novelty": measured, "steps": described, "path": path}
 
 
@@ -147,7 +147,7 @@ def _try_step(
     return made
 
 
-def _pack(steps: Sequence[dict[Attempt, bool | None]]) -> tuple[dict[str, Tensor], list[object]]:
+def pack(steps: Sequence[dict[Attempt, bool | None]]) -> tuple[dict[str, Tensor], list[object]]:
     rows: dict[tuple[int, tuple[int, ...]], int] = {}
     parts: dict[str, list[Tensor]] = {"indices": [], "activations": [], "confidence": []}
     described: list[object] = []

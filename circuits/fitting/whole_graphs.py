@@ -73,8 +73,11 @@ def whole_signatures(
 def with_threshold(
     classifier: Classifier, signatures: Sequence[Signature], wrong: Sequence[bool]
 ) -> Detector:
-    """The threshold with the best balanced accuracy on these validation steps."""
-    risks = [classifier.risk(signature) for signature in signatures]
+    return Detector(classifier, balanced_threshold([*map(classifier.risk, signatures)], wrong))
+
+
+def balanced_threshold(risks: Sequence[float], wrong: Sequence[bool]) -> float:
+    """The one with the best balanced accuracy on these validation steps."""
     false_alarms, hits, thresholds = roc_curve(wrong, risks)
     best = thresholds[np.argmax(hits - false_alarms)]
-    return Detector(classifier, min(float(np.nextafter(best, 0)), 1.0))
+    return min(float(np.nextafter(best, 0)), 1.0)

@@ -21,6 +21,7 @@ _VALUE = re.compile(
 )
 """Plain short questions can reconstruct well enough to pass, but they name no value."""
 _ENOUGH_TOKENS = 16
+OTHER_SCORERS = "a scorer that needs no kit: z3, a PRM or a judge"
 
 
 @torch.no_grad()

@@ -13,6 +13,7 @@ from circuits import CircuitsError, FitOptions, Problem, RepairOptions
 from circuits.cli.main import main
 from circuits.data.prompt import Prompt
 from circuits.fitting import own
+from circuits.fitting.own_data import OwnData
 from circuits.fitting.own_prompt import closed, prompts_for
 from circuits.importing import import_named
 from circuits.model.writer import Writer
@@ -96,8 +97,8 @@ def test_problems_and_answers_alone_are_enough(model, tmp_path, monkeypatch):
 
 def test_no_problem_is_in_two_splits():
     again = [Problem(f" {p.text}".replace(" ", "  "), answer=p.answer) for p in PROBLEMS]
-    examples, stages = own._split(own._usable(PROBLEMS + again), FitOptions())
-    parts = [examples, stages["detector"], stages["validation"]]
+    stages = (data := OwnData.of(PROBLEMS + again, None, None, 0)).stages()
+    parts = [data.examples, stages["detector"], stages["validation"]]
     texts = [" ".join(problem.text.split()) for part in parts for problem in part]
     assert sorted(texts) == sorted(problem.text for problem in PROBLEMS)
     assert all(p in stages["detector"] for p in stages["corpus"] + stages["error_features"])

@@ -92,6 +92,11 @@ def label_word_step(problem: Problem, step: str) -> bool | None:
     return False if labels and None not in labels else None
 
 
+def values_in(step: str) -> set[Fraction]:
+    """Those of the sides of its equations."""
+    return {r.value for sides in _find_equations(step) for side in sides for r in side.readings}
+
+
 def _label_equation(problem: Problem, sides: list[_Side]) -> bool | None:
     if not all(_agree(left, right) for left, right in pairwise(sides)):
         return True

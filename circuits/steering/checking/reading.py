@@ -81,7 +81,7 @@ class Reader:
 
     def writer(self, task: str) -> Writer:
         if task not in self.prompts:
-            raise CircuitsError(f"the kit has no {task} task, only {', '.join(self.kit.tasks)}")
+            raise CircuitsError(self.kit.lacks(task))
         if task not in self._writers:
             self._writers[task] = Writer(self.model, self.kit.bank, self.prompts[task])
         return self._writers[task]

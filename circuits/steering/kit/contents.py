@@ -14,7 +14,7 @@ from circuits.model.loading import Model
 from circuits.model.matching import check_unrecorded_settings, check_weights
 from circuits.model.row import Row
 from circuits.model.writer import Writer
-from circuits.scorers.familiarity import Familiarity, novelty
+from circuits.scorers.familiarity import OTHER_SCORERS, Familiarity, novelty
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.steering.attempts import TaskSetup
@@ -111,8 +111,16 @@ class Kit:
         if task == PLAIN:
             return _PLAIN
         if task not in self.tasks:
-            raise CircuitsError(f"the kit has no {task} task, only {', '.join(self.tasks)}")
+            raise CircuitsError(self.lacks(task))
         return self.tasks[task]
+
+    def lacks(self, task: str | None) -> str:
+        """Why it cannot judge a trace of another task, and what can."""
+        own = "this comes from a kit for one's own task, and this kit" if task == OWN else ""
+        return (
+            f"{own or f'the kit has no {task} task, and'} knows only {', '.join(self.tasks)}: give "
+            f"a kit for it with --kit, or use {OTHER_SCORERS}"
+        )
 
     def setup(self, model: Model, task: str) -> TaskSetup:
         """Computes the task's shared prompt."""

@@ -29,7 +29,7 @@ class _KitScorer(StepScorer):
 
     def _score(self, step: Evidence) -> Verdict:
         if step.unfamiliar or step.task not in self.kit.tasks:
-            return Verdict(None, note=step.unfamiliar or f"the kit has no {step.task} task")
+            return Verdict(None, note=step.unfamiliar or self.kit.lacks(step.task))
         return self.reflagged(self._detect(step, self.kit.tasks[step.task]))
 
     @abstractmethod

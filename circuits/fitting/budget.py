@@ -1,0 +1,86 @@
+"""Size the stages of a fit to the time that the user allows.
+
+1. The estimate chooses the share of the data for the features and for validation.
+2. When those stages have run, their real time corrects the estimate, and chooses the share that
+   the detector trains on. That is most of the work, so the whole comes closer than the estimate.
+
+Both shares are saved, so a run that resumes goes on with the same problems.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from circuits.errors import CircuitsError
+from circuits.fitting.forecast import Forecast
+from circuits.store import Store
+
+_USED = 0.9
+"""Of the time. The rest is for cards and for saving."""
+_HALVINGS = 14
+_AFTER_ATTEMPTS = ("detector", "tuning")
+
+Estimator = Callable[[float, float], Forecast]
+"""From the two shares."""
+
+
+@dataclass
+class Budget:
+    minutes: float
+    store: Store
+    began: float = field(default_factory=time.monotonic)
+    _planned_at: float | None = None
+
+    def _left(self) -> float:
+        return _USED * 60 * self.minutes - (time.monotonic() - self.began)
+
+    def _saved(self, name: str) -> float | None:
+        return self._part.get(name, lambda stored: float(stored["share"]))
+
+    @property
+    def _part(self) -> Store:
+        return self.store.part("budget")
+
+    def share(self, estimate: Estimator, *, keep: bool = True) -> float:
+        """Without `keep` it is only worked out."""
+        if keep and (saved := self._saved("share")) is not None:
+            self.store.claim("budget", {"minutes": self.minutes})
+            return saved
+        if (least := estimate(0, 0).seconds) > 2 * self._left():
+            raise CircuitsError(
+                f"the smallest such fit takes about {least / 60:,.0f} min here: allow more "
+                "--minutes, or give --detector-only or --transcoders neurons"
+            )
+        share = _largest(lambda own: estimate(own, own).seconds <= self._left())
+        if keep:
+            self.store.claim("budget", {"minutes": self.minutes})
+            self._part.put("share", {"share": share})
+        self._planned_at = time.monotonic()
+        return share
+
+    def training(self, estimate: Estimator, share: float) -> float:
+        """A run that resumed has not timed the earlier stages, and keeps to the estimate."""
+        if (saved := self._saved("training")) is not None:
+            return saved
+        training = share
+        if self._planned_at is not None:
+            done = sum(
+                s.seconds for s in estimate(share, 0).stages if s.name not in _AFTER_ATTEMPTS
+            )
+            pace = (time.monotonic() - self._planned_at) / done
+            training = _largest(
+                lambda own: pace * (estimate(share, own).seconds - done) <= self._left()
+            )
+        self._part.put("training", {"share": training})
+        return training
+
+
+def _largest(fits: Callable[[float], bool]) -> float:
+    """From 0 to 1."""
+    low, high = 0.0, 1.0
+    if fits(high):
+        return high
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low

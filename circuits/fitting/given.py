@@ -1,0 +1,129 @@
+"""Learn from solutions that are written already. The model reads them, and writes nothing.
+
+Each becomes a walk. Its first attempt at a prefix is the given step, and beside a right one stands
+a slip that was planted in it, so that the detector has pairs to compare here too.
+"""
+
+import random
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from statistics import fmean
+from textwrap import shorten
+
+from circuits.data.problem import Problem
+from circuits.data.prompt import OWN, Prompt
+from circuits.data.tasks.slips import slips
+from circuits.errors import CircuitsError
+from circuits.fitting.own_prompt import Trial
+from circuits.fitting.pieces import Piece, run_saved
+from circuits.fitting.walks import Walk, pack, unpack
+from circuits.hashing import digest
+from circuits.model.engine import Follow, Program, Read, rows_for
+from circuits.model.loading import Model
+from circuits.model.row import Row
+from circuits.model.writer import Writer
+from circuits.scorers.familiarity import novelty
+from circuits.scorers.scorer import Unscored
+from circuits.solution import Solution
+from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
+from circuits.store import Store
+from circuits.trace import Trace
+
+_BATCH = 16
+"""Whole steps are read at once, so few rows fill a pass."""
+_TIMED = 4
+
+
+def labelled(solutions: Iterable[Solution]) -> list[Problem]:
+    """Each that has a label, once, as far as its first wrong step or else its last label."""
+    found = []
+    for solution in solutions:
+        if marked := solution.labelled_steps():
+            end = marked[-1][0] + 1
+            found.append(_given(solution.problem, solution.steps[:end], solution.labels[:end]))
+    return list({problem.id: problem for problem in found}.values())
+
+
+def references(problems: Iterable[Problem]) -> list[Problem]:
+    """Their worked solutions, in which every step is right."""
+    return [_given(p.text, p.solution, [False] * len(p.solution)) for p in problems if p.solution]
+
+
+def _given(text: str, steps: Sequence[str], labels: Sequence[bool | None]) -> Problem:
+    text, *lines = (own.strip().encode(errors="replace").decode() for own in (text, *steps))
+    name = digest(text, lines, labels)
+    return Problem(text, name, task=OWN, solution=tuple(lines), fields={"labels": tuple(labels)})
+
+
+def tokens_of(writer: Writer, given: Problem) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
+    """The problem's, and those of each step that the model's context has room for."""
+    asked, steps = writer.encode(given.text), list[tuple[int, ...]]()
+    room = writer.engine.room - len(asked)
+    for text in given.solution:
+        tokens = writer.encode_solution([text[: 100 * (room + 1)]])
+        if (room := room - len(tokens)) < 0:
+            break
+        steps.append(tokens)
+    if not steps:
+        raise CircuitsError(
+            f"the first step of {shorten(given.text, 60)!r} is too long for the model"
+        )
+    return asked, steps
+
+
+def time_reading(model: Model, prompt: Prompt, given: Sequence[Problem]) -> Trial:
+    """For the estimate, where the model is to write nothing."""
+    writer = Writer(model, None, prompt)
+    texts = [tokens_of(writer, problem) for problem in given]
+
+    def read(tokens: list[int], row: Row) -> Program[None]:
+        row.tokens = tokens
+        yield Follow(len(tokens) - 1)
+
+    timed, began = [[*chain(asked, *steps)] for asked, steps in texts[:_TIMED]], time.perf_counter()
+    list(writer.engine.run([partial(read, tokens) for tokens in timed]))
+    rate = (time.perf_counter() - began) / sum(map(len, timed))
+    sizes = ((len(asked), sum(map(len, steps)), len(steps)) for asked, steps in texts)
+    asked, written, steps = map(fmean, zip(*sizes, strict=True))
+    costs = (rate * (asked + written), len(writer.engine.prefix))
+    return Trial("", prompt, len(texts), 0, asked, written, steps, *costs)
+
+
+def walk_given(
+    store: Store, stage: str, setup: TaskSetup, given: Sequence[Problem], seed: int, *, plant: bool
+) -> Iterator[Walk]:
+    """Solutions of one problem share an id in the walks, since intervals resample problems."""
+    texts = (tokens_of(setup.writer, problem) for problem in given)
+    longest = max((len(asked) + sum(map(len, steps)) for asked, steps in texts), default=1)
+    program, batch = partial(_read, setup, seed, plant), rows_for(_BATCH, longest)
+    pieces = run_saved(store, stage, setup.writer.engine, given, program, batch)
+    return map(unpack, (replace(p, id=digest(p.text.split())) for p in given), pieces)
+
+
+def _read(setup: TaskSetup, seed: int, plant: bool, given: Problem, row: Row) -> Program[Piece]:
+    writer, rng = setup.writer, random.Random(f"{seed} {given.id}")
+    asked, steps = tokens_of(writer, given)
+    writer.begin(row, asked)
+    trace, scoring = Trace(given.id, given.text, OWN, asked), Scoring(Unscored("positions"))
+    of_problem, of_steps = novelty(setup.bank, (yield Read(record=True))), 0.0
+    every, path = list[dict[Attempt, bool | None]](), list[int]()
+    for number, (tokens, wrong) in enumerate(zip(steps, given.fields["labels"], strict=False)):
+        attempts, others = Attempts(setup, scoring, trace, row), dict[Attempt, bool | None]()
+        planted = slips(given.text, given.solution, number, rng) if plant and wrong is False else {}
+        if planted:
+            slip = writer.encode_solution([rng.choice(list(planted.values()))])
+            if len(trace.tokens) + len(slip) <= writer.engine.room:
+                others[(yield from attempts.judge((yield from attempts.follow(slip))))] = True
+        read = yield from attempts.follow(tokens, record=True)
+        assert read.recording
+        of_steps += novelty(setup.bank, read.recording) * len(tokens)
+        own = yield from attempts.judge(replace(read, recording=None))
+        every.append({own: wrong} | others)
+        path += [0] * (not wrong)
+        trace = replace(trace, steps=(*trace.steps, own.step))
+    tensors, described = pack(every)
+    highest = max(of_problem, of_steps / (len(trace.tokens) - len(asked)))
+    return tensors, {"length": len(asked), "novelty": highest, "steps": described, "path": path}

@@ -1,0 +1,156 @@
+"""Fitting on solutions that are written already, alone or to a time."""
+
+import json
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import circuits
+from circuits import CircuitsError, FitOptions, Problem, RepairOptions, Solution
+from circuits.cli.main import main
+from circuits.fitting import budget, given, labellers
+from circuits.fitting.budget import Budget
+from circuits.fitting.forecast import Forecast, Stage
+from circuits.fitting.own_data import OwnData
+from circuits.model import engine
+from circuits.steering.checking.reading import Reader
+from circuits.store import Store
+
+
+def solved(n):
+    """Every third goes wrong in its second step."""
+    steps = (f"{n} + 2 = {n + 2}", f"{n + 2} * 3 = {3 * n + 6}" if n % 3 else "?!?", "Done.")
+    return Solution(f"Go from {n}.", steps, labels=(False, not n % 3, False), labelled_by="rule")
+
+
+SOLUTIONS = [solved(n) for n in range(60)]
+PROBLEMS = [Problem(s.problem, answer="1", solution=s.steps[:1]) for s in SOLUTIONS[:48]]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_fitting")
+@pytest.mark.parametrize("features", ["--transcoders neurons:8", "--features 32 --minutes 30"])
+def test_labelled_solutions_alone_make_a_detector_and_nothing_is_written(
+    model, tmp_path, monkeypatch, capsys, features
+):
+    circuits.write_solutions(SOLUTIONS, tmp_path / "solutions.jsonl")
+    command = f"circuits fit --solutions solutions.jsonl --out kit {features} --model"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [*command.split(), model.checkpoint.name])
+    with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
+        patch.setattr(engine, "choose", None)
+        main()
+    assert stop.value.code == 0, capsys.readouterr().err
+    reasoner = circuits.load("kit")
+    (checked,) = circuits.check([solved(91)], "graph", reasoner)
+    assert all(0 <= verdict.risk <= 1 for verdict in checked.verdicts)
+    card = reasoner.kit.card
+    assert card["data"] == [
+        "the user's labelled solutions, labelled by rule, with slips planted by rule"
+    ]
+    assert card["validation"]["own"]["problems"] == 12
+    assert card["validation"]["own"]["training_prefixes"] > 2 * 48
+    assert "Go from" not in json.dumps(card) + (tmp_path / "kit" / "kit.json").read_text()
+    flagged, repaired = (
+        reasoner.solve("Go from 7.", RepairOptions(how, 2, threshold=0))
+        for how in ("auto", "repair")
+    )
+    assert not any(s.rejected for s in flagged.steps) and any(s.rejected for s in repaired.steps)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("brief_fitting")
+def test_a_chat_learns_from_attempts_worked_solutions_and_labelled_ones(save_model, tmp_path):
+    folder = save_model(tmp_path / "model", 0)
+    (tmp_path / "model" / "chat_template.jinja").write_text("<s>{{ messages[0].content }}>")
+    options = FitOptions("neurons:8", instruction="Go.", chat=True, minutes=30, detector_only=True)
+    labels = {"labels": lambda problem, steps: len(steps[-1]) % 2 == 0, "solutions": SOLUTIONS}
+    circuits.fit_kit(PROBLEMS, tmp_path / "kit", folder, options, **labels)
+    kit = circuits.load(tmp_path / "kit").kit
+    assert list(kit.card["validation"]["own"]["sources"]) == ["attempts", "labelled", "references"]
+    assert len(kit.card["data"]) == 3 and not kit.tasks["own"].error_features
+    assert not (tmp_path / "kit.work" / "tuning").exists()
+
+
+def test_a_solution_is_read_for_training_as_it_is_for_checking(model, kit, tmp_path):
+    kit = replace(kit, tasks={"own": kit.tasks["arithmetic"]})
+    setting = (kit.setup(model, "own"), given.labelled([solved(3)]), 0)
+    (walk,) = given.walk_given(Store(tmp_path), "", *setting, plant=True)
+    assert [[tried.wrong for tried in made] for made in walk.steps] == [[False, True], [True]]
+    ((_, reading),) = Reader(model, kit).read([solved(3)], {"positions"})
+    for (own, *_), step in zip(walk.steps, reading.evidence, strict=False):
+        signal = step.signals["positions"]
+        torch.testing.assert_close(own.confidence, signal["confidence"], atol=1e-4, rtol=1e-4)
+        assert walk.indices[own.rows].sort().values.equal(signal["indices"].sort().values)
+
+
+@pytest.mark.parametrize(("share", "training"), [(1, 1), (0, 1), (0.9, 0), (0, 0)])
+def test_no_problem_is_trained_and_measured_on_from_any_source(share, training):
+    again = [replace(s, problem=f" {s.problem}", steps=("1", "2", "3")) for s in SOLUTIONS]
+    stages = OwnData.of(PROBLEMS, SOLUTIONS + again, None, 0).stages(share, training, worked=True)
+    held, trained = (
+        {p.text for name, own in stages.items() if ("validation" in name) == is_held for p in own}
+        for is_held in (True, False)
+    )
+    assert all(stages.values()) and not held & trained
+
+
+@pytest.mark.parametrize(
+    ("solutions", "cause"),
+    [
+        (None, "give problems"),
+        ([replace(s, labels=()) for s in SOLUTIONS], "0 different solutions"),
+    ],
+)
+def test_solutions_need_labels(tmp_path, solutions, cause):
+    with pytest.raises(CircuitsError, match=cause):
+        circuits.fit_kit(None, tmp_path / "kit", solutions=solutions)
+
+
+def estimate(share, training):
+    stages = (Stage("attempts", 60 + 600 * share + 6000 * training, 0), Stage("tuning", 60, 0))
+    return Forecast(stages, 0, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("pace", [0.6, 1, 2])
+def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_same_sizes(
+    tmp_path, monkeypatch, pace
+):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(budget, "time", clock)
+    plan = Budget(60, Store(tmp_path), 0)
+    share = plan.share(estimate)
+    clock.now = pace * (60 + 600 * share)
+    training = plan.training(estimate, share)
+    assert pace * estimate(share, training).seconds == pytest.approx(0.9 * 3600, rel=0.01)
+    again = Budget(60, Store(tmp_path), clock.now - 1000)
+    assert (again.share(estimate), again.training(estimate, share)) == (share, training)
+
+
+def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
+    with pytest.raises(CircuitsError, match="takes about 2 min"):
+        Budget(0.5, Store(tmp_path)).share(estimate)
+    assert Budget(600, Store(tmp_path)).share(estimate) == 1
+
+
+@pytest.mark.parametrize(
+    ("reference", "step", "label"),
+    [
+        ("She has 3 * 4 = 12 pens.", r"So \( 4 \times 3 = 12 \).", False),
+        ("She has 3 * 4 = 12 pens.", "First, count the pens.", False),
+        ("She has 3 * 4 = 12 pens.", "She has 3 * 4 = 14 pens.", True),
+        ("She has 3 * 4 = 12 pens.", "She has 3 + 4 = 7 pens.", None),
+        ("In base eight, 7 + 5 = 14.", "7 + 6 = 15", None),
+        ("The largest is 7.", "It is the last.", None),
+    ],
+)
+def test_the_reference_labels_only_what_it_can(reference, step, label):
+    assert labellers._as_arithmetic(Problem("How many?", solution=(reference,)), [step]) is label
+
+
+def test_a_trace_of_another_kit_is_told_what_to_use(reasoner):
+    (checked,) = circuits.check([replace(solved(1), task="own")], "graph", reasoner)
+    assert checked.verdicts[0].risk is None and "with --kit, or use" in checked.verdicts[0].note
