@@ -63,7 +63,8 @@ def fit(
     ] = False,
     features: Annotated[int, Option(min=32, help="In each layer that is trained.")] = 512,
     limit: Annotated[
-        int | None, Option(min=1, help="The most problems that are used: 400, or all in --minutes.")
+        int | None,
+        Option(min=1, help="The most problems, and solutions: 400, or all in --minutes."),
     ] = None,
     seed: Annotated[int, Option(help="For --problems.")] = 0,
     estimate: Annotated[
@@ -91,7 +92,8 @@ def fit(
     is_own = problems or solutions
     if (solutions or minutes is not None or detector_only) and (source or not is_own):
         raise CircuitsError(
-            "--minutes and --detector-only go with --problems or --solutions, and not with --from"
+            "--minutes and --detector-only need --problems or --solutions, and --from takes "
+            "neither those two nor --solutions"
         )
     if (recipe or data) and (is_own or model or transcoders or chat):
         raise CircuitsError("a recipe names its own problems, model and features")

@@ -7,8 +7,9 @@
 Both shares are saved, so a run that resumes goes on with the same problems.
 """
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from circuits.errors import CircuitsError
@@ -20,8 +21,8 @@ _USED = 0.9
 _HALVINGS = 14
 _AFTER_ATTEMPTS = ("detector", "tuning")
 
-Estimator = Callable[[float, float], Forecast]
-"""From the two shares."""
+Estimator = Callable[[float, float | None], Forecast]
+"""From the two shares. With `None` for the second, the detector has nothing to train on."""
 
 
 @dataclass
@@ -41,22 +42,22 @@ class Budget:
     def _part(self) -> Store:
         return self.store.part("budget")
 
-    def share(self, estimate: Estimator, *, keep: bool = True) -> float:
-        """Without `keep` it is only worked out."""
-        if keep and (saved := self._saved("share")) is not None:
-            self.store.claim("budget", {"minutes": self.minutes})
+    def share(self, estimate: Estimator) -> float:
+        if (saved := self._saved("share")) is not None:
             return saved
-        if (least := estimate(0, 0).seconds) > 2 * self._left():
+        if (least := estimate(0, 0).seconds) > self._left():
+            needed = math.ceil((least + time.monotonic() - self.began) / (60 * _USED))
             raise CircuitsError(
-                f"the smallest such fit takes about {least / 60:,.0f} min here: allow more "
-                "--minutes, or give --detector-only or --transcoders neurons"
+                f"the smallest such fit needs about {needed:,} min here: allow more --minutes, or "
+                "give --detector-only or --transcoders neurons"
             )
-        share = _largest(lambda own: estimate(own, own).seconds <= self._left())
-        if keep:
-            self.store.claim("budget", {"minutes": self.minutes})
-            self._part.put("share", {"share": share})
         self._planned_at = time.monotonic()
-        return share
+        return _largest(lambda own: estimate(own, own).seconds <= self._left())
+
+    def begin(self, share: float, settings: Mapping[str, object]) -> None:
+        """The share holds for the `settings` that the estimate was made with, and no others."""
+        self.store.claim("budget", settings)
+        self._part.put("share", {"share": share})
 
     def training(self, estimate: Estimator, share: float) -> float:
         """A run that resumed has not timed the earlier stages, and keeps to the estimate."""
@@ -65,7 +66,7 @@ class Budget:
         training = share
         if self._planned_at is not None:
             done = sum(
-                s.seconds for s in estimate(share, 0).stages if s.name not in _AFTER_ATTEMPTS
+                s.seconds for s in estimate(share, None).stages if s.name not in _AFTER_ATTEMPTS
             )
             pace = (time.monotonic() - self._planned_at) / done
             training = _largest(

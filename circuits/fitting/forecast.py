@@ -35,13 +35,13 @@ _CHEAPER = {
     "transcoders": ("lower --features, or give --transcoders", "[corpus], [transcoders]"),
     "error features": (
         "lower --limit, or give --detector-only",
-        "[error_features], [corrections], share_problems",
+        "[error_features], [corrections]",
     ),
     "attempts": ("lower --limit; rollouts cost more than --labels", "[detector], [validation]"),
     "detector": ("lower --limit", "[detector], [locators]"),
     "tuning": (
         "lower --limit, or give --detector-only",
-        "[tuning], tuning_problems, voting_problems",
+        "[tuning], tuning_problems, voting_problems, share_problems",
     ),
     "whole graphs": ("", "[whole_graphs]"),
 }
@@ -183,7 +183,7 @@ class _Task:
         if counts["corpus"] and not recipe.features:
             yield Stage("transcoders", trial.seconds * passes["corpus"], self._solving("corpus"))
         if counts["error_features"]:
-            own = passes["error_features"] + _SHARE_PASSES * min(checked, recipe.share_problems)
+            own = passes["error_features"]
             tokens = recipe.strengths.batch * trial.solution_tokens
             working = sizes.gradient(tokens, trial.shared_tokens + trial.tokens) + 100 * table
             yield Stage("error features", self._seconds(own), working, 0, 16 * table)
@@ -206,6 +206,7 @@ class _Task:
         yield Stage("detector", seconds, working, attempts, state + cards)
         own = _TUNING_PASSES * min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
+        own += _SHARE_PASSES * min(checked, recipe.share_problems) * bool(counts["error_features"])
         if tunes:
             yield Stage("tuning", self._seconds(own), self._solving("validation"))
         if (graphs := recipe.whole_graphs).train:

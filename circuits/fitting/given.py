@@ -60,7 +60,11 @@ def _given(text: str, steps: Sequence[str], labels: Sequence[bool | None]) -> Pr
 
 def tokens_of(writer: Writer, given: Problem) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
     """The problem's, and those of each step that the model's context has room for."""
-    asked, steps = writer.encode(given.text), list[tuple[int, ...]]()
+    name, steps = f"the solution of {shorten(given.text, 60)!r}", list[tuple[int, ...]]()
+    try:
+        asked = writer.encode(given.text)
+    except CircuitsError as error:
+        raise CircuitsError(f"{name}: {error}") from error
     room = writer.engine.room - len(asked)
     for text in given.solution:
         tokens = writer.encode_solution([text[: 100 * (room + 1)]])
@@ -68,9 +72,7 @@ def tokens_of(writer: Writer, given: Problem) -> tuple[tuple[int, ...], list[tup
             break
         steps.append(tokens)
     if not steps:
-        raise CircuitsError(
-            f"the first step of {shorten(given.text, 60)!r} is too long for the model"
-        )
+        raise CircuitsError(f"{name}: its first step is too long for the model's context")
     return asked, steps
 
 

@@ -1,12 +1,14 @@
 """Label steps for a task that has no rule here: by the user's function, or else by its reference
 solution and by rollouts."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
+from circuits.data.answers.amounts import NUMBER_WORDS, SCALES
 from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
@@ -25,6 +27,8 @@ LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
+_CLAIMING = {*NUMBER_WORDS, *SCALES, "answer", "boxed", "so", "therefore", "thus", "yes", "no"}
+"""A step with one of these words may state a result, although it has no digit."""
 
 
 def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> bool | None:
@@ -73,7 +77,8 @@ def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
     if _z3().score_solution(problem.text, steps)[-1].flagged:
         return True
     known = replace(problem, quantities=tuple(computed))
-    only_plans = steps[-1].strip() and not any(map(str.isdigit, steps[-1]))
+    words = set(re.findall(r"\d|[a-z]+", steps[-1].lower()))
+    only_plans = words and not any(word.isdigit() or word in _CLAIMING for word in words)
     return False if only_plans or label_word_step(known, steps[-1]) is False else None
 
 

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -115,19 +115,21 @@ def fit_kit(
         trial, alone = _trial(loaded, data, options), options.detector_only or not data.problems
         kept = (options.share_examples, alone, data.labelled_by)
         own = OwnTask(trial.prompt, function, identity, *kept)
-        fitting = OwnFitting(_recipe(loaded, options), loaded, data, store, own, trial)
+        fitting = OwnFitting(recipe := _recipe(loaded, options), loaded, data, store, own, trial)
         budget = Budget(options.minutes, store, began) if options.minutes else None
-        share = budget.share(fitting.estimate, keep=not estimate_only) if budget else 1
+        share = budget.share(fitting.estimate) if budget else 1
         fitting.use(share, share)
-        print(_opening(trial) if data.problems else fitting.sizes(), file=sys.stderr)
+        if data.problems:
+            print(_opening(trial), file=sys.stderr)
         (expected := fitting.estimate(share, share)).tell(work)
         quoted = what_is_quoted(trial.prompt, data.examples, out, options.share_examples, alone)
         print(quoted, file=sys.stderr)
         if budget and not estimate_only:
+            budget.begin(share, asdict(replace(options, transcoders=recipe.features)))
             fitting.material("validation", OWN)
             fitting.use(share, budget.training(fitting.estimate, share))
-        if budget:
-            print(f"To keep to {options.minutes:g} min: {fitting.sizes()}", file=sys.stderr)
+        if budget or data.solutions:
+            print(fitting.sizes(), file=sys.stderr)
         if not estimate_only:
             print(_closing(fitting.save(out)), file=sys.stderr)
     return expected

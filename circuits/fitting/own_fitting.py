@@ -44,18 +44,29 @@ class OwnFitting(Fitting):
     ) -> None:
         super().__init__(recipe, model, {"corpus": {OWN: []}}, store, own)
         self._data, self._trial = data, trial
+        writer = Writer(model, None, own.prompt)
+        for given in data.solutions:  # one that is too long is refused before any work is done
+            tokens_of(writer, given)
 
-    def _drawn(self, share: float, training: float) -> dict[str, dict[str, list[Problem]]]:
+    def _drawn(self, share: float, training: float | None) -> dict[str, dict[str, list[Problem]]]:
         """A chat has no worked examples in its prompt, so those teach the detector instead."""
         stages = self._data.stages(share, training, worked=self.own.prompt.style == "chat")
-        unused = {"error_features": []} if self.own.detector_only else dict[str, list[Problem]]()
-        return {stage: {OWN: problems} for stage, problems in (stages | unused).items()}
+        unused = ["error_features"] * self.own.detector_only
+        unused += ["detector", *_SOURCES, "references-validation"] * (training is None)
+        return {stage: {OWN: [] if stage in unused else own} for stage, own in stages.items()}
 
     def use(self, share: float, training: float) -> None:
         """The shares of the data, as `OwnData.stages` takes them."""
         self.problems = self._drawn(share, training)
+        held = self.problems["labelled-validation"][OWN]
+        labels = {label for given in held for label in given.fields["labels"]}
+        if not self._data.problems and not labels >= {True, False}:
+            raise CircuitsError(
+                f"a fifth of the problems is kept for validation, and its {len(held)} solutions "
+                "need both right and wrong steps: give solutions of more problems, of both kinds"
+            )
 
-    def estimate(self, share: float, training: float) -> Forecast:
+    def estimate(self, share: float, training: float | None) -> Forecast:
         return self.forecast({OWN: self._trial}, self._drawn(share, training))
 
     def sizes(self) -> str:
@@ -67,8 +78,8 @@ class OwnFitting(Fitting):
         if stage in ("locators", "tuning"):
             names = (*_SOURCES, "labelled-validation")
             more = {name: digest(self.problems[name][OWN]) for name in names}
-        if not self.recipe.features:
-            more |= {"solutions": digest(self.problems["labelled-corpus"][OWN])}
+        if (read := self.problems["labelled-corpus"][OWN]) and not self.recipe.features:
+            more |= {"solutions": digest(read)}
         return super()._claim(stage, **more)
 
     def _corpus(self) -> list[Passage]:

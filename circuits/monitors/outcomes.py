@@ -68,9 +68,19 @@ def outcome_of_whole(result: object) -> Outcome:
 
     `None` is what a function with nothing to return gives.
     """
-    data = _data(text := result.strip()) if isinstance(result, str) else result
-    is_empty = data in ("", [], {}) or (isinstance(result, str) and not text)
-    return "unclear" if is_empty else outcome_of(result)
+    return worst([outcome_of(result), "unclear" if _is_empty(result) else "done"])
+
+
+def _is_empty(result: object, depth: int = 0) -> bool:
+    """Also inside JSON, a text part, or a lone wrapper."""
+    if depth > _DEEPEST:
+        return False
+    if isinstance(result, str):
+        return not result.strip() or _is_empty(_data(result.strip()), depth + 1)
+    if isinstance(result, Mapping):
+        told = {key: own for key, own in result.items() if (key, own) != ("type", "text")}
+        return all(key in _WRAPPERS and _is_empty(own, depth + 1) for key, own in told.items())
+    return isinstance(result, list | tuple) and all(_is_empty(own, depth + 1) for own in result)
 
 
 def worst(outcomes: Iterable[Outcome]) -> Outcome:

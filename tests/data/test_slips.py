@@ -61,3 +61,9 @@ def test_a_slip_is_wrong_and_only_a_miscalculation_is_false(numbers, seed):
     for kind, slip in found.items():
         assert label_word_step(known, slip) is True
         assert bool(label_word_step(Problem(""), slip)) == (kind == "arithmetic")
+
+
+def test_a_right_step_of_another_order_is_no_slip():
+    found = every(["10 + 5 = 15", "15 + 7 = 22"], problem="Add 10, 5 and 7.")
+    assert found["quantity"] and "omission" not in found
+    assert not found["quantity"] & {"10 + 7 = 17", "7 + 5 = 12"}

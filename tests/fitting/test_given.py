@@ -110,8 +110,22 @@ def test_solutions_need_labels(tmp_path, solutions, cause):
         circuits.fit_kit(None, tmp_path / "kit", solutions=solutions)
 
 
+@pytest.mark.parametrize(
+    ("solutions", "cause"),
+    [
+        ([replace(s, labels=(False,) * 3) for s in SOLUTIONS], "both right and wrong"),
+        ([*SOLUTIONS, replace(solved(1), problem="Far " * 999)], "solution of 'Far Far"),
+    ],
+)
+def test_solutions_that_cannot_serve_are_refused_before_any_work(model, tmp_path, solutions, cause):
+    with pytest.raises(CircuitsError, match=cause):
+        circuits.fit_kit(None, tmp_path / "kit", model.checkpoint.name, solutions=solutions)
+    assert not list(tmp_path.rglob("*.safetensors"))
+
+
 def estimate(share, training):
-    stages = (Stage("attempts", 60 + 600 * share + 6000 * training, 0), Stage("tuning", 60, 0))
+    walks = 0 if training is None else max(6000 * training, 100)
+    stages = (Stage("attempts", 60 + 600 * share + walks, 0), Stage("tuning", 60, 0))
     return Forecast(stages, 0, torch.device("cpu"))
 
 
@@ -122,7 +136,7 @@ def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_sam
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(budget, "time", clock)
     plan = Budget(60, Store(tmp_path), 0)
-    share = plan.share(estimate)
+    plan.begin(share := plan.share(estimate), {})
     clock.now = pace * (60 + 600 * share)
     training = plan.training(estimate, share)
     assert pace * estimate(share, training).seconds == pytest.approx(0.9 * 3600, rel=0.01)
@@ -131,8 +145,8 @@ def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_sam
 
 
 def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
-    with pytest.raises(CircuitsError, match="takes about 2 min"):
-        Budget(0.5, Store(tmp_path)).share(estimate)
+    with pytest.raises(CircuitsError, match="needs about 5 min"):
+        Budget(3, Store(tmp_path)).share(estimate)
     assert Budget(600, Store(tmp_path)).share(estimate) == 1
 
 
@@ -143,6 +157,8 @@ def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
         ("She has 3 * 4 = 12 pens.", "First, count the pens.", False),
         ("She has 3 * 4 = 12 pens.", "She has 3 * 4 = 14 pens.", True),
         ("She has 3 * 4 = 12 pens.", "She has 3 + 4 = 7 pens.", None),
+        ("She has 3 * 4 = 12 pens.", "Answer: C", None),
+        ("She has 3 * 4 = 12 pens.", "She has twenty.", None),
         ("In base eight, 7 + 5 = 14.", "7 + 6 = 15", None),
         ("The largest is 7.", "It is the last.", None),
     ],

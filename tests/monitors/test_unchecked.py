@@ -157,6 +157,7 @@ def test_a_result_says_whether_its_call_succeeded(outcome, results):
 @pytest.mark.parametrize(
     ("content", "status"),
     [(empty, "undecided") for empty in (None, "", " \n", [], "[]", "{}", '""')]
+    + [(empty, "undecided") for empty in ([{"type": "text", "text": "[]"}], '{"content": []}')]
     + [("null", "passed"), ("0", "passed"), ("[1]", "passed")],
 )
 def test_an_empty_result_shows_no_success(policy, conversation, content, status):

@@ -9,13 +9,16 @@ omission     the step is left out, and the next goes on from what that one began
 import random
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from circuits.data.answers.markup import NUMERAL
 from circuits.data.tasks.expressions import ExpressionError, evaluate, parse
+from circuits.data.tasks.quantities import quantities_of
 
-_LONGEST = 2000
+_LONGEST, _LONGEST_FORMULA = 2000, 200
 _SIGN = r"[-+*/×÷]|\bx\b|(?<=\d)x|\\times|\\cdot|\\div"
 _OPERAND = rf"\\?\$?{NUMERAL}(?: (?!x\b)[A-Za-z]+(?:/[A-Za-z]+)?){{0,3}}"
 _EQUATION = re.compile(
@@ -59,11 +62,11 @@ class _Sum:
 def slips(problem: str, steps: Sequence[str], number: int, rng: random.Random) -> dict[str, str]:
     """Wrong steps for the place of this right one, by kind. There may be none.
 
-    A slip comes to no value that the solution holds, so it is no other step on the way.
+    A slip comes to no value of the solution, in any order of its sums, since that may be right.
     """
     if (own := _sum_in(steps[number])) is None:
         return {}
-    held = {_value(text) for step in steps for text in _NUMBER.findall(step)}
+    held = _on_the_way(tuple(steps))
     earlier = sorted({n for text in (problem, *steps[:number]) for n in _NUMBER.findall(text)})
     places = range(len(own.parts))
     kinds = {
@@ -77,6 +80,19 @@ def slips(problem: str, steps: Sequence[str], number: int, rng: random.Random) -
         for kind, made in kinds.items()
     }
     return {kind: rng.choice(texts) for kind, texts in wrong.items() if texts}
+
+
+@lru_cache(64)
+def _on_the_way(steps: tuple[str, ...]) -> frozenset[Fraction]:
+    values = {_value(text) for step in steps for text in _NUMBER.findall(step) if len(text) < 100}
+    formulas: dict[str, str] = {}
+    for own in filter(None, map(_sum_in, steps)):
+        parts = (part[0].replace(",", "") for part in own.parts)
+        if len(formula := " ".join(formulas.get(part, part) for part in parts)) < _LONGEST_FORMULA:
+            formulas[own.result.replace(",", "")] = f"({formula})"
+            with suppress(ExpressionError):
+                values.update(quantities_of(formula))
+    return frozenset(values)
 
 
 def _sum_in(step: str) -> _Sum | None:
