@@ -73,7 +73,9 @@ def whole_signatures(
 def with_threshold(
     classifier: Classifier, signatures: Sequence[Signature], wrong: Sequence[bool]
 ) -> Detector:
-    return Detector(classifier, balanced_threshold([*map(classifier.risk, signatures)], wrong))
+    pairs = zip(map(classifier.risk, signatures), wrong, strict=True)
+    risks, labels = zip(*(pair for pair in pairs if pair[0] is not None), strict=True)
+    return Detector(classifier, balanced_threshold(risks, labels))
 
 
 def balanced_threshold(risks: Sequence[float], wrong: Sequence[bool]) -> float:

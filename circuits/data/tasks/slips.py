@@ -69,7 +69,7 @@ def slips(problem: str, steps: Sequence[str], number: int, rng: random.Random) -
     held = _on_the_way(tuple(steps))
     earlier = sorted({n for text in (problem, *steps[:number]) for n in _NUMBER.findall(text)})
     places = range(len(own.parts))
-    kinds = {
+    kinds: dict[str, list[tuple[str, Fraction] | None]] = {
         "arithmetic": [(own.ending_in(value), value) for value in _miscalculated(own.result)],
         "operation": [own.changed(at, sign) for at in places[1::2] for sign in "+-*/"],
         "quantity": [own.changed(at, other) for at in places[::2] for other in earlier],
