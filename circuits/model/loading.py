@@ -98,7 +98,7 @@ class Model:
         self.network = Network(self.source, dtype, name, revision)
         self.checkpoint, self._lent = self.network.checkpoint, lent
         if lent:
-            self.network.watch.also(self.source)
+            self.network.watch.closely()
         self._check_tokenizer()
 
     def _check_tokenizer(self) -> None:

@@ -19,8 +19,7 @@ _GLANCE = 8
 class Watch:
     """torch counts writes to a tensor, but not those through `.data`, so values are kept too."""
 
-    def __init__(self, module: Any, *, whole: bool = False) -> None:
-        """With `whole`, `check` reads every weight, which costs as much as one token's pass."""
+    def __init__(self, module: Any) -> None:
         self._module, self._settings = module, settings_of(module.config)
         self._parameters = list(module.parameters())
         self._marks = self._read_marks()
@@ -28,13 +27,17 @@ class Watch:
         self._few = [_spread(weight) for weight in weights]
         self._many = [line for weight in weights for line in _cross(weight)]
         self._few_values, self._many_values = _bits(self._few), _bits(self._many)
-        self._summed = weights if whole else []
-        self._sums = _sums(self._summed)
+        self._sums: list[int] | None = None
         self._others: list[Watch] = []
+
+    def closely(self) -> "Watch":
+        """From now on `check` reads every weight, which costs as much as one token's pass."""
+        self._sums = _sums(self._parameters)
+        return self
 
     def also(self, module: Any) -> None:
         """For a module that the user holds as this model."""
-        self._others.append(Watch(module, whole=True))
+        self._others.append(Watch(module).closely())
 
     def _read_marks(self) -> list[tuple[int, int]]:
         return [(p.data_ptr(), 0 if p.is_inference() else p._version) for p in self._parameters]
@@ -51,7 +54,8 @@ class Watch:
         self.glance()
         if set(map(id, self._module.parameters())) != set(map(id, self._parameters)):
             raise _changed("it has other parameters, such as an adapter's")
-        if not _bits(self._many).equal(self._many_values) or _sums(self._summed) != self._sums:
+        differs = self._sums is not None and _sums(self._parameters) != self._sums
+        if differs or not _bits(self._many).equal(self._many_values):
             raise _changed("its weights were edited")
         if changed := differences(self._settings, settings_of(self._module.config)):
             raise _changed("; ".join(changed.values()))
@@ -82,7 +86,7 @@ def _bits(views: list[Tensor]) -> Tensor:
 
 def _sums(weights: list[Tensor]) -> list[int]:
     """Of each one's bits, which a change of any one entry changes."""
-    flat = (weight.reshape(-1).view(torch.uint8) for weight in weights)
+    flat = (weight.detach().reshape(-1).view(torch.uint8) for weight in weights)
     aligned = (b if len(b) % 8 or b.storage_offset() % 8 else b.view(torch.int64) for b in flat)
     return [int(own.sum()) for own in aligned]
 

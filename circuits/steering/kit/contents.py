@@ -116,11 +116,11 @@ class Kit:
 
     def lacks(self, task: str | None) -> str:
         """Why it cannot judge a trace of another task, and what can."""
-        own = "this comes from a kit for one's own task, and this kit" if task == OWN else ""
-        return (
-            f"{own or f'the kit has no {task} task, and'} knows only {', '.join(self.tasks)}: give "
-            f"a kit for it with --kit, or use {OTHER_SCORERS}"
-        )
+        cause = f"the kit has no {task} task, and"
+        if task == OWN:
+            cause = "this comes from a kit for one's own task, and this kit"
+        known = ", ".join(self.tasks)
+        return f"{cause} knows only {known}: give a kit for it with --kit, or use {OTHER_SCORERS}"
 
     def setup(self, model: Model, task: str) -> TaskSetup:
         """Computes the task's shared prompt."""
