@@ -43,7 +43,7 @@ def labelled(solutions: Iterable[Solution]) -> list[Problem]:
     for solution in solutions:
         if marked := solution.labelled_steps():
             end = marked[-1][0] + 1
-            found.append(_given(solution.problem, solution.steps[:end], solution.labels[:end]))
+            found.append(_given(solution.problem, solution.steps, solution.labels[:end]))
     return list({problem.id: problem for problem in found}.values())
 
 
@@ -53,9 +53,11 @@ def references(problems: Iterable[Problem]) -> list[Problem]:
 
 
 def _given(text: str, steps: Sequence[str], labels: Sequence[bool | None]) -> Problem:
+    """Only the steps that `labels` covers are read. All tell what would be no slip."""
     text, *lines = (own.strip().encode(errors="replace").decode() for own in (text, *steps))
     name = digest(text, lines, labels)
-    return Problem(text, name, task=OWN, solution=tuple(lines), fields={"labels": tuple(labels)})
+    fields = {"labels": tuple(labels), "whole": tuple(lines)}
+    return Problem(text, name, task=OWN, solution=tuple(lines[: len(labels)]), fields=fields)
 
 
 def tokens_of(writer: Writer, given: Problem) -> tuple[tuple[int, ...], list[tuple[int, ...]]]:
@@ -108,13 +110,14 @@ def walk_given(
 def _read(setup: TaskSetup, seed: int, plant: bool, given: Problem, row: Row) -> Program[Piece]:
     writer, rng = setup.writer, random.Random(f"{seed} {given.id}")
     asked, steps = tokens_of(writer, given)
+    whole = given.fields["whole"]
     writer.begin(row, asked)
     trace, scoring = Trace(given.id, given.text, OWN, asked), Scoring(Unscored("positions"))
     of_problem, of_steps = novelty(setup.bank, (yield Read(record=True))), 0.0
     every, path = list[dict[Attempt, bool | None]](), list[int]()
     for number, (tokens, wrong) in enumerate(zip(steps, given.fields["labels"], strict=False)):
         attempts, others = Attempts(setup, scoring, trace, row), dict[Attempt, bool | None]()
-        planted = slips(given.text, given.solution, number, rng) if plant and wrong is False else {}
+        planted = slips(given.text, whole, number, rng) if plant and wrong is False else {}
         if planted:
             slip = writer.encode_solution([rng.choice(list(planted.values()))])
             if len(trace.tokens) + len(slip) <= writer.engine.room:

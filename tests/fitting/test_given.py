@@ -170,3 +170,15 @@ def test_the_reference_labels_only_what_it_can(reference, step, label):
 def test_a_trace_of_another_kit_is_told_what_to_use(reasoner):
     (checked,) = circuits.check([replace(solved(1), task="own")], "graph", reasoner)
     assert checked.verdicts[0].risk is None and "with --kit, or use" in checked.verdicts[0].note
+
+
+def test_a_step_after_the_last_label_still_tells_what_is_no_slip(model, kit, tmp_path):
+    steps, labels = ("10 + 5 = 15", "15 + 7 = 22"), (False, None)
+    read = given.labelled(
+        Solution(f"Add 10, 5 and 7{'.' * n}", steps, labels=labels) for n in range(40)
+    )
+    walks = given.walk_given(
+        Store(tmp_path), "", kit.setup(model, "arithmetic"), read, 0, plant=True
+    )
+    planted = {slip.text.strip() for walk in walks for ((_, slip),) in [walk.steps]}
+    assert planted and not planted & {"10 + 7 = 17", "7 + 5 = 12"}
