@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,19 +33,21 @@ class Bench:
         self.kit, self.model = self.reasoner.kit, self.reasoner.model
         self.store = Store(options.work)
         self.sets = options.sets or [name for name in SETS if name != "svamp" or options.data]
-        self.setup: Callable[[str], TaskSetup] = cache(
-            lambda name: self.kit.setup(self.model, SETS[name])
-        )
+        self._setup = cache(partial(self.kit.setup, self.model))
+
+    def setup(self, name: str) -> TaskSetup:
+        return self._setup(SETS[name])
 
     @cached_property
     def fitting(self) -> Fitting:
         """The making of the kit, for baselines that learn from the same data. What the work
-        folder of that `circuits fit` lacks is made again."""
+        folder of that `circuits fit` lacks is made again, with the kit's own error features."""
         stored = {key: own for key, own in self.kit.card["recipe"].items() if key != "retries"}
         recipe = parse_recipe(stored, "the kit's card")  # up to version 3 it had retry rules
         store = Store(self.options.fit_work or self.options.work / "fit")
         fitting = Fitting(recipe, self.model, draw_problems(recipe, self.options.data), store)
         fitting.bank = self.kit.bank
+        fitting.setup = self._setup
         return fitting
 
     def fitted(self, name: str) -> TaskKit:

@@ -1,13 +1,12 @@
 """The detector's learning curve, and detectors that read other things, on the same attempts."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
-from itertools import islice
+from dataclasses import asdict, replace
+from functools import cache, partial
 from typing import Any
 
 import torch
-from bench import Bench, cell, main, parser, percent, table
+from bench import Bench, cell, main, parser, percent, positive, table
 from readers import Reader, ShapeReader, TextReader, reread
 from runs import SETS
 
@@ -16,10 +15,12 @@ from circuits.fitting.detectors import (
     FeatureReader,
     LocatorOptions,
     measure,
+    reader_of,
     train,
     validation_loss,
 )
 from circuits.fitting.walks import walk_problems
+from circuits.scorers.locator import Locator
 
 READERS = {
     "features": partial(Reader, inputs=["features"]),
@@ -60,7 +61,17 @@ def curve_point(cases, validation, tests, options, prefixes):
     torch.manual_seed(0)
     reader = FeatureReader(some := cases.first(prefixes), options)
     train(reader, some, validation, sized(options, some), 0)
+    return on_tests(reader, tests)
+
+
+def on_tests(reader, tests):
     return {name: measure(reader, own) for name, own in tests.items()}
+
+
+def saved(store, name, compute):
+    if (figures := store.get(str(name), dict)) is None:
+        store.put(str(name), figures := compute())
+    return figures
 
 
 def measure_task(bench: Bench, task: str) -> dict[str, Any]:
@@ -72,19 +83,33 @@ def measure_task(bench: Bench, task: str) -> dict[str, Any]:
         for name in bench.sets
         if SETS[name] == task
     }
-    checking = list(fitting.walks("validation", task))
-    cases, validation = Cases.of(fitting.walks("detector", task)).to(device), Cases.of(checking)
+    checking, given = list(fitting.walks("validation", task)), bench.options
+    cases = Cases.of(fitting.walks("detector", task, given.curve_walks)).to(device)
+    validation = Cases.of(checking).to(device)
     tests = {name: Cases.of(walks).to(device) for name, walks in unseen.items()}
-    sizes = [n for n in bench.options.curve if n < len(cases.prefixes)] + [len(cases.prefixes)]
-    curve = {n: curve_point(cases, validation.to(device), tests, options, n) for n in sizes}
-    cases = reread(setup, list(islice(fitting.walks("detector", task), bench.options.walks)))
-    validation = reread(setup, checking)
-    tests = {name: reread(setup, walks) for name, walks in unseen.items()}
-    readers = {}
-    for name in READERS:
-        reader = trained(name, cases, validation, options)
-        readers[name] = {own: measure(reader, test) for own, test in tests.items()}
-    return {"curve": curve, "readers": readers, "prefixes": len(cases.prefixes)}
+    settings = (list(unseen), given.problems, given.seed, given.dtype, asdict(fitting.recipe))
+    kept = bench.store.under(f"detectors/{task}", bench.kit.bank.fingerprint, *settings)
+    sizes = [n for n in given.curve if n <= len(cases.prefixes)]
+    curve = {
+        n: saved(kept, n, partial(curve_point, cases, validation, tests, options, n)) for n in sizes
+    }
+    if isinstance(own := bench.kit.tasks[task].detector, Locator):
+        size = bench.kit.card["validation"][task]["training_prefixes"]
+        curve[size] = on_tests(reader_of(own, validation, options), tests)
+
+    @cache
+    def material():
+        walks = list(fitting.walks("detector", task, given.walks))
+        tests = {name: reread(setup, own) for name, own in unseen.items()}
+        return reread(setup, walks), reread(setup, checking[: given.walks // 4]), tests
+
+    def compared(name):
+        cases, validation, tests = material()
+        return on_tests(trained(name, cases, validation, options), tests)
+
+    readers = {n: saved(kept, f"{n} {given.walks}", partial(compared, n)) for n in READERS}
+    prefixes = len(Cases.of(fitting.walks("detector", task, given.walks)).prefixes)
+    return {"curve": curve, "readers": readers, "prefixes": prefixes}
 
 
 def measure_all(bench: Bench) -> dict[str, Any]:
@@ -113,6 +138,9 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--curve", nargs="+", type=int, default=[1000, 4000, 16_000])
-    options.add_argument("--walks", type=int, default=2500, help="that the other detectors get")
+    options.add_argument("--curve", nargs="+", type=int, default=[500, 1000, 2000, 4000])
+    options.add_argument("--curve-walks", type=positive, help="that the curve may draw on")
+    options.add_argument(
+        "--walks", type=positive, default=2500, help="for the other detectors"
+    )
     main("detectors", options, measure_all, report)

@@ -71,12 +71,23 @@ def labelled(writer, walks):
             context += tuple(made[kept].tokens)
 
 
+def read_contexts(cache, contexts):
+    """Each goes in the slot of its number. One that begins a longer one is copied from that."""
+    sources = list(range(len(contexts)))
+    for n in reversed(sources[:-1]):
+        if contexts[n + 1][: len(contexts[n])] == contexts[n]:
+            sources[n] = sources[n + 1]
+    cache.forward([Chunk(source, 0, contexts[source]) for source in dict.fromkeys(sources)])
+    for n, source in enumerate(sources):
+        cache.write(n, 0, *cache.read(source, 0, len(contexts[n])))
+
+
 def read_batch(setup, batch):
     """Each attempt's positions, and its last token's."""
     network, bank = setup.writer.model.network, setup.bank
     cache = Cache(frozen(network), setup.writer.engine.prefix, len(batch))
     with torch.no_grad():
-        cache.forward([Chunk(n, 0, before[:-1]) for n, (before, *_) in enumerate(batch)])
+        read_contexts(cache, [before[:-1] for before, *_ in batch])
     hidden, residues, codes, nudges = [], [], [], []
 
     def unit(x):
@@ -105,7 +116,7 @@ def read_batch(setup, batch):
     return states, torch.cat(bands, 1).half(), indices, torch.stack(effects, 1).half()
 
 
-def reread(setup, walks, batch=192):
+def reread(setup, walks, batch=64):
     device, attempts = setup.bank.device, list(labelled(setup.writer, walks))
     sizes = [len(own) + 1 for _, own, _ in attempts]
     tables, done = None, 0

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench import Bench, cell, main, parser, percent, positive, processor_time, table
+from bench import Bench, cell, main, parser, percent, processor_time, table
 from runs import blank_trace
 from search_chart import draw
 
@@ -155,8 +155,9 @@ def measure(bench: Bench) -> dict[str, Any]:
     options, every, headline = bench.options, [], []
     for name in bench.sets:
         problems = bench.problems(name)
+        chosen = {title: HEADLINE[title] for title in HEADLINE if title in (BAR, *options.searches)}
         every += (first := run(bench, "every", name, EVERY, problems[: options.every]))
-        headline += first + run(bench, "headline", name, HEADLINE, problems[options.every :])
+        headline += first + run(bench, "headline", name, chosen, problems[options.every :])
     figures = {
         name: summarise([row for row in headline if name in (row["set"], "all")], BAR)
         for name in ("all", *bench.sets)
@@ -186,7 +187,8 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--every", type=positive, default=15, help="problems that get them all")
+    options.add_argument("--every", type=int, default=15, help="problems that get them all")
+    options.add_argument("--searches", nargs="+", choices=HEADLINE, default=list(HEADLINE))
     options.add_argument("--chart", type=Path, help="an image to write, which needs Chromium")
     options.set_defaults(problems=50)
     main("search", options, measure, report)

@@ -42,7 +42,7 @@ def batches(fitting: Fitting, task: str):
     solved = reference_solutions(writer, fitting.problems["error_features"][task])
     parts = [(solved, recipe.strengths.batch)]
     if recipe.corrections and task == "arithmetic":
-        walks = fitting.walks("detector", task)
+        walks = fitting.walks("detector", task, recipe.corrected_steps)  # each gives a step or two
         corrected = corrected_steps(writer, walks, recipe.corrected_steps, recipe.seed)
         parts.append((corrected, recipe.corrections.batch))
     return [own[at : at + size] for own, size in parts for at in range(0, len(own), size)]

@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -229,12 +228,13 @@ class Fitting:
             most = self.recipe.corrected_steps
             examples = corrected_steps(setup.writer, walks, most, self.recipe.seed)
             setup = learn_strengths(setup, examples, options, path)
-        common = common_features(islice(self.walks("detector", task), _COMMON_IN), setup)
+        common = common_features(self.walks("detector", task, _COMMON_IN), setup)
         return replace(setup, common=common)
 
-    def walks(self, stage: str, task: str) -> Iterator[Walk]:
+    def walks(self, stage: str, task: str, most: int | None = None) -> Iterator[Walk]:
         self._claim(stage)
-        setting = (self.store, f"{stage}/{task}", self.setup(task), self.problems[stage][task])
+        problems = self.problems[stage][task][:most]
+        setting = (self.store, f"{stage}/{task}", self.setup(task), problems)
         if not self.own:
             return walk_problems(*setting, self.recipe.seed)
         return walk_problems(*setting, self.recipe.seed, self.own.labeller, self.own.branches)
@@ -341,7 +341,7 @@ class Fitting:
         signatures, picks, nodes = [], [], self.recipe.whole_graphs.nodes
         for task in self.tasks:
             setup, name = self.setup(task), f"whole_graphs/{stage}/{task}"
-            chosen = pick_from_walks(islice(self.walks(stage, task), count))
+            chosen = pick_from_walks(self.walks(stage, task, count))
             signatures += whole_signatures(self.store, name, setup, chosen, nodes)
             picks += chosen
         return signatures, [pick.wrong for pick in picks], [pick.problem.id for pick in picks]
