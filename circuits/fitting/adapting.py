@@ -87,7 +87,7 @@ def adapt_kit(
         own, stages = None, _generated(limit, seed)
         if problems is not None:
             data, function, identity = own_data(problems, None, options, labels)
-            own = OwnTask(moved.tasks[OWN].prompt, function, identity)
+            own = OwnTask(moved.tasks[OWN].prompt, function, identity, data.problems)
             stages = {stage: {OWN: given} for stage, given in data.stages().items()}
         _forecast(moved, loaded, chosen, stages, bool(own and not labels)).tell(work)
         if estimate_only:

@@ -4,7 +4,9 @@ solution and by rollouts."""
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -29,6 +31,8 @@ TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
 _CLAIMING = {*NUMBER_WORDS, *SCALES, "answer", "boxed", "so", "therefore", "thus", "yes", "no"}
 """A step with one of these words may state a result, although it has no digit."""
+_SAMPLED, _FAULTY_SHARE = 200, 0.05
+"""Of so many worked solutions in ordinary arithmetic, this share may have a slip or be misread."""
 
 
 def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> bool | None:
@@ -66,13 +70,24 @@ def by_reference(
     return (yield from by_rollouts(problem, steps, attempts))
 
 
-def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
-    """Wrong if it is refuted. Right if it works out a value of the reference, or only plans.
+def is_ordinary_arithmetic(problems: Sequence[Problem]) -> bool:
+    """By the task's worked solutions. In base 8, `7 + 5 = 14` is no slip, and one solution alone
+    may have no carry to show it."""
+    worked = list(islice(filter(_computed, problems), _SAMPLED))
+    return sum(map(_is_refuted, worked)) <= _FAULTY_SHARE * len(worked)
 
-    The reference must itself be ordinary arithmetic: in base 8, `7 + 5 = 14` is no slip.
-    """
-    computed = {value for line in problem.solution for value in values_in(line)}
-    if not computed or any(v.flagged for v in _z3().score_solution(problem.text, problem.solution)):
+
+def _computed(problem: Problem) -> set[Fraction]:
+    return {value for line in problem.solution for value in values_in(line)}
+
+
+def _is_refuted(problem: Problem) -> bool:
+    return any(own.flagged for own in _z3().score_solution(problem.text, problem.solution))
+
+
+def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
+    """Wrong if it is refuted. Right if it works out a value of the reference, or only plans."""
+    if not (computed := _computed(problem)) or _is_refuted(problem):
         return None
     if _z3().score_solution(problem.text, steps)[-1].flagged:
         return True

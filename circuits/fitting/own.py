@@ -114,7 +114,7 @@ def fit_kit(
         loaded = _load(model_for(options.transcoders, model), device, dtype, tokenizer)
         trial, alone = _trial(loaded, data, options), options.detector_only or not data.problems
         kept = (options.share_examples, alone, data.labelled_by)
-        own = OwnTask(trial.prompt, function, identity, *kept)
+        own = OwnTask(trial.prompt, function, identity, data.problems, *kept)
         fitting = OwnFitting(recipe := _recipe(loaded, options), loaded, data, store, own, trial)
         budget = Budget(options.minutes, store, began) if options.minutes else None
         share = budget.share(fitting.estimate) if budget else 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from circuits.data.problem import Problem
 from circuits.data.prompt import Prompt
@@ -25,16 +25,18 @@ class OwnTask:
     function: LabelFunction | None
     identity: str
     """Of the answers, the solutions and the function. Work that was done with others is refused."""
+    problems: Sequence[Problem]
     share_examples: bool = False
     detector_only: bool = False
     labelled_by: str = ""
     """Who labelled the user's solutions, if their file says."""
 
-    @property
+    @cached_property
     def labeller(self) -> Labeller:
-        if self.function is None:
-            return labellers.by_reference
-        return partial(labellers.by_function, self.function)
+        if self.function:
+            return partial(labellers.by_function, self.function)
+        ordinary = labellers.is_ordinary_arithmetic(self.problems)
+        return labellers.by_reference if ordinary else labellers.by_rollouts
 
     @property
     def branches(self) -> tuple[int, int]:

@@ -15,6 +15,7 @@ from circuits.fitting import budget, given, labellers
 from circuits.fitting.budget import Budget
 from circuits.fitting.forecast import Forecast, Stage
 from circuits.fitting.own_data import OwnData
+from circuits.fitting.own_task import OwnTask
 from circuits.model import engine
 from circuits.steering.checking.reading import Reader
 from circuits.store import Store
@@ -165,6 +166,13 @@ def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
 )
 def test_the_reference_labels_only_what_it_can(reference, step, label):
     assert labellers._as_arithmetic(Problem("How many?", solution=(reference,)), [step]) is label
+
+
+@pytest.mark.parametrize(("base", "labeller"), [("d", "by_reference"), ("o", "by_rollouts")])
+def test_z3_labels_no_step_of_a_task_in_another_arithmetic(base, labeller):
+    sums = [f"{a} + 3 = {a + 3:{base}}" for a in range(1, 6)]  # in base 8 only the last carries
+    problems = [Problem("Add.", solution=(own,)) for own in sums]
+    assert OwnTask(None, None, "", problems).labeller is getattr(labellers, labeller)
 
 
 def test_a_trace_of_another_kit_is_told_what_to_use(reasoner):
