@@ -5,8 +5,10 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -59,10 +61,12 @@ class Bench:
 
     def claim(self, name: str) -> None:
         """Saved results are used only with the features and the detector that made them."""
-        self.store.claim(f"runs/{name}", {"kit": digest(identity(self.reasoner, None))})
+        own = replace(self.kit, tasks={SETS[name]: self.fitted(name)})
+        alone = SimpleNamespace(kit=own, model=self.model)
+        self.store.claim(f"runs/{name}", {"kit": digest(identity(alone, None))})
 
     def solving(self, name: str, options: circuits.RepairOptions) -> Solving:
-        fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit))
+        fitted, scoring = self.fitted(name), Scoring(GraphScorer(self.kit).for_task(SETS[name]))
         return Solving(self.setup(name), fitted, scoring, loop_for(fitted, scoring, options))
 
     def runs(

@@ -139,8 +139,6 @@ def report(figures: dict[str, Any]) -> Iterator[str]:
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--curve", nargs="+", type=int, default=[500, 1000, 2000, 4000])
-    options.add_argument("--curve-walks", type=positive, help="that the curve may draw on")
-    options.add_argument(
-        "--walks", type=positive, default=2500, help="for the other detectors"
-    )
+    options.add_argument("--curve-walks", type=positive, default=2000, help="for the curve")
+    options.add_argument("--walks", type=positive, default=1000, help="for the other detectors")
     main("detectors", options, measure_all, report)

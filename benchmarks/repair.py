@@ -11,7 +11,7 @@ from runs import SETS, Run, run_condition, unwatched
 from vectors import vector_edits
 
 from circuits import Edit, RepairOptions
-from circuits.data.tasks.catalogue import label_step
+from circuits.data.tasks.catalogue import label_steps
 from circuits.steering.attempts import Scoring
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.options import CONTROLS
@@ -21,7 +21,7 @@ NAMES = {
     "repair": "repair",
     "random": "random features",
     "resample": "resampling",
-    "longer": "resampling, for as long",
+    "longer": "resampling, with more time",
     "token": "forced token",
     "always": "error features always on",
     "vector": "steering vectors always on",
@@ -29,19 +29,23 @@ NAMES = {
 }
 STRENGTHS, RATES = (1.0, 0.6), (0.004, 0.02)
 """For the error features, and for training the vectors. Validation problems choose among them."""
-LONGER = (2, 5)
-"""Times the resampling control's own budget and caps."""
+LONGER = (3, 9)
+"""Times the resampling control's own budget and caps. It also flags all that the repair does."""
 
 
 class PerfectJudge(GraphScorer):
-    """The task's rule gives the risk. The detector still says where to turn."""
+    """The task's rule gives the risk, where it has a label. The detector says where to turn.
+
+    After a wrong step nothing is retried: the rule would only let the loop guess the answer.
+    """
 
     def __init__(self, kit, problem):
         super().__init__(kit)
         self.problem = problem
 
     def _score(self, step):
-        verdict, wrong = super()._score(step), label_step(self.problem, step.steps[-1])
+        verdict, (*earlier, wrong) = super()._score(step), label_steps(self.problem, step.steps)
+        wrong = False if True in earlier else wrong
         return verdict if None in (wrong, verdict.risk) else replace(verdict, risk=float(wrong))
 
 
@@ -49,8 +53,8 @@ def ceiling(bench: Bench, name: str) -> list[Run]:
     solving = bench.solving(name, RepairOptions("repair", threshold=0.5))
 
     def condition(problem, blank, row):
-        judged = replace(solving, scoring=Scoring(PerfectJudge(bench.kit, problem)))
-        return judged.program(blank, row)
+        judge = PerfectJudge(bench.kit, problem).for_task(SETS[name])
+        return replace(solving, scoring=Scoring(judge)).program(blank, row)
 
     return bench.runs(name, "ceiling", condition)
 
@@ -58,7 +62,8 @@ def ceiling(bench: Bench, name: str) -> list[Run]:
 def resampling(bench: Bench, name: str, times: int) -> list[Run]:
     usual = bench.solving(name, RepairOptions("resample")).loop
     caps = (times * usual.options.retries, times * usual.options.trace_retries)
-    options = RepairOptions("resample", *caps, budget=times * usual.rule.budget)
+    lowest = min(bench.fitted(name).detector.threshold, usual.rule.threshold or 1)
+    options = RepairOptions("resample", *caps, lowest, budget=times * usual.rule.budget)
     return bench.runs(name, f"resample-{times}", by(bench.solving(name, options)))
 
 

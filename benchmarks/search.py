@@ -190,5 +190,4 @@ if __name__ == "__main__":
     options.add_argument("--every", type=int, default=15, help="problems that get them all")
     options.add_argument("--searches", nargs="+", choices=HEADLINE, default=list(HEADLINE))
     options.add_argument("--chart", type=Path, help="an image to write, which needs Chromium")
-    options.set_defaults(problems=50)
     main("search", options, measure, report)

@@ -1,4 +1,4 @@
-"""A steering vector for each layer, trained on what the error features were trained on."""
+"""A steering vector for each layer, trained as the kit's recipe trains the error features."""
 
 import torch
 

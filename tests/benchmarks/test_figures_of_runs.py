@@ -7,12 +7,15 @@ from detection_figures import at_threshold, compare, labelled_cases, predicting_
 from fidelity_figures import computed_spans, fidelity_figures
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from repair import PerfectJudge
 from repair_figures import against, first_wrong_steps, repair_sizes
 from runs import Run, run_condition, unwatched
 from sklearn.metrics import roc_auc_score
 
 from circuits import CircuitsError, Edit, Feature, Problem, RepairOptions, Step, Trace, Verdict
+from circuits.scorers.scorer import Evidence
 from circuits.statistics import auroc, mean, paired, proportion
+from circuits.steering.kit.scorers import GraphScorer
 from circuits.store import Store
 
 pytestmark = pytest.mark.slow
@@ -66,6 +69,18 @@ def test_broken_answers_are_a_share_of_the_right_ones_and_rejected_attempts_are_
     assert (figures["tokens"], figures["gradients"], figures["trials"]) == (3, 2, 7)
     with pytest.raises(ValueError, match="same problems"):
         against(after[::-1], before)
+
+
+@pytest.mark.parametrize(
+    ("steps", "risk"),
+    [(["= 3"], 0), (["= 4"], 1), (["= 3", "Answer: 4"], 1), (["= 4", "Answer: 4"], 0)],
+)
+def test_the_perfect_judge_gives_no_guesses_at_the_answer_after_a_wrong_step(
+    steps, risk, kit, monkeypatch
+):
+    monkeypatch.setattr(GraphScorer, "_score", lambda *_: Verdict(0.5))
+    judge = PerfectJudge(kit, Problem("1 + 2", answer="3"))
+    assert judge.score([Evidence("1 + 2", tuple(steps), "arithmetic")])[0].risk == risk
 
 
 def test_only_retries_that_were_kept_count_in_the_size_of_a_repair():
