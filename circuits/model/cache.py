@@ -13,6 +13,7 @@ from circuits.model.network import Network, Tap, real_mlp
 from circuits.model.parts import Reach
 
 _GROWTH = 32
+"""Positions at the least. A long cache grows by a share, so that copying it takes linear time."""
 
 
 @dataclass(frozen=True)
@@ -161,5 +162,6 @@ class Cache:
 
     def _reserve(self, length: int) -> None:
         if (missing := length - self._keys.shape[3]) > 0:
-            self._keys = functional.pad(self._keys, (0, 0, 0, missing + _GROWTH))
-            self._values = functional.pad(self._values, (0, 0, 0, missing + _GROWTH))
+            more = (0, 0, 0, missing + max(_GROWTH, length // 8))
+            self._keys = functional.pad(self._keys, more)
+            self._values = functional.pad(self._values, more)
