@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from circuits.fitting.cases import Cases
-from circuits.fitting.detectors import FeatureReader
+from circuits.fitting.detectors import FeatureReader, judged
 from circuits.model.cache import Cache, Chunk
 from circuits.model.neurons import read_code
 from circuits.model.parts import Norm
@@ -183,7 +183,8 @@ class Reader(FeatureReader):
         used, where = places.unique(return_inverse=True)
         for other in self.others:
             vectors = vectors + functional.embedding(where, other(cases, used))
-        return self.judge(vectors, cases.confidence[attempts, :length])
+        flat = torch.arange(places.numel(), device=places.device).view_as(places)
+        return judged(self.judge, vectors.flatten(0, 1), flat, cases, attempts)
 
 
 class TextReader(nn.Module):

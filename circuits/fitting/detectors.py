@@ -32,6 +32,7 @@ _FEWEST_UPDATES = 20
 MOST_FEATURES = 2**15
 """That a locator embeds."""
 _SAMPLED_ROWS = 50_000
+_GROUPS = 4
 _LOCATING, _LATENESS = 0.3, 0.5
 """The weight of the loss's third part, and its cost in nats for each token of delay."""
 
@@ -85,8 +86,22 @@ class FeatureReader(nn.Module):
         self, cases: Cases, attempts: Tensor, length: int
     ) -> Float[Tensor, "attempt token"]:
         rows, places = cases.rows[attempts, : length + 1].unique(return_inverse=True)
-        vectors = functional.embedding(places, self.vectors(cases, rows))
-        return self.judge(vectors, cases.confidence[attempts, :length])
+        vectors = self.vectors(cases, rows)
+        return judged(self.judge, vectors, places, cases, attempts)
+
+
+def judged(
+    judge: TokenJudge, vectors: Tensor, places: Tensor, cases: Cases, attempts: Tensor
+) -> Float[Tensor, "attempt token"]:
+    """`places` are rows of `vectors`. Attempts of like lengths go together, to spare padding."""
+    lengths, order = cases.lengths[attempts].sort()
+    parts, groups = [], min(_GROUPS, len(order))
+    for own, sizes in zip(order.tensor_split(groups), lengths.tensor_split(groups), strict=True):
+        length = int(sizes[-1])
+        read = functional.embedding(places[own, : length + 1], vectors)
+        logits = judge(read, cases.confidence[attempts[own], :length])
+        parts.append(functional.pad(logits, (0, places.shape[1] - 1 - length)))
+    return torch.cat(parts)[order.argsort()]
 
 
 def _logits(reader: nn.Module, cases: Cases, attempts: Tensor) -> Float[Tensor, "attempt token"]:
