@@ -33,14 +33,11 @@ def rounded(real):
 
 @pytest.mark.parametrize("which", ["real", "rounded"], ids=["float32", "bfloat16"])
 def test_repair_fixes_more_answers_than_it_breaks_and_with_few_features(which, request):
-    """By how much is for the benchmark to say."""
+    """By how much is for the benchmark to say. The budget is small, to keep this quick."""
     reasoner = request.getfixturevalue(which)
-    problems = circuits.generate_problems("word", 16, seed=0)  # one of each template
-    changed = {
-        problem: trace
-        for problem, trace in zip(problems, reasoner.solve_many(problems), strict=True)
-        if trace.all_edits
-    }
+    problems = circuits.generate_problems("short-arithmetic", 24, seed=1000)
+    traces = reasoner.solve_many(problems, RepairOptions(budget=1.5))
+    changed = {p: trace for p, trace in zip(problems, traces, strict=True) if trace.all_edits}
     plain = reasoner.solve_many(changed, UNFLAGGED)
     assert sum(t.correct for t in changed.values()) > sum(t.correct for t in plain)
     assert median(len(s.edits) for t in changed.values() for s in t.steps if s.edits) <= 4
