@@ -29,7 +29,7 @@ NAMES = {
 }
 STRENGTHS, RATES = (1.0, 0.6), (0.004, 0.02)
 """For the error features, and for training the vectors. Validation problems choose among them."""
-LONGER = (3, 9)
+LONGER = (6, 18)
 """Times the resampling control's own budget and caps. It also flags all that the repair does."""
 
 
