@@ -1,13 +1,16 @@
 """Training a locator, on attempts in which the fault was planted."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from circuits import CircuitsError, Problem
 from circuits.fitting import detectors
 from circuits.fitting.cases import Cases, figures
-from circuits.fitting.detectors import LocatorOptions, measure, token_logits, train_locator
+from circuits.fitting.detectors import LocatorOptions, judged, measure, token_logits, train_locator
 from circuits.fitting.walks import Tried, Walk
+from circuits.scorers.locator import TokenJudge
 
 OPTIONS = LocatorOptions(8, 16, batch=8, learning_rate=0.02, feature_dropout=0.1)
 TOKENS, FAULT = 5, 15
@@ -88,3 +91,16 @@ def test_steps_of_one_class_are_refused():
     right.steps[0].pop()
     with pytest.raises(CircuitsError, match="one class"):
         Cases.of([right])
+
+
+@pytest.mark.parametrize("count", [1, 3, 11])
+def test_attempts_in_groups_of_like_lengths_get_the_logits_that_each_gets_alone(count):
+    torch.manual_seed(count)
+    judge, vectors = TokenJudge(8, 16).eval(), torch.randn(20, 8)
+    cases = SimpleNamespace(lengths=torch.randint(1, 7, (12,)), confidence=-torch.rand(12, 6, 3))
+    attempts, places = torch.randperm(12)[:count], torch.randint(20, (count, 7))
+    found = judged(judge, vectors, places, cases, attempts)
+    for logits, own, attempt in zip(found, places, attempts, strict=True):
+        length = int(cases.lengths[attempt])
+        alone = judge(vectors[own[None, : length + 1]], cases.confidence[None, attempt, :length])
+        torch.testing.assert_close(logits[:length], alone[0])
