@@ -68,10 +68,10 @@ def resampling(bench: Bench, name: str, times: int) -> list[Run]:
 
 
 def for_as_long(bench: Bench, name: str, repaired: Sequence[Run]) -> list[Run]:
-    """Resampling with the least budget that takes repair's time, or else with the largest."""
+    """Resampling with the least budget that takes nearly repair's time, or else the largest."""
     runs = bench.runs(name, "resample")
     for times in LONGER:
-        if sum(run.seconds for run in runs) < sum(run.seconds for run in repaired):
+        if sum(run.seconds for run in runs) < 0.9 * sum(run.seconds for run in repaired):
             runs = resampling(bench, name, times)
     return runs
 
