@@ -17,11 +17,12 @@ from circuits.data.problem import Problem
 from circuits.data.prompt import OWN, Prompt
 from circuits.data.tasks.slips import slips
 from circuits.errors import CircuitsError
+from circuits.fitting.cases import agreement
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.fitting.walks import Walk, pack, unpack
 from circuits.hashing import digest
-from circuits.model.engine import Follow, Program, Read, rows_for
+from circuits.model.engine import Follow, Program, Read, Written, rows_for
 from circuits.model.loading import Model
 from circuits.model.row import Row
 from circuits.model.writer import Writer
@@ -99,7 +100,10 @@ def time_reading(model: Model, prompt: Prompt, given: Sequence[Problem]) -> Tria
 def walk_given(
     store: Store, stage: str, setup: TaskSetup, given: Sequence[Problem], seed: int, *, plant: bool
 ) -> Iterator[Walk]:
-    """Solutions of one problem share an id in the walks, since intervals resample problems."""
+    """Solutions of one problem share an id in the walks, since intervals resample problems.
+
+    Novelty is measured only without `plant`, on the solutions that set a kit's limits.
+    """
     texts = (tokens_of(setup.writer, problem) for problem in given)
     longest = max((len(asked) + sum(map(len, steps)) for asked, steps in texts), default=1)
     program, batch = partial(_read, setup, seed, plant), rows_for(_BATCH, longest)
@@ -113,18 +117,18 @@ def _read(setup: TaskSetup, seed: int, plant: bool, given: Problem, row: Row) ->
     whole = given.fields["whole"]
     writer.begin(row, asked)
     trace, scoring = Trace(given.id, given.text, OWN, asked), Scoring(Unscored("positions"))
-    of_problem, of_steps = novelty(setup.bank, (yield Read(record=True))), 0.0
-    every, path = list[dict[Attempt, bool | None]](), list[int]()
+    of_problem = 0.0 if plant else novelty(setup.bank, (yield Read(record=True)))
+    every, path, of_steps = list[dict[Attempt, bool | None]](), list[int](), 0.0
     for number, (tokens, wrong) in enumerate(zip(steps, given.fields["labels"], strict=False)):
         attempts, others = Attempts(setup, scoring, trace, row), dict[Attempt, bool | None]()
         planted = slips(given.text, whole, number, rng) if plant and wrong is False else {}
-        if planted:
-            slip = writer.encode_solution([rng.choice(list(planted.values()))])
-            if len(trace.tokens) + len(slip) <= writer.engine.room:
-                others[(yield from attempts.judge((yield from attempts.follow(slip))))] = True
-        read = yield from attempts.follow(tokens, record=True)
-        assert read.recording
-        of_steps += novelty(setup.bank, read.recording) * len(tokens)
+        slip = writer.encode_solution([rng.choice(list(planted.values()))]) if planted else ()
+        if slip and len(trace.tokens) + len(slip) <= writer.engine.room:
+            first = yield from attempts.follow(slip)
+            others[(yield from attempts.judge(first))] = True
+            read = yield from _beside(first, tokens, attempts)
+        elif (read := (yield from attempts.follow(tokens, record=not plant))).recording:
+            of_steps += novelty(setup.bank, read.recording) * len(tokens)
         own = yield from attempts.judge(replace(read, recording=None))
         every.append({own: wrong} | others)
         path += [0] * (not wrong)
@@ -132,3 +136,12 @@ def _read(setup: TaskSetup, seed: int, plant: bool, given: Problem, row: Row) ->
     tensors, described = pack(every)
     highest = max(of_problem, of_steps / (len(trace.tokens) - len(asked)))
     return tensors, {"length": len(asked), "novelty": highest, "steps": described, "path": path}
+
+
+def _beside(other: Written, tokens: Sequence[int], attempts: Attempts) -> Program[Written]:
+    """Read a step from where it leaves the one that the row has just read."""
+    assert other.code
+    shared = agreement(other.tokens, tokens[:-1])
+    attempts.go_to(tokens)
+    rest: Written = yield Follow(len(tokens) - shared, code=True)
+    return rest.after(other.choices[:shared], other.code)

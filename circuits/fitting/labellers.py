@@ -15,6 +15,7 @@ from circuits.data.answers.declared import same_answer
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
 from circuits.data.tasks.equations import label_word_step, values_in
+from circuits.data.tasks.slips import numbers_in, on_the_way
 from circuits.errors import CircuitsError
 from circuits.model.engine import Program
 from circuits.model.writer import Writer
@@ -64,10 +65,31 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
 def by_reference(
     problem: Problem, steps: Sequence[Step], attempts: Attempts
 ) -> Program[bool | None]:
-    """Rollouts are spent only on a step that the reference solution and Z3 leave open."""
-    if (label := _as_arithmetic(problem, [step.text for step in steps])) is not None:
+    """Rollouts are spent only on a step that the reference solution and Z3 leave open.
+
+    One that computes a value which the reference never meets is wrong, unless the model wrote it
+    unaided and goes on from it to the right answer.
+    """
+    writer, texts = attempts.setup.writer, [step.text for step in steps]
+    if not _computed(problem) or _is_refuted(problem):
+        return (yield from by_rollouts(problem, steps, attempts))
+    label = _as_arithmetic(problem, texts)
+    if label is not True and writer.answer(steps) is not None:
+        return not ends_right(writer, problem, steps)
+    if label is not None:
         return label
-    return (yield from by_rollouts(problem, steps, attempts))
+    if not values_in(texts[-1]):
+        return None if steps[-1].turns else (yield from _recovers(problem, steps, attempts, None))
+    return bool(steps[-1].turns) or (yield from _recovers(problem, steps, attempts, True))
+
+
+def _recovers(
+    problem: Problem, steps: Sequence[Step], attempts: Attempts, otherwise: bool | None
+) -> Program[bool | None]:
+    """Right if the likeliest completion ends in the right answer."""
+    writer, length = attempts.setup.writer, len(attempts.trace.problem_tokens)
+    whole = yield from writer.complete(attempts.row, length, 0.0, steps)
+    return False if ends_right(writer, problem, whole) else otherwise
 
 
 def is_ordinary_arithmetic(problems: Sequence[Problem]) -> bool:
@@ -86,15 +108,17 @@ def _is_refuted(problem: Problem) -> bool:
 
 
 def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
-    """Wrong if it is refuted. Right if it works out a value of the reference, or only plans."""
-    if not (computed := _computed(problem)) or _is_refuted(problem):
-        return None
+    """Wrong if it is refuted. Right if it works out a value that the reference meets in some order
+    of its sums, or if it only plans, or restates numbers that are known."""
     if _z3().score_solution(problem.text, steps)[-1].flagged:
         return True
-    known = replace(problem, quantities=tuple(computed))
-    words = set(re.findall(r"\d|[a-z]+", steps[-1].lower()))
-    only_plans = words and not any(word.isdigit() or word in _CLAIMING for word in words)
-    return False if only_plans or label_word_step(known, steps[-1]) is False else None
+    if values_in(last := steps[-1]):
+        known = replace(problem, quantities=(*_computed(problem), *on_the_way(problem.solution)))
+        return False if label_word_step(known, last) is False else None
+    words = set(re.findall(r"[a-z]+", last.lower()))
+    known_numbers = numbers_in(" ".join((problem.text, *problem.solution, *steps[:-1])))
+    claims = words & _CLAIMING - set(re.findall(r"[a-z]+", problem.text.lower()))
+    return False if words and not claims and numbers_in(last) <= known_numbers else None
 
 
 @cache

@@ -211,6 +211,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         strengths=StrengthOptions(batch=4),
         locators={OWN: _LOCATOR},
         tuning=_TUNING,
+        tuning_problems=USUAL_LIMIT // 5,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         site=options.site,

@@ -19,6 +19,8 @@ from circuits.solution import Solution
 
 FEWEST = 40
 """Problems, or else labelled solutions."""
+_MOST_SOLVED = 160
+"""Problems that error features are learned on. Further time is better spent on the detector."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class OwnData:
         measured = [given for given in self.solutions if _key(given) in held]
         return {
             "corpus": train,
-            "error_features": train[: len(train) // 2],
+            "error_features": train[: min(len(train) // 2, _MOST_SOLVED)],
             "detector": walked,
             "validation": validation,
             "references": references(walked) * worked,

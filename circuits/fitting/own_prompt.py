@@ -25,7 +25,7 @@ from circuits.steering.kit.feature_cards import examples_file
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
 _TOO_FEW_RIGHT = 0.15
-_CHAT_TRIAL, _FEW_TRIED = 8, 16
+_CHAT_TRIAL, _FEW_TRIED, _FEW_LINES = 8, 16, 16
 _ONLY_DECLARES = re.compile(
     r"Answer:|####|\W*\\boxed\{[^=]*$|\W*(?:(?:so|thus|therefore|the|final)\W+)*answer\b[^=]*$",
     re.I,
@@ -46,6 +46,8 @@ class Trial:
     seconds: float
     """For a problem."""
     shared_tokens: int = 0
+    most_steps: int = 0
+    """In a solution that gave an answer."""
 
     @property
     def tokens(self) -> float:
@@ -117,10 +119,17 @@ def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[P
     trials = []
     for name, prompt in prompts.items():
         own = problems[:_CHAT_TRIAL] if prompt.style == "chat" else problems
-        trials.append(trial := _try(name, Writer(model, None, prompt), own))
+        trials.append(trial := _bounded(_try(name, Writer(model, None, prompt), own)))
         if trial.right >= _TOO_FEW_RIGHT * trial.problems:
             break
     return max(trials, key=lambda trial: trial.right)
+
+
+def _bounded(trial: Trial) -> Trial:
+    """A chat model that answers in a few lines has lost its way when it writes many more."""
+    if trial.prompt.style == "chat" and 0 < trial.most_steps <= _FEW_LINES:
+        return replace(trial, prompt=replace(trial.prompt, max_steps=2 * _FEW_LINES))
+    return trial
 
 
 def try_prompts(
@@ -134,16 +143,17 @@ def try_prompts(
 
 
 def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
-    def solve(problem: Problem, row: Row) -> Program[tuple[bool, int, int, int]]:
+    def solve(problem: Problem, row: Row) -> Program[tuple[bool, int, int, int, int]]:
         writer.begin(row, tokens := writer.encode(problem.text))
         steps = yield from writer.complete(row, len(tokens))
         written = len(row.tokens) - len(tokens)
-        return ends_right(writer, problem, steps), len(tokens), written, len(steps)
+        answered = len(steps) * (writer.answer(steps) is not None)
+        return ends_right(writer, problem, steps), len(tokens), written, len(steps), answered
 
     began = time.perf_counter()
     found = [own for _, own in writer.engine.run([partial(solve, p) for p in problems])]
     seconds = (time.perf_counter() - began) / len(problems)
-    right, asked, written, steps = zip(*found, strict=True)
+    right, asked, written, steps, answered = zip(*found, strict=True)
     sizes = fmean(asked), fmean(written), fmean(steps)
-    shared = len(writer.engine.prefix)
-    return Trial(name, writer.prompt, len(problems), sum(right), *sizes, seconds, shared)
+    costs = (seconds, len(writer.engine.prefix), max(answered))
+    return Trial(name, writer.prompt, len(problems), sum(right), *sizes, *costs)

@@ -21,7 +21,7 @@ from circuits.model.parts import Affine, Block
 from transcoders import Code, FeatureBank
 from transcoders.codes import to_dense
 
-_USUAL_K = 128
+_USUAL_K, _FEW = 128, 64
 _NAME = re.compile(r"neurons(?::(.*))?")
 
 
@@ -85,8 +85,13 @@ class NeuronBank(FeatureBank):
         return rows * self._gains[layer] / self._lengths[layer][indices, None]
 
     def write(self, layer: int, code: Code, to: int) -> Tensor:
-        """The model's own product is faster than gathering its columns."""
-        neurons = to_dense(code, self.d_sae) / self._lengths[layer]
+        """For all but a few neurons, the model's own product is faster than gathering columns."""
+        dense = to_dense(code, self.d_sae)
+        if not dense.requires_grad:
+            used = code.indices[code.activations != 0].unique()
+            if len(used) <= _FEW:
+                return dense[..., used] @ self.decoders(layer, used, to)
+        neurons = dense / self._lengths[layer]
         return self.network.blocks[layer].down.linear(neurons) * self._gains[layer]
 
     def bias(self, layer: int) -> Tensor:

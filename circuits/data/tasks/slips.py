@@ -66,7 +66,7 @@ def slips(problem: str, steps: Sequence[str], number: int, rng: random.Random) -
     """
     if (own := _sum_in(steps[number])) is None:
         return {}
-    held = _on_the_way(tuple(steps))
+    held = on_the_way(tuple(steps))
     earlier = sorted({n for text in (problem, *steps[:number]) for n in _NUMBER.findall(text)})
     places = range(len(own.parts))
     kinds: dict[str, list[tuple[str, Fraction] | None]] = {
@@ -82,9 +82,14 @@ def slips(problem: str, steps: Sequence[str], number: int, rng: random.Random) -
     return {kind: rng.choice(texts) for kind, texts in wrong.items() if texts}
 
 
+def numbers_in(text: str) -> set[Fraction]:
+    return {_value(numeral) for numeral in _NUMBER.findall(text) if len(numeral) < 100}
+
+
 @lru_cache(64)
-def _on_the_way(steps: tuple[str, ...]) -> frozenset[Fraction]:
-    values = {_value(text) for step in steps for text in _NUMBER.findall(step) if len(text) < 100}
+def on_the_way(steps: tuple[str, ...]) -> frozenset[Fraction]:
+    """The numbers of a solution, and those that another order of its sums would give."""
+    values = numbers_in("\n".join(steps))
     formulas: dict[str, str] = {}
     for own in filter(None, map(_sum_in, steps)):
         parts = (part[0].replace(",", "") for part in own.parts)
