@@ -22,7 +22,7 @@ from circuits.hashing import digest
 from circuits.statistics import Estimate
 from circuits.steering.attempts import Scoring, TaskSetup
 from circuits.steering.kit.contents import TaskKit
-from circuits.steering.kit.files import DEFAULT_KIT
+from circuits.steering.kit.files import DEFAULT_KIT, find_kit
 from circuits.steering.kit.scorers import GraphScorer
 from circuits.steering.solving import Solving, loop_for
 from circuits.storage import read_json, write_json
@@ -135,9 +135,9 @@ def main(
     except KeyboardInterrupt:
         sys.exit("Stopped. The same command resumes.")
     if chosen.card:
-        card = read_json(chosen.kit / "card.json", "card")
+        card = read_json(path := find_kit(chosen.kit) / "card.json", "card")
         card.setdefault("test", {}).setdefault(title, {}).update(figures, seed=chosen.seed)
-        write_json(chosen.kit / "card.json", "card", card, indent=1)
+        write_json(path, "card", card, indent=1)
     print(json.dumps(figures) if chosen.json else "\n\n".join(report(figures)))
 
 

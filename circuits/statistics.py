@@ -159,6 +159,25 @@ def first_error_f1(
     return np.where(np.isnan(both), np.nan, _ratio(2 * found * cleared, both, otherwise=0))
 
 
+def first_error_threshold(risks: Sequence[float | None], labels: Sequence[Sequence[bool]]) -> float:
+    """The middle one of the thresholds with the best first-error F1.
+
+    `labels` are each solution's, up to its first wrong step, and `risks` those of all in turn.
+    Where the solutions are all flawed or all flawless, that accuracy alone counts.
+    """
+    values = np.array([-1.0 if risk is None else risk for risk in risks])
+    ends = np.cumsum(list(map(len, labels)))
+    known = np.unique([0.0, *values[values >= 0], 1.0])
+    thresholds = (known[:-1] + known[1:]) / 2
+    hits: dict[bool, list[Flags]] = {}
+    for (*_, flawed), own in zip(labels, np.split(values, ends[:-1]), strict=True):
+        quiet = own[: len(own) - flawed].max(initial=-1) <= thresholds
+        hits.setdefault(flawed, []).append(quiet & (own[-1] > thresholds) if flawed else quiet)
+    f1 = 1 / sum(1 / np.mean(rows, 0).clip(min=1e-9) for rows in hits.values())
+    best = np.flatnonzero(f1 >= np.max(f1) * (1 - 1e-9))
+    return float(thresholds[best[len(best) // 2]])
+
+
 def bootstrap(statistic: Callable[[Indices], float], problems: Sequence[Hashable]) -> Estimate:
     """Of any statistic, which takes the indices of some rows. `problems` names each row's."""
     resamples, rows = Resamples.draw(problems), np.arange(len(problems))

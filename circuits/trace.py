@@ -5,6 +5,11 @@ from typing import Any, NamedTuple
 
 from circuits.display import draw
 
+INSTEAD = (
+    "give a kit for such text with --kit (`chat` has school word problems in prose), or use a "
+    "scorer that needs no kit: z3, a PRM or a judge"
+)
+"""The advice where a kit cannot judge a trace."""
 PLAIN = "plain"
 """The task of a trace whose prompt is the user's own: `problem_tokens` are all of that prompt."""
 

@@ -20,6 +20,7 @@ from circuits.solution import Solution
 from circuits.steering.checking.catalogue import Catalogue, ScorerOptions
 from circuits.steering.checking.checker import Checked, check_all
 from circuits.store import Store
+from circuits.trace import INSTEAD
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -109,10 +110,8 @@ def _summary(results: Sequence[Checked], name: str) -> list[str]:
             "followed. Each of them says so under `conflict`."
         )
     if any(v.risk is None and v.note.startswith("unlike") for v in verdicts):
-        from circuits.scorers.familiarity import OTHER_SCORERS
-
         lines.append(
-            "Some text is unlike what the scorer was fitted on. --anyway scores it too. For such "
-            f"text, make a kit with `circuits fit --solutions`, or use {OTHER_SCORERS}."
+            "Some text is unlike what the scorer was fitted on. --anyway scores it too. Better, "
+            f"{INSTEAD}. `circuits fit --solutions` makes a kit."
         )
     return lines

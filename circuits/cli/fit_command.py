@@ -73,6 +73,9 @@ def fit(
     share_examples: Annotated[
         bool, Option("--share-examples", help="Let the kit's feature cards quote your problems.")
     ] = False,
+    quote: Annotated[
+        Path | None, Option(help="Other problems, for the feature cards to quote in their place.")
+    ] = None,
     recipe: Annotated[
         Path | None, Option(help="By default, the one for the default model.")
     ] = None,
@@ -95,6 +98,10 @@ def fit(
             "--minutes and --detector-only need --problems or --solutions, and --from takes "
             "neither those two nor --solutions"
         )
+    if quote and (source or detector_only or not problems):
+        raise CircuitsError(
+            "--quote is for feature cards, which only a whole fit of --problems has"
+        )
     if (recipe or data) and (is_own or model or transcoders or chat):
         raise CircuitsError("a recipe names its own problems, model and features")
     if not is_own and (labels or field or instruction or cross_layer):
@@ -110,10 +117,9 @@ def fit(
         from circuits.fitting.adapting import adapt_kit
 
         given = read_problems(problems, fields=chosen_fields(field)) if problems else None
-        kit = None if source == "default" and not Path(source).exists() else source
         with working(None, ray):
             adapt_kit(
-                *(kit, model, out, given),
+                *(source, model, out, given),
                 labels=import_named(labels) if labels else None,
                 tasks=[own.value for own in task or ()],
                 limit=limit or own.USUAL_LIMIT,
@@ -138,6 +144,7 @@ def fit(
                 solutions=read_solutions(solutions, fields=None if problems else fields)
                 if solutions
                 else None,
+                quote=read_problems(quote) if quote else None,
                 work=work,
                 estimate_only=estimate,
             )

@@ -29,7 +29,8 @@ class NumberType(StrEnum):
 
 
 KitOption = Annotated[
-    Path | None, Option(help="A kit's folder or hub repository, in place of the default.")
+    Path | None,
+    Option(help="`chat`, or a kit's folder or hub repository, in place of the default."),
 ]
 ModelOption = Annotated[str | None, Option(help="A hub name or a folder; by default the kit's.")]
 TranscodersOption = Annotated[

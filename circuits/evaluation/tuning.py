@@ -7,7 +7,7 @@ import numpy as np
 from circuits.scorers.by_task import ByTask
 from circuits.scorers.scorer import StepScorer
 from circuits.solution import Solution
-from circuits.statistics import auroc_value
+from circuits.statistics import auroc_value, first_error_threshold
 from circuits.steering.kit.scorers import GraphScorer, WholeGraphScorer
 
 
@@ -42,19 +42,4 @@ def threshold_of(scorer: StepScorer, task: str) -> float:
 
 
 def best_threshold(risks: Sequence[float | None], solutions: Sequence[Solution]) -> float:
-    """The middle one of the thresholds with the best first-error F1.
-
-    Where the solutions are all flawed or all flawless, that accuracy alone counts.
-    """
-    values = np.array([-1.0 if risk is None else risk for risk in risks])
-    ends = np.cumsum([len(solution.labelled_steps()) for solution in solutions])
-    known = np.unique([0.0, *values[values >= 0], 1.0])
-    thresholds = (known[:-1] + known[1:]) / 2
-    hits: dict[bool, list[np.ndarray]] = {}
-    for solution, own in zip(solutions, np.split(values, ends[:-1]), strict=True):
-        flawed = solution.labelled_steps()[-1][1]
-        quiet = own[: len(own) - flawed].max(initial=-1) <= thresholds
-        hits.setdefault(flawed, []).append(quiet & (own[-1] > thresholds) if flawed else quiet)
-    f1 = 1 / sum(1 / np.mean(rows, 0).clip(min=1e-9) for rows in hits.values())
-    best = np.flatnonzero(f1 >= np.max(f1) * (1 - 1e-9))
-    return float(thresholds[best[len(best) // 2]])
+    return first_error_threshold(risks, [labels_of([solution]) for solution in solutions])

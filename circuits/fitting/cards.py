@@ -10,11 +10,12 @@ active [task, right or wrong, layer, feature]       in how many steps it is acti
 ablation [task, mean or margin, layer, feature]
 rules [layer, feature, term, value]   indices into the header's facts, or 0
 fits [layer, feature, F1 or firings]  of the rule, on problems that it was not fitted on
+kept [layer, feature]                 if it is there, all but `fired` hold only these features
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import torch
 from jaxtyping import Float, Int
@@ -24,8 +25,10 @@ from tqdm.auto import tqdm
 
 from circuits.fitting.rules import Sample, find_rules
 from circuits.fitting.walks import Walk
+from circuits.model.editing import places
 from circuits.model.layerwise import Passage, harvest
 from circuits.model.network import Network
+from circuits.model.neurons import NeuronBank
 from circuits.model.writer import Writer
 from circuits.steering.kit.contents import ErrorFeature
 from circuits.steering.kit.feature_cards import AFTER, BEFORE, LEVELS, FeatureCards
@@ -35,6 +38,9 @@ from transcoders.codes import alike
 
 MOST_CARDS = 2**14
 """Features in a layer. The cards of more would run to gigabytes."""
+_MOST_NEURONS = 50_000
+"""That get a whole card, which takes about 200 bytes."""
+_WHOLE = ("text", "starts", "fired")
 _CONTEXTS, _TOKENS = 6, 5
 _LABELLED = 20_000
 """Positions of each task's steps, beside those of the quoted passages, that labels come from."""
@@ -48,6 +54,8 @@ class TaskExamples:
     walks: Iterable[Walk]
     validation: Sequence[Example]
     error_features: Sequence[ErrorFeature]
+    quoted: Sequence[Walk] = ()
+    """If there are any, they are quoted, and none of `walks` is."""
 
 
 @torch.no_grad()
@@ -78,7 +86,8 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
         replace(sample, start=0, indices=indices[a : b - 1], activations=values[a : b - 1])
         for sample, (a, b) in zip(shown, pairwise(starts.tolist()), strict=True)
     ]
-    rules, facts = find_rules(samples, bank.d_sae)
+    kept = _most_active(active, tasks.values()) if isinstance(bank, NeuronBank) else None
+    rules, facts = find_rules(samples, bank.d_sae, kept)
     tensors = {name: torch.stack([layer[name] for layer in layers]) for name in layers[0]}
     tensors |= {"text": text.int(), "starts": starts, "active": torch.stack(active)}
     tensors["ablation"] = torch.stack(
@@ -90,7 +99,27 @@ def build_cards(bank: FeatureBank, tasks: Mapping[str, TaskExamples], quoted: in
         "tasks": sizes,
         "shares": [[t, *e.feature, e.share] for t, m in tasks.items() for e in m.error_features],
     }
-    return FeatureCards(tensors | rules, header | facts)
+    return FeatureCards(_only(tensors | rules, kept), header | facts)
+
+
+def _most_active(
+    active: Sequence[Tensor], tasks: Iterable[TaskExamples]
+) -> Int[Tensor, "layer kept"] | None:
+    """The error features, and those that are active in the most steps. `None` stands for all."""
+    steps = torch.stack(list(active)).sum((0, 1))
+    if steps.numel() <= _MOST_NEURONS:
+        return None
+    steps[places(entry.feature for own in tasks for entry in own.error_features)] = steps.max() + 1
+    return steps.topk(_MOST_NEURONS // len(steps)).indices.sort().values
+
+
+def _only(tensors: dict[str, Tensor], kept: Int[Tensor, "layer kept"] | None) -> dict[str, Tensor]:
+    if kept is None:
+        return tensors
+    layers, own = torch.arange(len(kept))[:, None], {"kept": kept.int()}
+    own |= {name: tensors[name][:, :, layers, kept] for name in ("active", "ablation")}
+    own |= {name: x[layers, kept] for name, x in tensors.items() if name not in (*own, *_WHOLE)}
+    return tensors | own
 
 
 def _read_walks(
@@ -100,7 +129,8 @@ def _read_walks(
     quoted too, and as counts."""
     writer, found, steps = task_examples.writer, list[tuple[Passage | None, Sample]](), [0, 0]
     counts, room = torch.zeros(2, len(bank), bank.d_sae, dtype=torch.int32), _LABELLED
-    for walk in task_examples.walks:
+    quoted = len(task_examples.quoted) or quoted
+    for walk in chain(task_examples.quoted, task_examples.walks):
         tokens, rows = list(writer.encode(walk.problem.text)), list[int]()
         length = len(tokens)
         for first, *_ in walk.steps:
@@ -126,13 +156,13 @@ def _contexts(code: Code, d_sae: int, starts: Int[Tensor, " start"]) -> dict[str
         torch.stack, zip(*(p.max(0) for p in dense.split(starts.diff().tolist())), strict=True)
     )
     best, passages = peaks.topk(min(_CONTEXTS, len(peaks)), 0)
-    places = (starts[passages] + within.gather(0, passages)).T
-    window = (places[..., None] + torch.arange(-BEFORE, AFTER + 1)).clamp(0, count - 1)
+    tops = (starts[passages] + within.gather(0, passages)).T
+    window = (tops[..., None] + torch.arange(-BEFORE, AFTER + 1)).clamp(0, count - 1)
     levels = dense[window, torch.arange(d_sae)[:, None, None]] / best[0, :, None, None]
     return {
         "fired": dense.count_nonzero(0).int(),
         "peak": best[0],
-        "places": places.masked_fill(best.T == 0, -1).int(),
+        "places": tops.masked_fill(best.T == 0, -1).int(),
         "levels": (levels.nan_to_num(0) * LEVELS).round().byte(),
     }
 

@@ -41,7 +41,9 @@ from circuits.fitting.walks import Walk, familiarity_of, walk_problems
 from circuits.fitting.whole_graphs import pick_from_walks, whole_signatures, with_threshold
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model, load_model
+from circuits.model.neurons import NeuronBank
 from circuits.model.writer import Writer
+from circuits.scorers.familiarity import Familiarity
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.scorers.training import train_classifier
@@ -265,7 +267,7 @@ class Fitting:
         (locator, figures), setup = self.locator(task), self.refined(task)
         path = self._claim("shares") / f"{task}.safetensors"
         features, effect = measure_shares(setup, self._share_problems(task), path)
-        familiarity = familiarity_of(self.material("validation", task), needs_value=not self.own)
+        familiarity = self.familiarity(task)
         voting, votes = self.voting_temperature(task)
         fitted = TaskKit(
             self.prompts[task], features, locator, familiarity, 1.0, voting_temperature=voting
@@ -274,6 +276,10 @@ class Fitting:
         more: dict[str, Any] = {"problems": len(self.problems["validation"][task]), "loop": loop}
         more["error_features_nats"] = effect
         return fitted, figures | votes | more
+
+    def familiarity(self, task: str) -> Familiarity:
+        limits = familiarity_of(self.material("validation", task), needs_value=not self.own)
+        return replace(limits, max_novelty=1.0) if isinstance(self.bank, NeuronBank) else limits
 
     def _tune(self, task: str, setup: TaskSetup, fitted: TaskKit) -> dict[str, Tuned]:
         self._claim("tuning")
@@ -316,13 +322,17 @@ class Fitting:
             for task, fitted in tasks.items():
                 setup = self.setup(task)
                 examples = reference_solutions(setup.writer, self._share_problems(task))
-                walks = self.walks("detector", task)
                 examples_by_task[task] = TaskExamples(
-                    setup.writer, walks, examples, fitted.error_features
+                    *(setup.writer, self.walks("detector", task), examples),
+                    *(fitted.error_features, self.quoted(task)),
                 )
             build_cards(self.bank, examples_by_task, self.recipe.card_problems).save(path)
         cards = FeatureCards.load(path)
         return cards.shared() if self.own and self.own.share_examples else cards
+
+    def quoted(self, task: str) -> list[Walk]:
+        """For the cards, in place of the detector's walks."""
+        return []
 
     def whole_graph_detector(self) -> Detector | None:
         """One for all tasks, since each has so few whole graphs."""

@@ -56,6 +56,11 @@ def by_function(
     return ask(function, problem, steps)
 
 
+def unlabelled(*_: object) -> Program[bool | None]:
+    yield from ()
+    return None
+
+
 def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
     answer = writer.answer(steps)
     reference = reference_for(answer, str(problem.answer), problem.text)

@@ -94,6 +94,7 @@ def fit_kit(
     *,
     labels: LabelFunction | None = None,
     solutions: str | Path | Iterable[Solution] | None = None,
+    quote: str | Path | Iterable[Problem] | None = None,
     work: str | Path | None = None,
     device: str = "auto",
     dtype: str = "auto",
@@ -105,11 +106,13 @@ def fit_kit(
     `problems` may be what `read_problems` takes, and `model` is as for `load`.
     `labels(problem, steps)` says whether the last of the steps is wrong, or `None`; without it,
     rollouts do. The detector also learns from `solutions` whose steps have labels. With those and
-    no problems, the model writes nothing, and the kit has only a detector. Returns the estimate.
+    no problems, the model writes nothing, and the kit has only a detector. The feature cards
+    quote the problems of `quote`, if it is given, in place of the others. Returns the estimate.
     """
     began = time.monotonic()
     check_folders(out := Path(out), work := Path(work or work_folder(out)))
     data, function, identity = own_data(problems, solutions, options, labels)
+    data = data if quote is None else data.quoting(quote)
     with Store(work).locked() as store:
         loaded = _load(model_for(options.transcoders, model), device, dtype, tokenizer)
         trial, alone = _trial(loaded, data, options), options.detector_only or not data.problems
@@ -122,8 +125,8 @@ def fit_kit(
         if data.problems:
             print(_opening(trial), file=sys.stderr)
         (expected := fitting.estimate(share, share)).tell(work)
-        quoted = what_is_quoted(trial.prompt, data.examples, out, options.share_examples, alone)
-        print(quoted, file=sys.stderr)
+        cards = (options.share_examples, alone, bool(data.quoted))
+        print(what_is_quoted(trial.prompt, data.examples, out, *cards), file=sys.stderr)
         if budget and not estimate_only:
             budget.begin(share, asdict(replace(options, transcoders=recipe.features)))
             fitting.material("validation", OWN)

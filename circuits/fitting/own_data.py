@@ -15,6 +15,7 @@ from circuits.data.tasks.catalogue import recognise
 from circuits.errors import CircuitsError, each
 from circuits.fitting.given import labelled, references
 from circuits.fitting.own_prompt import EXAMPLES, closed
+from circuits.hashing import digest
 from circuits.solution import Solution
 
 FEWEST = 40
@@ -35,6 +36,8 @@ class OwnData:
     """The user's own id for each problem's text."""
     solutions: list[Problem]
     labelled_by: str
+    quoted: tuple[Problem, ...] = ()
+    """For the feature cards, in place of `problems`."""
 
     @classmethod
     def of(cls, problems: Any, solutions: Any, limit: int | None, seed: int) -> "OwnData":
@@ -54,6 +57,12 @@ class OwnData:
         rest = [replace(problem, id=str(number)) for number, problem in enumerate(rest)]
         by = " and ".join(sorted({s.labelled_by or "an unnamed source" for s in read if s.labels}))
         return cls(examples, rest, {p.text: p.id for p in usable}, given[:limit], by)
+
+    def quoting(self, problems: Any) -> "OwnData":
+        read = each(_read(problems, Problem, read_problems), Problem, "the problems to quote")
+        if not (texts := dict.fromkeys(problem.text.strip() for problem in read)):
+            raise CircuitsError("there is no problem to quote")
+        return replace(self, quoted=tuple(Problem(t, digest(t), task=OWN) for t in texts))
 
     def stages(
         self, share: float = 1, training: float | None = None, *, worked: bool = False

@@ -14,17 +14,19 @@ from circuits.fitting.detectors import measure, reader_of, step_risks
 from circuits.fitting.fit import Fitting
 from circuits.fitting.forecast import Forecast
 from circuits.fitting.given import tokens_of, walk_given
+from circuits.fitting.labellers import unlabelled
 from circuits.fitting.own_data import OwnData
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.walks import Walk, familiarity_of
-from circuits.fitting.whole_graphs import balanced_threshold
+from circuits.fitting.walks import Walk, as_written, walk_problems
 from circuits.hashing import digest
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model
 from circuits.model.writer import Writer
+from circuits.scorers.familiarity import Familiarity, names_value
 from circuits.scorers.locator import Locator
+from circuits.statistics import first_error_threshold
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.kit.contents import TaskKit
 from circuits.steering.kit.feature_cards import FeatureCards
@@ -78,6 +80,8 @@ class OwnFitting(Fitting):
         if stage in ("locators", "tuning"):
             names = (*_SOURCES, "labelled-validation")
             more = {name: digest(self.problems[name][OWN]) for name in names}
+        if stage == "cards" and self._data.quoted:
+            more = {"quoted": digest(self._data.quoted)}
         if (read := self.problems["labelled-corpus"][OWN]) and not self.recipe.features:
             more |= {"solutions": digest(read)}
         return super()._claim(stage, **more)
@@ -91,7 +95,7 @@ class OwnFitting(Fitting):
     def _learn_features(self, task: str) -> TaskSetup:
         return self.blank(task) if self.own.detector_only else super()._learn_features(task)
 
-    def _given(self, stage: str) -> Iterator[Walk]:
+    def given(self, stage: str) -> Iterator[Walk]:
         """Labelled solutions are measured on as they are, with no slips."""
         self._claim("reading")
         setting = (self.store, f"reading/{stage}", self.setup(OWN), self.problems[stage][OWN])
@@ -100,30 +104,53 @@ class OwnFitting(Fitting):
     def material(self, stage: str, task: str) -> Iterator[Walk]:
         """Worked solutions have no wrong step of their own, so they calibrate nothing."""
         given = ["labelled-validation"] if stage == "validation" else _SOURCES
-        return chain(self.walks(stage, task), *map(self._given, given))
+        return chain(self.walks(stage, task), *map(self.given, given))
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
+        """A kit that has learned from other people's solutions is to check such ones too. It gets
+        a threshold for that, beside the repair's."""
         fitted, figures = self._flagging() if self.own.detector_only else super().task_kit(task)
-        assert isinstance(fitted.detector, Locator)
-        return fitted, figures | {"sources": self._by_source(fitted.detector)}
+        locator = fitted.detector
+        assert isinstance(locator, Locator)
+        if self._data.solutions and not self.own.detector_only:
+            rule = replace(fitted.retry_rule, threshold=locator.threshold)
+            fitted = replace(fitted, detector=self._for_checking(locator), retry_rule=rule)
+        return fitted, figures | {"sources": self._by_source(locator)}
+
+    def familiarity(self, task: str) -> Familiarity:
+        """A chat can be asked anything, so it must name a value if all its problems do."""
+        texts = [problem.text for problem in self.problems["validation"][OWN]]
+        numeric = self.own.prompt.style == "chat" and bool(texts) and all(map(names_value, texts))
+        return replace(super().familiarity(task), needs_value=numeric)
 
     def _flagging(self) -> tuple[TaskKit, dict[str, Any]]:
-        (locator, figures), walks = self.locator(OWN), list(self.material("validation", OWN))
-        cases = Cases.of(walks)
-        risks = step_risks(reader_of(locator, cases, self.recipe.locators[OWN]), cases)
-        if len(set(cases.wrong[cases.own].tolist())) < 2:
+        locator, figures = self.locator(OWN)
+        detector, limits = self._for_checking(locator), self.familiarity(OWN)
+        fitted = TaskKit(self.own.prompt, (), detector, limits, 1.0, repairs=False)
+        texts = {tuple(walk.problem.text.split()) for walk in self.material("validation", OWN)}
+        return fitted, figures | {"problems": len(texts)}
+
+    def _for_checking(self, locator: Locator) -> Locator:
+        """With the threshold that best names each validation solution's first wrong step."""
+        walks = [as_written(walk) for walk in self.material("validation", OWN)]
+        labels = [[bool(made[0].wrong) for made in walk.steps] for walk in walks if walk.steps]
+        if len({label for own in labels for label in own}) < 2:
             raise CircuitsError(
                 "the validation steps are all right or all wrong: give more of both"
             )
-        threshold = balanced_threshold(risks[cases.own].tolist(), cases.wrong[cases.own].tolist())
-        detector, limits = replace(locator, threshold=threshold), familiarity_of(walks)
-        fitted = TaskKit(self.own.prompt, (), detector, limits, 1.0, repairs=False)
-        return fitted, figures | {"problems": len({tuple(w.problem.text.split()) for w in walks})}
+        cases = Cases.of(walks)
+        risks = step_risks(reader_of(locator, cases, self.recipe.locators[OWN]), cases)
+        return replace(locator, threshold=first_error_threshold(risks.tolist(), labels))
+
+    def quoted(self, task: str) -> list[Walk]:
+        problems = self._data.quoted[: self.recipe.card_problems]
+        setting = (self.store, "cards/quoted", self.blank(task), problems, self.recipe.seed)
+        return list(walk_problems(*setting, unlabelled, (0, 0)))
 
     def _by_source(self, locator: Locator) -> dict[str, Any]:
         """The validation figures of each source that has both right and wrong steps."""
         sources = {"attempts": self.walks("validation", OWN)}
-        sources |= {name: self._given(f"{name}-validation") for name in _SOURCES}
+        sources |= {name: self.given(f"{name}-validation") for name in _SOURCES}
         figures = {}
         for name, walks in ((name, list(own)) for name, own in sources.items()):
             if {t.wrong for walk in walks for made in walk.steps for t in made} >= {True, False}:

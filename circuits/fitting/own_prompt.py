@@ -96,7 +96,12 @@ def prompts_for(
 
 
 def what_is_quoted(
-    prompt: Prompt, examples: Sequence[Problem], out: Path, shared: bool, no_cards: bool = False
+    prompt: Prompt,
+    examples: Sequence[Problem],
+    out: Path,
+    shared: bool,
+    no_cards: bool = False,
+    others: bool = False,
 ) -> str:
     """Tells the user what of their text they give away with the kit."""
     held = [problem for problem in examples if f"Problem: {problem.text}\n" in prompt.shared]
@@ -110,7 +115,10 @@ def what_is_quoted(
             name = f"id {problem.id}: " * (problem.id != "")
             lines.append(printable(f"  {name}{shorten(problem.text, 70, placeholder=' ...')}"))
     where = "the kit and its pages" if shared else f"{examples_file(out)}, outside the kit"
-    cards = [f"The feature cards' examples quote your problems, in {where}."] * (not no_cards)
+    what = (
+        "the other problems, and their labels single tokens of yours" if others else "your problems"
+    )
+    cards = [f"The feature cards' examples quote {what}, in {where}."] * (not no_cards)
     return "\n".join(lines + cards)
 
 

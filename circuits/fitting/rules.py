@@ -110,7 +110,9 @@ class _Part:
         return rule if self.f1(rule, fires) >= self.f1((), fires) + _GAIN else ()
 
 
-def find_rules(samples: Iterable[Sample], d_sae: int) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def find_rules(
+    samples: Iterable[Sample], d_sae: int, only: Int[Tensor, "layer feature"] | None = None
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The cards' `rules` and `fits`, and the `facts` that the rules' numbers stand for."""
     samples = list(samples)
     facts, templates, table = _numbered(samples)
@@ -121,7 +123,8 @@ def find_rules(samples: Iterable[Sample], d_sae: int) -> tuple[dict[str, Tensor]
     for layer in trange(layers, desc="labels", unit="layer"):
         sizes = sparse.vstack([_sizes(sample, layer, d_sae) for sample in samples], format="csr")
         own, other = sizes[~unseen].tocsc(), sizes[unseen].tocsc()
-        for index in np.flatnonzero(np.diff(own.indptr) >= _FEWEST):
+        frequent = np.flatnonzero(np.diff(own.indptr) >= _FEWEST)
+        for index in frequent if only is None else np.intersect1d(frequent, only[layer]):
             spans = [slice(*part.indptr[index : index + 2]) for part in (own, other)]
             least = FIRES * own.data[spans[0]].max()
             fires, later = (

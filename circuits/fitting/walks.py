@@ -66,6 +66,13 @@ class Walk:
         return torch.zeros(len(indices), d_sae).scatter_add_(1, indices, on) > 0
 
 
+def as_written(walk: Walk) -> Walk:
+    """Only the first attempts that have labels, as far as the first wrong one."""
+    firsts = [made[:1] for made in walk.steps if made[0].wrong is not None]
+    end = next((n + 1 for n, (tried,) in enumerate(firsts) if tried.wrong), None)
+    return replace(walk, steps=firsts[:end])
+
+
 def familiarity_of(walks: Iterable[Walk], *, needs_value: bool = False) -> Familiarity:
     """Limits that these problems are well within."""
     seen = [(walk.novelty, walk.problem_length) for walk in walks]

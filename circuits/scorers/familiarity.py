@@ -1,7 +1,8 @@
 """Whether a problem is like those that the kit was fitted on, or out of distribution.
 
 Transcoders reconstruct the text that they were trained on well and other text badly, so the size
-of the residue on the problem's tokens measures novelty at almost no cost.
+of the residue on the problem's tokens measures novelty at almost no cost. A model's own neurons
+leave the same share of any text, so a kit on them has no limit on novelty.
 """
 
 import re
@@ -21,7 +22,10 @@ _VALUE = re.compile(
 )
 """Plain short questions can reconstruct well enough to pass, but they name no value."""
 _ENOUGH_TOKENS = 16
-OTHER_SCORERS = "a scorer that needs no kit: z3, a PRM or a judge"
+
+
+def names_value(text: str) -> bool:
+    return _VALUE.search(text) is not None
 
 
 @torch.no_grad()
@@ -46,7 +50,7 @@ class Familiarity:
     def objection(self, text: str, bank: FeatureBank, row: Row) -> Program[str]:
         """Reads the problem. Says why it is unfamiliar, or nothing."""
         row.cached = 0  # positions that the row has read before would not be recorded
-        if self.needs_value and not _VALUE.search(text):
+        if self.needs_value and not names_value(text):
             reason = "it has no number or truth value"
         elif len(row.tokens) > self.max_tokens:
             reason = f"it has {len(row.tokens)} tokens, and the limit is {self.max_tokens}"

@@ -89,7 +89,10 @@ def load(
 
     if transcoders is None:
         if chat or site:
-            raise CircuitsError("a kit has its own prompts and site: those go with transcoders")
+            raise CircuitsError(
+                "a kit has its own prompts and site: those go with transcoders. For a chat with a "
+                "detector, give --kit chat alone"
+            )
         loaded = load_kit(kit, model_of)
         return Reasoner(model_of(loaded.checkpoint), loaded)
     if kit is not None:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from circuits.text import as_typed, outcome, pointer, repair_lines, split_at_fault, suspects_line
-from circuits.trace import Step, Trace
+from circuits.trace import INSTEAD, Step, Trace
 from circuits.viz.trace_table import trace_html
 
 _INDENT = " " * 20
@@ -33,7 +33,8 @@ class Display:
             self._showing, self._shown = trace.id, 0
             self.line(as_typed(" ".join(trace.problem.split())), "bold")
             if trace.note:
-                self.line(f"  Note: {trace.note}.", "yellow")
+                advice = f". Instead, {INSTEAD}" * trace.note.startswith("unlike")
+                self.line(f"  Note: {trace.note}{advice}.", "yellow")
         for number, step in enumerate(trace.steps[self._shown :], self._shown):
             self._step(trace, number, step)
         self._shown = len(trace.steps)

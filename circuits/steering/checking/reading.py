@@ -136,15 +136,16 @@ class Reader:
             unfamiliar = yield from fitted.familiarity.objection(problem, bank, row)
         yield Read()
         evidence, novel, keeps = [], 0.0, to_keep(needs)
-        keeps["record"] = True  # for the novelty
+        limits = fitted.familiarity if fitted and fitted.familiarity.max_novelty < 1 else None
+        keeps["record"] |= bool(limits)
         for number, tokens in enumerate(text.steps, start=1):
             row.tokens += tokens
             before = row.feature_seconds
             written = yield Follow(len(tokens), **keeps)
-            if fitted and not unfamiliar:
+            if limits and not unfamiliar:
                 novel += novelty(bank, written.recording) * len(tokens)
                 so_far = len(row.tokens) - len(text.problem)
-                unfamiliar = fitted.familiarity.objection_to_steps(novel, so_far)
+                unfamiliar = limits.objection_to_steps(novel, so_far)
             length = len(text.problem)
             step_state = StepState(
                 writer, bank, row, length, written, self.kit.graph_nodes, self.seed

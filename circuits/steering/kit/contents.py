@@ -14,14 +14,14 @@ from circuits.model.loading import Model
 from circuits.model.matching import check_unrecorded_settings, check_weights
 from circuits.model.row import Row
 from circuits.model.writer import Writer
-from circuits.scorers.familiarity import OTHER_SCORERS, Familiarity, novelty
+from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
 from circuits.steering.attempts import TaskSetup
 from circuits.steering.kit.feature_cards import FeatureCards
 from circuits.steering.modes import Mode
 from circuits.steering.options import RetryRule
-from circuits.trace import PLAIN, Feature
+from circuits.trace import INSTEAD, PLAIN, Feature
 from transcoders import FeatureBank
 
 _SAMPLE = "Expression: (2 + 3) * -4\n= 5 * -4\n= -20\n"
@@ -120,7 +120,7 @@ class Kit:
         if task == OWN:
             cause = "this comes from a kit for one's own task, and this kit"
         known = ", ".join(self.tasks)
-        return f"{cause} knows only {known}: give a kit for it with --kit, or use {OTHER_SCORERS}"
+        return f"{cause} knows only {known}: {INSTEAD}"
 
     def setup(self, model: Model, task: str) -> TaskSetup:
         """Computes the task's shared prompt."""

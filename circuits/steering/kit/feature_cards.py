@@ -27,6 +27,7 @@ UNCLEAR, _LEAST_F1 = "unclear", 0.4
 """The label of a feature whose rule fits unseen text worse than this."""
 _QUOTING = ("text", "starts", "places", "levels", "promotes", "suppresses", "rules", "fits")
 """The tensors that, with the header's vocabulary and facts, quote the cards' texts."""
+_Place = tuple[int, int]
 
 
 class Context(NamedTuple):
@@ -125,7 +126,9 @@ class FeatureCards:
     def __getitem__(self, feature: tuple[int, int]) -> FeatureCard:
         at, arrays, words = self._check(feature), self._arrays, self._header.get("vocabulary")
         fired, total = int(arrays["fired"][at]), self._header.get("tokens") or len(arrays["text"])
-        figures = {task: self._figures(n, task, at) for n, task in enumerate(self._header["tasks"])}
+        place = self._place(at)
+        tasks = enumerate(self._header["tasks"])
+        figures = {task: self._figures(n, task, at, place) for n, task in tasks} if place else {}
         by = f"model:{self.model_labels[at][1]}" if at in self.model_labels else "rule"
         named = (
             at,
@@ -133,22 +136,29 @@ class FeatureCards:
             "user" if at in self.labels else by,
             self.rule(at),
         )
-        if words is None:
-            return FeatureCard(*named, fired / total, total, (), (), (), figures, withheld=True)
+        if words is None or place is None:
+            return FeatureCard(*named, fired / total, total, (), (), (), figures, words is None)
         return FeatureCard(
             *named,
             fired / total,
             total,
-            tuple(self._contexts(at)),
-            tuple(words[n] for n in arrays["promotes"][at]),
-            tuple(words[n] for n in arrays["suppresses"][at]),
+            tuple(self._contexts(place)),
+            tuple(words[n] for n in arrays["promotes"][place]),
+            tuple(words[n] for n in arrays["suppresses"][place]),
             figures,
         )
 
+    def _place(self, feature: Feature) -> _Place | None:
+        """In the arrays. `None` for a neuron that is too rare to have a whole card."""
+        if "kept" not in self._arrays:
+            return feature
+        found = np.flatnonzero(self._arrays["kept"][feature.layer] == feature.index)
+        return (feature.layer, int(found[0])) if len(found) else None
+
     def rule(self, feature: tuple[int, int]) -> Rule | None:
         """`None` if it fired too seldom, or if no rule beats saying that it fires everywhere."""
-        at = self._check(feature)
-        if "rules" not in self._arrays or not self._arrays["rules"][at].any():
+        at = self._place(self._check(feature))
+        if at is None or "rules" not in self._arrays or not self._arrays["rules"][at].any():
             return None
         terms = (
             [self._header["facts"][n] for n in term if n] for term in self._arrays["rules"][at]
@@ -157,7 +167,7 @@ class FeatureCards:
         f1, firings = self._arrays["fits"][at].tolist()
         return Rule(tuple(said), f1, int(firings))
 
-    def _term(self, at: Feature, template: str, values: Sequence[str]) -> str:
+    def _term(self, at: _Place, template: str, values: Sequence[str]) -> str:
         """A feature that fires before a token may be promoting it, or holding it back."""
         said, words = template.strip().format(" or ".join(values)), self._header.get("vocabulary")
         for verb in ("promotes", "suppresses") if template == "before {}" and words else ():
@@ -193,7 +203,7 @@ class FeatureCards:
             )
         return Feature(*map(int, feature))
 
-    def _contexts(self, at: Feature) -> list[Context]:
+    def _contexts(self, at: _Place) -> list[Context]:
         arrays, words, contexts = self._arrays, self._header["vocabulary"], []
         for place, levels in zip(arrays["places"][at].tolist(), arrays["levels"][at], strict=True):
             if place >= 0:
@@ -207,11 +217,11 @@ class FeatureCards:
                 contexts.append(Context(tokens, tuple(values.tolist())))
         return contexts
 
-    def _figures(self, number: int, task: str, at: Feature) -> TaskFigures:
+    def _figures(self, number: int, task: str, feature: Feature, at: _Place) -> TaskFigures:
         sizes = self._header["tasks"][task]
         right, wrong = map(_share, self._arrays["active"][number, :, *at].tolist(), sizes["steps"])
         value, margin = self._arrays["ablation"][number, :, *at].tolist()
-        share, problems = self._shares.get((task, at)), sizes["problems"]
+        share, problems = self._shares.get((task, feature)), sizes["problems"]
         ablation = Interval(value, value - margin, value + margin, problems)
         return TaskFigures(wrong, right, ablation, share and Interval(*share, problems))  # type: ignore[call-arg]
 

@@ -46,7 +46,8 @@ from circuits.trace import Edit, Feature
 from transcoders import FeatureBank, TranscoderError, load
 from transcoders.hub import fetch_folder
 
-DEFAULT_KIT = Path(__file__).parent / "default"
+SHIPPED = {name: Path(__file__).parent / name for name in ("default", "chat")}
+DEFAULT_KIT = SHIPPED["default"]
 FEATURE_CARDS, MODES = "feature_cards.safetensors", "modes.json"
 
 
@@ -118,10 +119,12 @@ def _save_task(task: TaskKit, name: str, folder: Path) -> dict[str, Any]:
 
 
 def find_kit(name: str | Path | None) -> Path:
-    """A folder, a hub repository, or with `None` the default kit."""
+    """A folder, a shipped kit, or a hub repository. The user's own kit of that name comes first."""
     expect(name, str | PathLike | None, "the kit's folder or name")
+    if name is None or (str(name) in SHIPPED and not (Path(name) / "kit.json").exists()):
+        return SHIPPED[str(name or "default")]
     try:
-        folder = DEFAULT_KIT if name is None else fetch_folder(name, ("*.json", "*.safetensors"))
+        folder = fetch_folder(name, ("*.json", "*.safetensors"))
     except TranscoderError as error:
         raise CircuitsError(f"{name} is not a kit: {error}") from error
     if not (folder / "kit.json").is_file():

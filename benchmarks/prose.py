@@ -1,0 +1,309 @@
+"""The chat kit on prose: ProcessBench beside rivals, planted slips, its sources, and repair.
+
+python benchmarks/prose.py --data DATA --fit-work KIT.work --dtype bfloat16
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from bench import Bench, cell, main, parser, percent, positive, table
+from chat_kit import fitting_of
+from prose_steps import PROBES, Readings, planted, processbench, solutions_of, with_notes
+from repair import NAMES, OUTCOME, outcome
+from repair_figures import against, repair_sizes
+from runs import Run, blank_trace
+
+import circuits
+from circuits.data.answers.grading import graded
+from circuits.data.prompt import OWN
+from circuits.data.readers.datasets import read_gsm8k
+from circuits.evaluation.tuning import best_threshold, labels_of, problems_of
+from circuits.fitting.cases import Cases
+from circuits.fitting.detectors import reader_of, step_risks, train_locator
+from circuits.fitting.pieces import run_saved
+from circuits.fitting.walks import as_written
+from circuits.records import from_record, to_record
+from circuits.scorers.formal.z3_checker import Z3Scorer
+from circuits.scorers.fusion import Regression
+from circuits.scorers.locator import Locator
+from circuits.scorers.scorer import Evidence
+from circuits.scorers.signatures import SIGNATURES
+from circuits.statistics import Resamples, auroc, estimate, first_error_f1, proportion
+from circuits.steering.attempts import Scoring
+from circuits.steering.kit.scorers import GraphScorer
+from circuits.steering.options import CONTROLS
+from circuits.steering.solving import Memory, Solving, loop_for
+from circuits.storage import read_tensors, write_tensors
+
+PARTS = ("detection", "rivals", "sources", "repair")
+SOURCES = {"attempts": "the model's attempts", "references": "planted slips", "labelled": "MATH"}
+
+
+def evidence(solutions) -> list[Evidence]:
+    return [Evidence.of(own, number) for own in solutions for number, _ in own.labelled_steps()]
+
+
+def by_text(scorer, solutions) -> list[float | None]:
+    return [verdict.risk for verdict in scorer.score(evidence(solutions))]
+
+
+def by_locator(locator: Locator, signals) -> list[float | None]:
+    return [signal and locator.verdict(signal).risk for signal in signals]
+
+
+class Prose:
+    def __init__(self, bench: Bench) -> None:
+        self.bench, self.options, self.readings = bench, bench.options, Readings(bench)
+        self.locator, self.test = bench.kit.tasks[OWN].detector, processbench(self.options.data)
+
+    @cached_property
+    def fitting(self):
+        work = self.options.fit_work or self.options.work / "fit"
+        return fitting_of(self.bench.reasoner, self.options.data, work)
+
+    @cached_property
+    def held(self):
+        """The kit's validation solutions, and their steps for a locator."""
+        walks = list(self.fitting.material("validation", OWN))
+        return solutions_of(walks), Cases.of(map(as_written, walks))
+
+    def source(self, name: str):
+        fitting = self.fitting
+        return fitting.walks("detector", OWN) if name == "attempts" else fitting.given(name)
+
+    def figures(self, risks, threshold: float, records: slice = slice(None)) -> dict:
+        """On ProcessBench. A step with no verdict is ranked in the middle, and is not flagged."""
+        numbers = [n for n, own in enumerate(self.test) for _ in own.labelled_steps()]
+        rows = np.flatnonzero(np.isin(numbers, range(len(self.test))[records]))
+        risks, wrong = np.array(risks, float)[rows], np.array(labels_of(self.test))[rows]
+        problems, solutions = np.array(problems_of(self.test))[rows], np.array(numbers)[rows]
+        known, resamples = ~np.isnan(risks), Resamples.draw(problems.tolist())
+        f1 = first_error_f1(
+            risks > threshold, wrong, np.unique(solutions, return_inverse=True)[1], resamples
+        )
+        ranked = np.where(known, risks, 0.5 if set(risks[known]) <= {0, 1} else np.nanmedian(risks))
+        return {
+            "verdicts": asdict(proportion(known.tolist())),
+            "auroc": asdict(auroc(ranked, wrong, problems.tolist())),
+            "f1": asdict(estimate(f1, len(set(solutions)))),
+        }
+
+    def validated(self, locator: Locator) -> list[float]:
+        cases, options = self.held[1], self.fitting.recipe.locators[OWN]
+        return step_risks(reader_of(locator, cases, options), cases).tolist()
+
+    def slips(self, locator: Locator) -> dict:
+        steps = planted(self.bench, self.options.slips)
+        risks = [dict(zip(own, by_locator(locator, own.values()), strict=True)) for own in steps]
+        figures = {}
+        for kind in dict.fromkeys(chain(*risks)):
+            pairs = [(own[kind], own["right"]) for own in risks if kind in own]
+            figures[kind] = {
+                "flagged": asdict(proportion([risk > locator.threshold for risk, _ in pairs])),
+                "riskier": asdict(proportion([risk > right for risk, right in pairs])),
+            }
+        return figures
+
+    def detection(self) -> dict:
+        risks = by_locator(self.locator, self.readings.positions(self.test))
+        z3, held, odd = Z3Scorer(), self.held[0], slice(1, None, 2)
+        pairs = list(zip(self.validated(self.locator), by_text(z3, held), strict=True))
+        fusion = Regression.fit(pairs, labels_of(held), problems_of(held))
+        proofs = by_text(z3, self.test)
+        fused = fusion.risks(list(zip(risks, proofs, strict=True)))
+        noted = self.readings.positions(with_notes(self.options.data, self.options.slips // 2))
+        flags = [risk and risk > self.locator.threshold for risk in by_locator(self.locator, noted)]
+        return {
+            "processbench": {
+                "the detector": self.figures(risks, self.locator.threshold),
+                "the detector, odd records": self.figures(risks, self.locator.threshold, odd),
+                "Z3, odd records": self.figures(proofs, 0.5, odd),
+                "the two fused, odd records": self.figures(
+                    fused, best_threshold(fusion.risks(pairs), held), odd
+                ),
+            },
+            "slips": self.slips(self.locator),
+            "with_notes": {
+                "verdicts": asdict(proportion([signal is not None for signal in noted])),
+                "flagged": asdict(proportion(list(map(bool, flags)))),
+            },
+        }
+
+    def trained(self, name: str, walks) -> Locator:
+        """Another detector, made and tuned as the kit's was."""
+        if not (path := self.options.work / "locators" / f"{name}.safetensors").exists():
+            cases = Cases.of(walks()), Cases.of(self.fitting.material("validation", OWN))
+            locator, _ = train_locator(*cases, self.fitting.recipe.locators[OWN], 0)
+            write_tensors(path, "locator", locator.tensors())
+        locator = Locator(read_tensors(path, "locator")[0])
+        return replace(locator, threshold=best_threshold(self.validated(locator), self.held[0]))
+
+    def of_locator(self, locator: Locator) -> dict:
+        risks = by_locator(locator, self.readings.positions(self.test))
+        return self.figures(risks, locator.threshold)
+
+    def sources(self) -> dict:
+        locators = {"all": self.locator}
+        for left, title in SOURCES.items():
+            kept = [name for name in SOURCES if name != left]
+            walks = lambda kept=kept: chain(*map(self.source, kept))  # noqa: E731
+            locators[f"without {title}"] = self.trained(f"no-{left}", walks)
+        held, found = self.held[0], {}
+        for title, locator in locators.items():
+            steps = planted(self.bench, self.options.slips)
+            risks = [by_locator(locator, own.values()) for own in steps]
+            wrong = [n > 0 for own in risks for n in range(len(own))]
+            units = [n for n, own in enumerate(risks) for _ in own]
+            found[title] = self.of_locator(locator) | {
+                "validation": asdict(
+                    auroc(self.validated(locator), labels_of(held), problems_of(held))
+                ),
+                "slips": asdict(auroc(list(chain(*risks)), wrong, units)),
+            }
+        return found
+
+    def _shared(self):
+        """What the rivals learn from. Reading it for the probes is the cost that limits it."""
+        own = self.fitting.walks("detector", OWN, self.options.rival_problems)
+        return chain(own, self.source("labelled"))
+
+    def rivals(self) -> dict:
+        train, held = solutions_of(self._shared()), self.held[0]
+        same = self.trained("rivals", lambda: map(as_written, self._shared()))
+        found = {"the detector, on the rivals' steps": self.of_locator(same)}
+        for kind in ("length", *PROBES):
+            own, *others = (
+                self.readings.signatures(part, kind)
+                if kind in PROBES
+                else list(map(SIGNATURES[kind].describe, evidence(part)))
+                for part in (train, held, self.test)
+            )
+            classifier = SIGNATURES[kind].train(own, labels_of(train), problems_of(train), 0)
+            tuning, risks = (list(map(classifier.risk, part)) for part in others)
+            found[kind] = self.figures(risks, best_threshold(tuning, held))
+        if not (folder := self.options.work / "prm").exists():
+            options = circuits.PRMOptions(layers=8)
+            circuits.train_prm(train, folder, options, held, dtype=self.options.dtype)
+        tuning, risks = (
+            [
+                c.verdicts[n].risk
+                for c in circuits.check(own, f"prm:{folder}")
+                for n, _ in c.solution.labelled_steps()
+            ]
+            for own in (held, self.test)
+        )
+        found["prm"] = self.figures(risks, best_threshold(tuning, held))
+        return {"training_steps": len(labels_of(train)), "processbench": found}
+
+    def runs(self, kinds: Sequence[str]) -> dict[str, list[Run]]:
+        """The loops share the attempts that they have in common, so they are not timed."""
+        bench, fitted = self.bench, self.bench.kit.tasks[OWN]
+        setup, scoring = bench.kit.setup(bench.model, OWN), Scoring(GraphScorer(bench.kit))
+        loops = {kind: loop_for(fitted, scoring, circuits.RepairOptions(kind)) for kind in kinds}
+        loops["plain"] = loop_for(fitted, scoring, circuits.RepairOptions("off", threshold=1))
+
+        def program(problem, row):
+            solving, traces = Solving(setup, fitted, scoring, loops["plain"], memory=Memory()), {}
+            checked = yield from solving.check(blank_trace(problem, setup), row)
+            for kind, loop in reversed(loops.items()):
+                traces[kind] = to_record(
+                    (yield from replace(solving, loop=loop).write(checked, row))
+                )
+            return {}, traces
+
+        every = read_gsm8k(self.options.data / "gsm8k" / "test.jsonl")
+        random.Random(self.options.seed).shuffle(every)
+        problems = [replace(p, task=OWN) for p in every[: self.options.problems]]
+        store = bench.store.under(
+            "runs", scoring.scorer.identity, kinds, fitted.retry_rule, fitted.controls
+        )
+        pieces = list(run_saved(store, "gsm8k", setup.writer.engine, problems, program))
+        return {
+            kind: [
+                Run(problem, graded(from_record(traces[kind]), problem.answer), 1.0)
+                for problem, (_, traces) in zip(problems, pieces, strict=True)
+            ]
+            for kind in reversed(loops)
+        }
+
+    def repair(self) -> dict:
+        runs = self.runs(["repair", *self.options.controls])
+        rows = {kind: against(own, runs["plain"]) for kind, own in runs.items()}
+        named = [
+            edit.feature for run in runs["repair"] for s in run.trace.steps for edit in s.edits
+        ]
+        cards = [self.bench.kit.feature_cards[feature] for feature in named]
+        return {
+            "conditions": {
+                k: {n: x for n, x in row.items() if n != "time_ratio"} for k, row in rows.items()
+            },
+            "repair_over": {
+                k: against(runs["repair"], runs[k])["gain"] for k in self.options.controls
+            },
+            "sizes": repair_sizes(runs["repair"]),
+            "with_card": cards and asdict(proportion([bool(card.tasks) for card in cards])),
+            "with_label": cards and asdict(proportion([card.label != "unclear" for card in cards])),
+        }
+
+
+def measure(bench: Bench) -> dict:
+    prose = Prose(bench)
+    return {part: getattr(prose, part)() for part in bench.options.parts}
+
+
+def report(figures: dict) -> Iterator[str]:
+    rows = {k: v for part in figures.values() for k, v in part.get("processbench", {}).items()}
+    yield table(
+        ["ProcessBench, GSM8K", "verdicts, %", "step AUROC", "first-error F1"],
+        (
+            [name, percent(r["verdicts"]), cell(r["auroc"]), cell(r["f1"])]
+            for name, r in rows.items()
+        ),
+    )
+    if found := figures.get("detection"):
+        yield table(
+            ["step", "steps", "flagged, %", "riskier than the right step, %"],
+            (
+                [
+                    kind,
+                    own["flagged"]["n"],
+                    percent(own["flagged"]),
+                    percent(own["riskier"]) * (kind != "right"),
+                ]
+                for kind, own in found["slips"].items()
+            ),
+        )
+        noted = {name: percent(own) for name, own in found["with_notes"].items()}
+        yield f"Right steps with a calculator's notes, %: {noted}"
+    if found := figures.get("sources"):
+        yield table(
+            ["trained on", "AUROC, validation", "AUROC, slips", "AUROC, ProcessBench", "F1"],
+            (
+                [name, *(cell(r[k]) for k in ("validation", "slips", "auroc", "f1"))]
+                for name, r in found.items()
+            ),
+        )
+    if found := figures.get("repair"):
+        leads = {kind: percent(lead, "+.1f") for kind, lead in found["repair_over"].items()}
+        yield table(
+            ["condition", *OUTCOME, "repair's lead", "tokens"],
+            (
+                [NAMES[kind], *outcome(row), leads.get(kind, ""), f"{row['tokens']:.0f}"]
+                for kind, row in found["conditions"].items()
+            ),
+        )
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    options.add_argument("--controls", nargs="*", choices=CONTROLS, default=CONTROLS)
+    options.add_argument("--slips", type=positive, default=100, help="solutions to plant them in")
+    options.add_argument("--rival-problems", type=positive, default=400, help="beside MATH's")
+    options.set_defaults(kit=Path("chat"), problems=200, work=Path("build/benchmarks/prose"))
+    main("prose", options, measure, report)

@@ -1,0 +1,140 @@
+"""Labelled solutions in prose, and what the chat kit's model makes of their steps."""
+
+import json
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from tqdm.auto import tqdm
+
+from circuits.attribution.signature import Signature
+from circuits.data.prompt import OWN
+from circuits.data.readers.datasets import read_gsm8k
+from circuits.data.readers.solutions import read_solutions
+from circuits.data.tasks.slips import slips
+from circuits.fitting.pieces import run_saved
+from circuits.fitting.walks import Walk
+from circuits.hashing import digest
+from circuits.scorers.scorer import Unscored
+from circuits.scorers.signatures import SIGNATURES
+from circuits.solution import Solution
+from circuits.steering.attempts import Attempts, Scoring
+from circuits.steering.checking.reading import Reader
+from circuits.trace import Trace
+
+PROBES = ("linear-probe", "transcoder-probe")
+_POSITIONS = ("indices", "activations", "confidence")
+
+
+def cut(solution: Solution) -> Solution:
+    """After its last label. Whatever is flagged later, the first flag is then right or wrong."""
+    end = solution.labelled_steps()[-1][0] + 1
+    return replace(solution, steps=solution.steps[:end], labels=solution.labels[:end])
+
+
+def processbench(data: Path) -> list[Solution]:
+    return list(map(cut, read_solutions(data / "processbench" / "gsm8k.json")))
+
+
+def with_notes(data: Path, count: int) -> list[Solution]:
+    """GSM8K's last test solutions as they are published, with `<<3*4=12>>`. All steps are right."""
+    records = map(json.loads, (data / "gsm8k" / "test.jsonl").read_text("utf-8").splitlines())
+    lines = [(r["question"], r["answer"].splitlines()) for r in records][-count:]
+    return [Solution(text, tuple(own), labels=(False,) * len(own)) for text, own in lines]
+
+
+def solutions_of(walks: Iterable[Walk]) -> list[Solution]:
+    """The first attempts, in the order of `as_written`."""
+    firsts = ((walk.problem.text, [made[0] for made in walk.steps]) for walk in walks)
+    every = (
+        Solution(text, tuple(t.text for t in own), labels=tuple(t.wrong for t in own))
+        for text, own in firsts
+    )
+    return [cut(solution) for solution in every if solution.labelled_steps()]
+
+
+def _signal(tensors, number: int) -> dict:
+    signal = {name: tensors[f"{number}/{name}"] for name in _POSITIONS}
+    return signal | {"ends": [0] * len(signal["confidence"])}
+
+
+def _signature(tensors, number: int, kind: str, shape: Sequence[int]) -> Signature:
+    statistics, values = (
+        tensors[f"{number}/{kind}/{name}"].float() for name in ("stats", "values")
+    )
+    if (places := tensors.get(f"{number}/{kind}/places")) is None:
+        return Signature(statistics, values)
+    return Signature(statistics, torch.sparse_coo_tensor(places.long(), values, shape).coalesce())
+
+
+def _packed(evidence) -> tuple[dict, dict]:
+    tensors, shapes = {}, {}
+    for number, step in enumerate(evidence):
+        tensors |= {f"{number}/{name}": step.signals["positions"][name] for name in _POSITIONS}
+        for kind in PROBES:
+            signature = SIGNATURES[kind].describe(step)
+            profile, own = signature.profile, {"stats": signature.statistics}
+            if profile.is_sparse:
+                own["places"] = profile.indices().int()
+            own["values"] = (profile.values() if profile.is_sparse else profile).half()
+            tensors |= {f"{number}/{kind}/{name}": value for name, value in own.items()}
+            shapes[kind] = list(profile.shape)
+    return tensors, {"unfamiliar": [bool(step.unfamiliar) for step in evidence], "shapes": shapes}
+
+
+class Readings:
+    """Each solution is read once, as `circuits check` reads it. All layers' hidden states would
+    take 100 kB a token, so only the probes' summaries of them are kept."""
+
+    def __init__(self, bench) -> None:
+        self._reader, self._store = Reader(bench.model, bench.kit), bench.store.part("readings")
+
+    def _steps(self, solutions: Sequence[Solution]):
+        names = [digest(solution.problem, solution.steps) for solution in solutions]
+        lacking = [n for n, name in enumerate(names) if not self._store.has_tensors(name)]
+        needs = {"positions", *(need for kind in PROBES for need in SIGNATURES[kind].needs)}
+        readings = self._reader.read([solutions[n] for n in lacking], needs)
+        for number, reading in tqdm(readings, "reading", len(lacking), mininterval=2):
+            self._store.put_tensors(names[lacking[number]], *_packed(reading.evidence))
+        for solution, name in zip(solutions, names, strict=True):
+            tensors, header = self._store.get_tensors(name)
+            yield from ((tensors, header, number) for number, _ in solution.labelled_steps())
+
+    def positions(self, solutions: Sequence[Solution]) -> list[dict | None]:
+        """For each labelled step, or `None` if the kit finds it unfamiliar."""
+        steps = self._steps(solutions)
+        return [None if header["unfamiliar"][n] else _signal(own, n) for own, header, n in steps]
+
+    def signatures(self, solutions: Sequence[Solution], kind: str) -> list[Signature]:
+        steps = self._steps(solutions)
+        return [_signature(own, n, kind, header["shapes"][kind]) for own, header, n in steps]
+
+
+def planted(bench, count: int) -> list[dict[str, dict]]:
+    """For a step of each of GSM8K's first test solutions, its signal as `right`, and by kind that
+    of each slip that can be planted in it."""
+    setup, seed = bench.kit.setup(bench.model, OWN), bench.options.seed
+    writer, scoring = setup.writer, Scoring(Unscored("positions"))
+
+    def choices(problem) -> list[tuple[int, dict[str, str]]]:
+        rng, numbers = random.Random(f"{seed} {problem.id}"), range(len(problem.solution))
+        every = [(n, slips(problem.text, problem.solution, n, rng)) for n in numbers]
+        return [own for own in rng.sample(every, len(every)) if own[1]]
+
+    def program(problem, row):
+        (number, wrong), *_ = choices(problem)
+        before = (writer.encode_solution([line]) for line in problem.solution[:number])
+        context = (*writer.encode(problem.text), *(token for line in before for token in line))
+        attempts, tensors = Attempts(setup, scoring, Trace("", "", OWN, context), row), {}
+        texts = {"right": problem.solution[number]} | wrong
+        for n, text in enumerate(texts.values()):
+            read = yield from attempts.follow(writer.encode_solution([text]))
+            signal = (yield from attempts.judge(read)).signals["positions"]
+            tensors |= {f"{n}/{name}": signal[name] for name in _POSITIONS}
+        return tensors, {"kinds": list(texts)}
+
+    problems = list(filter(choices, read_gsm8k(bench.options.data / "gsm8k" / "test.jsonl")))
+    pieces = run_saved(bench.store, f"planted-{seed}", writer.engine, problems[:count], program, 16)
+    return [{kind: _signal(own, n) for n, kind in enumerate(h["kinds"])} for own, h in pieces]
