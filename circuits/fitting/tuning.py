@@ -33,7 +33,7 @@ _TURNING = ("random", "token")
 
 @dataclass(frozen=True)
 class TuningOptions:
-    """Every combination of a threshold, a margin and a budget is tried. In each list the most
+    """Every combination of a threshold, two margins and a budget is tried. In each list the most
     cautious comes first, which wins a tie."""
 
     thresholds: tuple[float, ...] = (0.6, 0.4, 0.2)
@@ -43,6 +43,7 @@ class TuningOptions:
     """Of the resampling control."""
     all_controls: bool = True
     """If not, `random` and `token` are not run, and take the repair's rule."""
+    flagged_margins: tuple[float, ...] = (0.3, 0.0)
 
     def __post_init__(self) -> None:
         if not (self.rules and self.temperatures and min(self.temperatures) > 0):
@@ -52,8 +53,8 @@ class TuningOptions:
 
     @property
     def rules(self) -> list[RetryRule]:
-        every = product(self.thresholds, self.margins, self.budgets)
-        return [RetryRule(margin, budget, threshold) for threshold, margin, budget in every]
+        every = product(self.thresholds, self.margins, self.budgets, self.flagged_margins)
+        return [RetryRule(margin, budget, risk, more) for risk, margin, budget, more in every]
 
     def policies(self) -> dict[str, MakePolicy | None]:
         names = ("repair", *_TURNING) if self.all_controls else ("repair",)

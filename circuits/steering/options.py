@@ -54,7 +54,9 @@ class RetryRule:
     budget shrinks with the chance that an earlier step is wrong already."""
     threshold: float | None = None
     """In place of the scorer's own."""
+    flagged_margin: float = 0.0
+    """A retry that is still flagged must also clear this margin."""
 
     def __post_init__(self) -> None:
-        if not (0 <= self.margin < 1 and self.budget >= 0):
-            raise ValueError("a retry rule needs a margin from 0 to 1, and a budget from 0")
+        if not (0 <= self.margin < 1 and 0 <= self.flagged_margin < 1 and self.budget >= 0):
+            raise ValueError("a retry rule needs margins from 0 to 1, and a budget from 0")

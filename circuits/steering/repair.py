@@ -8,6 +8,7 @@
 4. Suppress them at that one position, and let the model write the rest of the step.
 5. Accept: judge the retry as in 1, and keep it if its risk is lower by the margin.
 6. While the step that is kept is still flagged, and tokens are left in the budget, go back to 2.
+7. If it is flagged to the end, and not much less risky than the model's own, that one stands.
 
 `RepairLoop.improve` is this loop. Steps 2 to 4 are the policy `Suppression` in `retries.py`, and
 the controls are other policies in its place.
@@ -81,6 +82,10 @@ class RepairLoop:
             made.append(replace(self.flag(retry), attempt=len(made)))
             if looks_better(retry, made[kept], old_lines, 0 if kept else self.rule.margin):
                 kept = len(made) - 1  # 5
+        if made[kept].verdict.flagged and not looks_better(
+            made[kept], made[0], (), self.rule.flagged_margin
+        ):
+            kept = 0  # 7
         steps = [_with_suspects(step, [made[kept], *made]) for step in made]
         return replace(steps.pop(kept), rejected=tuple(steps), gradients=gradients, trials=trials)
 
