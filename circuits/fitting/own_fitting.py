@@ -19,7 +19,7 @@ from circuits.fitting.own_data import OwnData
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.walks import Walk, as_written, walk_problems
+from circuits.fitting.walks import Branches, Walk, as_written, walk_problems
 from circuits.hashing import digest
 from circuits.model.layerwise import Passage
 from circuits.model.loading import Model
@@ -145,7 +145,7 @@ class OwnFitting(Fitting):
     def quoted(self, task: str) -> list[Walk]:
         problems = self._data.quoted[: self.recipe.card_problems]
         setting = (self.store, "cards/quoted", self.blank(task), problems, self.recipe.seed)
-        return list(walk_problems(*setting, unlabelled, (0, 0)))
+        return list(walk_problems(*setting, unlabelled, Branches(0, 0)))
 
     def _by_source(self, locator: Locator) -> dict[str, Any]:
         """The validation figures of each source that has both right and wrong steps."""

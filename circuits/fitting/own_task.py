@@ -10,7 +10,7 @@ from circuits.errors import CircuitsError
 from circuits.fitting import labellers
 from circuits.fitting.labellers import LabelFunction, Labeller, ask, ends_right
 from circuits.fitting.pieces import Piece, run_saved
-from circuits.fitting.walks import BRANCHES
+from circuits.fitting.walks import BRANCHES, Branches
 from circuits.model.engine import Program
 from circuits.model.row import Row
 from circuits.model.writer import Writer
@@ -39,9 +39,10 @@ class OwnTask:
         return labellers.by_reference if ordinary else labellers.by_rollouts
 
     @property
-    def branches(self) -> tuple[int, int]:
+    def branches(self) -> Branches:
         """Fewer with rollouts, where each label costs up to four completions."""
-        return BRANCHES if self.function else (1, 3)
+        in_prose = self.prompt.style == "chat" and self.labeller is labellers.by_reference
+        return BRANCHES if self.function else Branches(1, 3, in_sums=in_prose)
 
     @property
     def description(self) -> str:

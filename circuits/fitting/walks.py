@@ -8,6 +8,7 @@ from the first attempt that is right, and ends when none is: no step follows a w
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -21,17 +22,28 @@ from circuits.model.engine import Program, Read
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.scorer import Unscored
-from circuits.steering.alternatives import Alternatives
+from circuits.steering.alternatives import Alternative, Alternatives
 from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.store import Store
 from circuits.trace import Step, Trace
 from transcoders.codes import alike
 
-BRANCHES = (2, 5)
-"""The alternatives that are taken where the model's own attempt is right, and where it is wrong."""
 _SAMPLED_SHARE = 0.4
 _NOVELTY_MARGIN = 0.06
+_IN_SUMS = {own: own for own in "0123456789+-*/="} | {"x": "*", "×": "*", "÷": "/"}
+
+
+class Branches(NamedTuple):
+    """How many alternatives are taken where the model's own attempt is right, and where wrong."""
+
+    right: int = 2
+    wrong: int = 5
+    in_sums: bool = False
+    """Only those from one digit or sign to another. In prose, most others change just the words."""
+
+
+BRANCHES = Branches()
 
 
 @dataclass(frozen=True)
@@ -87,9 +99,11 @@ def walk_problems(
     problems: Sequence[Problem],
     seed: int,
     labeller: Labeller | None = None,
-    branches: tuple[int, int] = BRANCHES,
+    branches: Branches = BRANCHES,
 ) -> Iterator[Walk]:
     """With no labeller, the task's own rule labels the steps."""
+    if branches.in_sums:  # reading under the error features would cost as much as the branches
+        setup = replace(setup, strengths={})
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         setup.writer.begin(row, setup.writer.encode(problem.text), seed)
@@ -105,7 +119,7 @@ def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bo
 
 
 def _walk(
-    problem: Problem, setup: TaskSetup, labeller: Labeller, branches: tuple[int, int], row: Row
+    problem: Problem, setup: TaskSetup, labeller: Labeller, branches: Branches, row: Row
 ) -> Program[Piece]:
     trace = Trace(problem.id, problem.text, "", tuple(row.tokens))
     scoring = Scoring(Unscored("positions"))
@@ -131,7 +145,7 @@ def _walk(
 
 
 def _try_step(
-    problem: Problem, attempts: Attempts, labeller: Labeller, branches: tuple[int, int]
+    problem: Problem, attempts: Attempts, labeller: Labeller, branches: Branches
 ) -> Program[dict[Attempt, bool | None]]:
     made: dict[Attempt, bool | None] = {}
 
@@ -141,10 +155,18 @@ def _try_step(
             made[attempt] = yield from labeller(problem, steps, attempts)
         return made.get(attempt)
 
+    def changes_a_sum(via: Alternative) -> bool:
+        tokens = (via.attempt.step.tokens[via.place], via.token)
+        old, new = (_IN_SUMS.get(attempts.setup.writer.model.decode([t]).strip()) for t in tokens)
+        return None not in (old, new) and old != new
+
     alternatives = Alternatives(attempts)
     alternatives.add(first := (yield from attempts.write()))
-    for _ in range(branches[bool((yield from label(first)))]):
-        if (via := (yield from alternatives.best())) is None:
+    for _ in range(branches.wrong if (yield from label(first)) else branches.right):
+        via = yield from alternatives.best()
+        while via and branches.in_sums and not changes_a_sum(via):
+            via = yield from alternatives.best()
+        if via is None:
             break
         branch = yield from attempts.turn(via.attempt, via.place, (), forced=via.token)
         if (yield from label(branch)) and made[first]:  # the loop would go on from it too

@@ -14,6 +14,7 @@ import circuits
 from circuits import CircuitsError, RepairOptions
 from circuits.cli.main import app
 from circuits.fitting import adapting, walks
+from circuits.fitting.walks import Branches
 from circuits.steering.kit.files import save_kit
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_fitting")]
@@ -23,7 +24,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("brief_fitting")]
 def brief(monkeypatch):
     """A random model writes no right step, and a detector needs both kinds."""
     monkeypatch.setattr(walks, "label_step", lambda _, text: zlib.crc32(text.encode()) % 2 == 0)
-    monkeypatch.setattr(adapting, "BRANCHES", (1, 1))
+    monkeypatch.setattr(adapting, "BRANCHES", Branches(1, 1))
     monkeypatch.setattr(adapting, "_REPAIRED", 2)
 
 
