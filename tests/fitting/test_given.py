@@ -160,8 +160,9 @@ def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
         ("She has 3 * 4 = 12 pens.", "She has 3 + 4 = 7 pens.", None),
         ("She has 3 * 4 = 12 pens.", "Answer: C", None),
         ("She has 3 * 4 = 12 pens.", "She has twenty.", None),
-        ("In base eight, 7 + 5 = 14.", "7 + 6 = 15", None),
-        ("The largest is 7.", "It is the last.", None),
+        ("She has 3 * 4 = 12 pens.", "There are 3 boxes.", False),
+        ("She has 3 * 4 = 12 pens.", "There are 5 boxes.", None),
+        ("She has 20 - 3 - 4 = 13 pens.", "She lost 3 + 4 = 7 pens.", False),
     ],
 )
 def test_the_reference_labels_only_what_it_can(reference, step, label):
@@ -177,7 +178,7 @@ def test_z3_labels_no_step_of_a_task_in_another_arithmetic(base, labeller):
 
 def test_a_trace_of_another_kit_is_told_what_to_use(reasoner):
     (checked,) = circuits.check([replace(solved(1), task="own")], "graph", reasoner)
-    assert checked.verdicts[0].risk is None and "with --kit, or use" in checked.verdicts[0].note
+    assert checked.verdicts[0].risk is None and "--kit (`chat`" in checked.verdicts[0].note
 
 
 def test_a_step_after_the_last_label_still_tells_what_is_no_slip(model, kit, tmp_path):

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from circuits import Problem
-from circuits.fitting.labellers import by_rollouts
+from circuits.fitting.labellers import by_reference, by_rollouts
 from circuits.model.writer import Writer
-from circuits.trace import Step
+from circuits.trace import Step, Turn
 
 
 @pytest.mark.parametrize(
@@ -34,3 +34,40 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
 
     monkeypatch.setattr(writer, "complete", complete)
     assert writer.engine.run_one(program) == [label]
+
+
+@pytest.mark.parametrize(
+    ("text", "turned", "ending", "label"),
+    [
+        ("3 * 4 = 12", False, None, False),
+        ("3 * 4 = 14", False, None, True),
+        ("Answer: 12", False, None, False),
+        ("Answer: 4", False, None, True),
+        ("3 * 2 = 6", False, "12", False),
+        ("3 * 2 = 6", False, "6", True),
+        ("3 * 2 = 6", True, None, True),
+        ("There are 5 boxes.", False, "20", None),
+        ("There are 5 boxes.", True, None, None),
+    ],
+)
+def test_the_reference_leaves_one_rollout_at_most(
+    model, kit, monkeypatch, text, turned, ending, label
+):
+    """With no `ending`, the model must not be asked to finish."""
+    writer = Writer(model, None, kit.tasks["arithmetic"].prompt)
+    endings = [ending] * bool(ending)
+
+    def step(line, **more):
+        return Step(f"{line}\n", tuple(model.encode(f"{line}\n")), 0.0, 0.0, **more)
+
+    def complete(row, length, temperature, begun):
+        yield from ()
+        return [*begun, step(f"Answer: {endings.pop()}")]
+
+    monkeypatch.setattr(writer, "complete", complete)
+    problem = Problem("3 boxes of 4?", answer="12", solution=("3 * 4 = 12", "Answer: 12"))
+    setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
+    steps = [step(text, turns=(Turn(0, "a", "b", ()),) * turned)]
+    with pytest.raises(StopIteration) as done:
+        next(by_reference(problem, steps, SimpleNamespace(row=None, **setting)))
+    assert done.value.value is label and not endings

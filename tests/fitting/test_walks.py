@@ -3,7 +3,7 @@ import zlib
 import pytest
 import torch
 
-from circuits.fitting.walks import walk_problems
+from circuits.fitting.walks import Branches, as_written, walk_problems
 from circuits.model.engine import Follow
 from circuits.store import Store
 
@@ -31,6 +31,26 @@ def test_a_walk_goes_on_from_its_first_right_attempt(walks):
         for made, kept in zip(walk.steps, walk.path, strict=False):
             assert [tried.wrong for tried in made].index(False) == kept
             assert len({tuple(tried.tokens) for tried in made}) == len(made) > 1
+
+
+def test_a_walk_as_written_has_the_models_own_steps_up_to_the_first_wrong_one(walks):
+    for walk in walks:
+        own = [made[0] for made in walk.steps]
+        kept = [tried for (tried,) in as_written(walk).steps]
+        assert all(a is b for a, b in zip(kept, own, strict=False))
+        assert [tried.wrong for tried in kept[:-1]] == [False] * (len(kept) - 1)
+        assert kept[-1].wrong or len(kept) == len(own)
+
+
+def test_in_prose_a_branch_changes_a_digit_or_a_sign(setup, problems, tmp_path):
+    turns = []
+
+    def noting(problem, steps, attempts):
+        turns.extend(steps[-1].turns)
+        return arbitrary(problem, steps, attempts)
+
+    list(walk_problems(Store(tmp_path), "", setup, problems[:6], 0, noting, Branches(3, 3, True)))
+    assert turns and {t.old for t in turns} | {t.new for t in turns} <= {*"0123456789+-*/=x", "x\n"}
 
 
 def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, setup):

@@ -291,6 +291,15 @@ def test_a_retry_is_kept_only_by_the_margin(brief, risks, kept, retries, status)
     assert (step.attempt, len(step.rejected), step.status) == (kept, retries, status)
 
 
+@pytest.mark.parametrize(
+    ("risks", "kept"), [((0.9, 0.7), 0), ((0.9, 0.55), 1), ((0.45, 0.35), 1), ((0.9, 0.7, 0.5), 2)]
+)
+def test_a_retry_that_is_still_flagged_needs_a_margin_of_its_own(brief, risks, kept):
+    reasoner = brief(retry_rule=RetryRule(budget=99, flagged_margin=0.3))
+    (step,) = reasoner.solve(PROBLEM, RepairOptions(retries=3), scorer=Scripted(*risks)).steps
+    assert (step.attempt, step.risk, bool(step.edits)) == (kept, risks[kept], bool(kept))
+
+
 @pytest.mark.parametrize("control", CONTROLS)
 def test_each_control_has_its_own_rule(brief, control):
     rules = dict.fromkeys(CONTROLS, RetryRule(threshold=1)) | {control: RetryRule(threshold=0.1)}
