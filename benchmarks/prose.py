@@ -1,10 +1,9 @@
-"""The chat kit on prose: ProcessBench beside rivals, planted slips, its sources, and repair.
+"""The chat kit on prose: ProcessBench beside rivals, planted slips, and what each source adds.
 
 python benchmarks/prose.py --data DATA --fit-work KIT.work --dtype bfloat16
 """
 
-import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import chain
@@ -13,34 +12,32 @@ from pathlib import Path
 import numpy as np
 from bench import Bench, cell, main, parser, percent, positive, table
 from chat_kit import fitting_of
-from prose_steps import PROBES, Readings, planted, processbench, solutions_of, with_notes
-from repair import NAMES, OUTCOME, outcome
-from repair_figures import against, repair_sizes
-from runs import Run, blank_trace
+from prose_steps import (
+    Readings,
+    feature_signature,
+    planted,
+    processbench,
+    signals_of,
+    solutions_of,
+    with_notes,
+)
 
 import circuits
-from circuits.data.answers.grading import graded
 from circuits.data.prompt import OWN
-from circuits.data.readers.datasets import read_gsm8k
 from circuits.evaluation.tuning import best_threshold, labels_of, problems_of
 from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import reader_of, step_risks, train_locator
-from circuits.fitting.pieces import run_saved
 from circuits.fitting.walks import as_written
-from circuits.records import from_record, to_record
 from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.fusion import Regression
 from circuits.scorers.locator import Locator
 from circuits.scorers.scorer import Evidence
 from circuits.scorers.signatures import SIGNATURES
 from circuits.statistics import Resamples, auroc, estimate, first_error_f1, proportion
-from circuits.steering.attempts import Scoring
-from circuits.steering.kit.scorers import GraphScorer
-from circuits.steering.options import CONTROLS
-from circuits.steering.solving import Memory, Solving, loop_for
 from circuits.storage import read_tensors, write_tensors
 
-PARTS = ("detection", "rivals", "sources", "repair")
+PARTS = ("detection", "rivals", "sources")
+RIVALS = ("length", "detector", "transcoder-probe", "linear-probe", "prm")
 SOURCES = {"attempts": "the model's attempts", "references": "planted slips", "labelled": "MATH"}
 
 
@@ -50,6 +47,11 @@ def evidence(solutions) -> list[Evidence]:
 
 def by_text(scorer, solutions) -> list[float | None]:
     return [verdict.risk for verdict in scorer.score(evidence(solutions))]
+
+
+def by_name(scorer: str, solutions) -> list[float | None]:
+    checked = zip(circuits.check(solutions, scorer), solutions, strict=True)
+    return [found.verdicts[n].risk for found, own in checked for n, _ in own.labelled_steps()]
 
 
 def by_locator(locator: Locator, signals) -> list[float | None]:
@@ -167,88 +169,43 @@ class Prose:
             }
         return found
 
-    def _shared(self):
-        """What the rivals learn from. Reading it for the probes is the cost that limits it."""
-        own = self.fitting.walks("detector", OWN, self.options.rival_problems)
-        return chain(own, self.source("labelled"))
+    def written(self):
+        """What the rivals learn from: the steps that were written whole, with no branch or slip."""
+        return chain(self.source("attempts"), self.source("labelled"))
+
+    def signatures(self, kind: str, solutions, signals) -> list:
+        if kind == "linear-probe":
+            return self.readings.hidden(solutions)
+        if kind == "length":
+            return list(map(SIGNATURES[kind].describe, evidence(solutions)))
+        return [own and feature_signature(own, self.bench.kit.bank.d_sae) for own in signals()]
+
+    def rival(self, kind: str) -> dict:
+        train, held = solutions_of(self.written()), self.held[0]
+        if kind == "detector":
+            return self.of_locator(self.trained("written", lambda: map(as_written, self.written())))
+        if kind == "prm":
+            if not (folder := self.options.work / "prm").exists():
+                options = circuits.PRMOptions(layers=8)
+                circuits.train_prm(train, folder, options, held, dtype=self.options.dtype)
+            tuning, risks = (by_name(f"prm:{folder}", own) for own in (held, self.test))
+        else:
+            own = self.signatures(kind, train, lambda: signals_of(self.written()))
+            classifier = SIGNATURES[kind].train(own, labels_of(train), problems_of(train), 0)
+            parts = (
+                (held, lambda: signals_of(self.fitting.material("validation", OWN))),
+                (self.test, lambda: self.readings.positions(self.test)),
+            )
+            tuning, risks = (
+                [own and classifier.risk(own) for own in self.signatures(kind, *part)]
+                for part in parts
+            )
+        return self.figures(risks, best_threshold(tuning, held))
 
     def rivals(self) -> dict:
-        train, held = solutions_of(self._shared()), self.held[0]
-        same = self.trained("rivals", lambda: map(as_written, self._shared()))
-        found = {"the detector, on the rivals' steps": self.of_locator(same)}
-        for kind in ("length", *PROBES):
-            own, *others = (
-                self.readings.signatures(part, kind)
-                if kind in PROBES
-                else list(map(SIGNATURES[kind].describe, evidence(part)))
-                for part in (train, held, self.test)
-            )
-            classifier = SIGNATURES[kind].train(own, labels_of(train), problems_of(train), 0)
-            tuning, risks = (list(map(classifier.risk, part)) for part in others)
-            found[kind] = self.figures(risks, best_threshold(tuning, held))
-        if not (folder := self.options.work / "prm").exists():
-            options = circuits.PRMOptions(layers=8)
-            circuits.train_prm(train, folder, options, held, dtype=self.options.dtype)
-        tuning, risks = (
-            [
-                c.verdicts[n].risk
-                for c in circuits.check(own, f"prm:{folder}")
-                for n, _ in c.solution.labelled_steps()
-            ]
-            for own in (held, self.test)
-        )
-        found["prm"] = self.figures(risks, best_threshold(tuning, held))
-        return {"training_steps": len(labels_of(train)), "processbench": found}
-
-    def runs(self, kinds: Sequence[str]) -> dict[str, list[Run]]:
-        """The loops share the attempts that they have in common, so they are not timed."""
-        bench, fitted = self.bench, self.bench.kit.tasks[OWN]
-        setup, scoring = bench.kit.setup(bench.model, OWN), Scoring(GraphScorer(bench.kit))
-        loops = {kind: loop_for(fitted, scoring, circuits.RepairOptions(kind)) for kind in kinds}
-        loops["plain"] = loop_for(fitted, scoring, circuits.RepairOptions("off", threshold=1))
-
-        def program(problem, row):
-            solving, traces = Solving(setup, fitted, scoring, loops["plain"], memory=Memory()), {}
-            checked = yield from solving.check(blank_trace(problem, setup), row)
-            for kind, loop in reversed(loops.items()):
-                traces[kind] = to_record(
-                    (yield from replace(solving, loop=loop).write(checked, row))
-                )
-            return {}, traces
-
-        every = read_gsm8k(self.options.data / "gsm8k" / "test.jsonl")
-        random.Random(self.options.seed).shuffle(every)
-        problems = [replace(p, task=OWN) for p in every[: self.options.problems]]
-        store = bench.store.under(
-            "runs", scoring.scorer.identity, kinds, fitted.retry_rule, fitted.controls
-        )
-        pieces = list(run_saved(store, "gsm8k", setup.writer.engine, problems, program))
-        return {
-            kind: [
-                Run(problem, graded(from_record(traces[kind]), problem.answer), 1.0)
-                for problem, (_, traces) in zip(problems, pieces, strict=True)
-            ]
-            for kind in reversed(loops)
-        }
-
-    def repair(self) -> dict:
-        runs = self.runs(["repair", *self.options.controls])
-        rows = {kind: against(own, runs["plain"]) for kind, own in runs.items()}
-        named = [
-            edit.feature for run in runs["repair"] for s in run.trace.steps for edit in s.edits
-        ]
-        cards = [self.bench.kit.feature_cards[feature] for feature in named]
-        return {
-            "conditions": {
-                k: {n: x for n, x in row.items() if n != "time_ratio"} for k, row in rows.items()
-            },
-            "repair_over": {
-                k: against(runs["repair"], runs[k])["gain"] for k in self.options.controls
-            },
-            "sizes": repair_sizes(runs["repair"]),
-            "with_card": cards and asdict(proportion([bool(card.tasks) for card in cards])),
-            "with_label": cards and asdict(proportion([card.label != "unclear" for card in cards])),
-        }
+        steps = len(labels_of(solutions_of(self.written())))
+        rows = {f"{kind}, from {steps:,} steps": self.rival(kind) for kind in self.options.rivals}
+        return {"processbench": rows}
 
 
 def measure(bench: Bench) -> dict:
@@ -288,22 +245,12 @@ def report(figures: dict) -> Iterator[str]:
                 for name, r in found.items()
             ),
         )
-    if found := figures.get("repair"):
-        leads = {kind: percent(lead, "+.1f") for kind, lead in found["repair_over"].items()}
-        yield table(
-            ["condition", *OUTCOME, "repair's lead", "tokens"],
-            (
-                [NAMES[kind], *outcome(row), leads.get(kind, ""), f"{row['tokens']:.0f}"]
-                for kind, row in found["conditions"].items()
-            ),
-        )
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    options.add_argument("--controls", nargs="*", choices=CONTROLS, default=CONTROLS)
+    options.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
     options.add_argument("--slips", type=positive, default=100, help="solutions to plant them in")
-    options.add_argument("--rival-problems", type=positive, default=400, help="beside MATH's")
-    options.set_defaults(kit=Path("chat"), problems=200, work=Path("build/benchmarks/prose"))
+    options.set_defaults(kit=Path("chat"), work=Path("build/benchmarks/prose"))
     main("prose", options, measure, report)

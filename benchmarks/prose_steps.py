@@ -2,20 +2,20 @@
 
 import json
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from tqdm.auto import tqdm
 
-from circuits.attribution.signature import Signature
+from circuits.attribution.signature import Signature, activation_signature
 from circuits.data.prompt import OWN
 from circuits.data.readers.datasets import read_gsm8k
 from circuits.data.readers.solutions import read_solutions
 from circuits.data.tasks.slips import slips
 from circuits.fitting.pieces import run_saved
-from circuits.fitting.walks import Walk
+from circuits.fitting.walks import Walk, as_written
 from circuits.hashing import digest
 from circuits.scorers.scorer import Unscored
 from circuits.scorers.signatures import SIGNATURES
@@ -24,7 +24,6 @@ from circuits.steering.attempts import Attempts, Scoring
 from circuits.steering.checking.reading import Reader
 from circuits.trace import Trace
 
-PROBES = ("linear-probe", "transcoder-probe")
 _POSITIONS = ("indices", "activations", "confidence")
 
 
@@ -60,56 +59,58 @@ def _signal(tensors, number: int) -> dict:
     return signal | {"ends": [0] * len(signal["confidence"])}
 
 
-def _signature(tensors, number: int, kind: str, shape: Sequence[int]) -> Signature:
-    statistics, values = (
-        tensors[f"{number}/{kind}/{name}"].float() for name in ("stats", "values")
-    )
-    if (places := tensors.get(f"{number}/{kind}/places")) is None:
-        return Signature(statistics, values)
-    return Signature(statistics, torch.sparse_coo_tensor(places.long(), values, shape).coalesce())
+def signals_of(walks: Iterable[Walk]) -> Iterator[dict]:
+    """Of the steps of `solutions_of`."""
+    for walk in map(as_written, walks):
+        for (tried,) in walk.steps:
+            own = (walk.indices[tried.rows], walk.activations[tried.rows], tried.confidence)
+            yield dict(zip(_POSITIONS, own, strict=True))
 
 
-def _packed(evidence) -> tuple[dict, dict]:
-    tensors, shapes = {}, {}
-    for number, step in enumerate(evidence):
-        tensors |= {f"{number}/{name}": step.signals["positions"][name] for name in _POSITIONS}
-        for kind in PROBES:
-            signature = SIGNATURES[kind].describe(step)
-            profile, own = signature.profile, {"stats": signature.statistics}
-            if profile.is_sparse:
-                own["places"] = profile.indices().int()
-            own["values"] = (profile.values() if profile.is_sparse else profile).half()
-            tensors |= {f"{number}/{kind}/{name}": value for name, value in own.items()}
-            shapes[kind] = list(profile.shape)
-    return tensors, {"unfamiliar": [bool(step.unfamiliar) for step in evidence], "shapes": shapes}
+def feature_signature(signal: dict, d_sae: int) -> Signature:
+    """What `transcoder-probe` reads."""
+    logprobs, rivals, entropies = signal["confidence"].T
+    tokens = {"logprobs": logprobs, "entropies": entropies, "margins": logprobs - rivals}
+    indices, sizes = (signal[name][:-1].transpose(0, 1) for name in _POSITIONS[:2])
+    return activation_signature(indices.int(), sizes.float().abs(), tokens, d_sae)
 
 
 class Readings:
-    """Each solution is read once, as `circuits check` reads it. All layers' hidden states would
-    take 100 kB a token, so only the probes' summaries of them are kept."""
+    """Each solution is read once, as `circuits check` reads it."""
 
     def __init__(self, bench) -> None:
-        self._reader, self._store = Reader(bench.model, bench.kit), bench.store.part("readings")
+        self._reader, self._store = Reader(bench.model, bench.kit), bench.store
 
-    def _steps(self, solutions: Sequence[Solution]):
+    def _steps(self, solutions: Sequence[Solution], needs: Sequence[str], keep: Callable):
+        store = self._store.part(f"readings/{needs[0]}")
         names = [digest(solution.problem, solution.steps) for solution in solutions]
-        lacking = [n for n, name in enumerate(names) if not self._store.has_tensors(name)]
-        needs = {"positions", *(need for kind in PROBES for need in SIGNATURES[kind].needs)}
+        lacking = [n for n, name in enumerate(names) if not store.has_tensors(name)]
         readings = self._reader.read([solutions[n] for n in lacking], needs)
         for number, reading in tqdm(readings, "reading", len(lacking), mininterval=2):
-            self._store.put_tensors(names[lacking[number]], *_packed(reading.evidence))
+            steps = list(enumerate(reading.evidence))
+            tensors = {f"{n}/{name}": x for n, step in steps for name, x in keep(step).items()}
+            unfamiliar = [bool(step.unfamiliar) for _, step in steps]
+            store.put_tensors(names[lacking[number]], tensors, {"unfamiliar": unfamiliar})
         for solution, name in zip(solutions, names, strict=True):
-            tensors, header = self._store.get_tensors(name)
-            yield from ((tensors, header, number) for number, _ in solution.labelled_steps())
+            tensors, header = store.get_tensors(name)
+            yield from ((tensors, n, header["unfamiliar"][n]) for n, _ in solution.labelled_steps())
 
     def positions(self, solutions: Sequence[Solution]) -> list[dict | None]:
         """For each labelled step, or `None` if the kit finds it unfamiliar."""
-        steps = self._steps(solutions)
-        return [None if header["unfamiliar"][n] else _signal(own, n) for own, header, n in steps]
 
-    def signatures(self, solutions: Sequence[Solution], kind: str) -> list[Signature]:
-        steps = self._steps(solutions)
-        return [_signature(own, n, kind, header["shapes"][kind]) for own, header, n in steps]
+        def keep(step):
+            return {name: step.signals["positions"][name] for name in _POSITIONS}
+
+        steps = self._steps(solutions, ["positions"], keep)
+        return [None if unfamiliar else _signal(own, n) for own, n, unfamiliar in steps]
+
+    def hidden(self, solutions: Sequence[Solution]) -> list[Signature]:
+        """What `linear-probe` reads. The states themselves would take 100 kB a token."""
+        probe = SIGNATURES["linear-probe"]
+        steps = self._steps(
+            solutions, probe.needs, lambda s: {"": probe.describe(s).profile.half()}
+        )
+        return [Signature(torch.zeros(0), own[f"{n}/"].float()) for own, n, _ in steps]
 
 
 def planted(bench, count: int) -> list[dict[str, dict]]:

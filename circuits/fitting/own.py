@@ -43,6 +43,8 @@ _UPDATES = 400
 _LOCATOR = LocatorOptions()
 _TUNING = TuningOptions(budgets=(2.0, 4.0), temperatures=(1.0,), all_controls=False)
 """Narrower than the default recipe's, which a laptop would take hours over."""
+_CHAT_TUNING = replace(_TUNING, thresholds=(0.6, 0.35), margins=(0.1,), budgets=(2.0,))
+"""Each rule that differs writes another path, and a chat's are long."""
 
 
 @dataclass(frozen=True)
@@ -213,8 +215,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         transcoders=TrainingOptions(options.features, updates=_UPDATES, seed=options.seed),
         strengths=StrengthOptions(batch=4),
         locators={OWN: _LOCATOR},
-        tuning=_TUNING,
-        tuning_problems=USUAL_LIMIT // 5,
+        tuning=_CHAT_TUNING if options.chat else _TUNING,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         site=options.site,
