@@ -85,8 +85,8 @@ def report(found: dict) -> Iterator[str]:
     )
     if sizes := found["sizes"]:
         yield (
-            f"{sizes['repairs']} repairs were kept, with a median of {sizes['median']} features. Of "
-            f"those, {percent(found['with_card'])}% have a whole card, and "
+            f"{sizes['repairs']} repairs were kept, with a median of {sizes['median']} features. "
+            f"Of those, {percent(found['with_card'])}% have a whole card, and "
             f"{percent(found['with_label'])}% a label."
         )
 
