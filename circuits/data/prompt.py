@@ -24,6 +24,8 @@ class Prompt:
     the answer may be any text. With `chat` it runs to the end of the turn, and may think first."""
     longest_step: int = field(default=ORDINARY_STEP, repr=False)
     """In tokens. A step may also be as long as its problem."""
+    max_tokens: int | None = field(default=None, repr=False)
+    """No further step begins once a solution has this many."""
 
     def after(self, start: str) -> "Prompt":
         """With a model's start token before it."""
@@ -31,5 +33,5 @@ class Prompt:
 
     def settings(self) -> dict[str, Any]:
         """As it is stored."""
-        usual = (("style", "lines"), ("longest_step", ORDINARY_STEP))
+        usual = (("style", "lines"), ("longest_step", ORDINARY_STEP), ("max_tokens", None))
         return {k: v for k, v in asdict(self).items() if (k, v) not in usual}

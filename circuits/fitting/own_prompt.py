@@ -25,7 +25,8 @@ from circuits.steering.kit.feature_cards import examples_file
 EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
 _TOO_FEW_RIGHT = 0.15
-_CHAT_TRIAL, _FEW_TRIED, _FEW_LINES = 8, 16, 16
+_CHAT_TRIAL, _FEW_TRIED = 8, 16
+_FEW_LINES, _FEW_TOKENS = 16, 192
 _ONLY_DECLARES = re.compile(
     r"Answer:|####|\W*\\boxed\{[^=]*$|\W*(?:(?:so|thus|therefore|the|final)\W+)*answer\b[^=]*$",
     re.I,
@@ -134,10 +135,12 @@ def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[P
 
 
 def _bounded(trial: Trial) -> Trial:
-    """A chat model that answers in a few lines has lost its way when it writes many more."""
-    if trial.prompt.style == "chat" and 0 < trial.most_steps <= _FEW_LINES:
-        return replace(trial, prompt=replace(trial.prompt, max_steps=2 * _FEW_LINES))
-    return trial
+    """A chat model that answers briefly has lost its way when it writes far more."""
+    brief = 0 < trial.most_steps <= _FEW_LINES and trial.solution_tokens <= _FEW_TOKENS
+    if trial.prompt.style != "chat" or not brief:
+        return trial
+    prompt = replace(trial.prompt, max_steps=2 * _FEW_LINES, max_tokens=3 * _FEW_TOKENS)
+    return replace(trial, prompt=prompt)
 
 
 def try_prompts(

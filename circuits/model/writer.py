@@ -123,8 +123,8 @@ class Writer:
             return False
         last, texts = steps[-1], [step.text for step in steps]
         allowed = self.prompt.max_steps + max(problem_length - _ORDINARY_PROBLEM, 0) // 4
-        length = problem_length + sum(len(step.tokens) for step in steps)
-        if len(steps) >= allowed or length >= self.engine.room:
+        room = min(self.engine.room - problem_length, self.prompt.max_tokens or self.engine.room)
+        if len(steps) >= allowed or sum(len(step.tokens) for step in steps) >= room:
             return True
         if self._chats:  # a short line, such as one that opens display maths, may well recur
             loops = texts.count(last.text) > 2 and len(last.text.strip()) > 16
