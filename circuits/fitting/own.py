@@ -216,6 +216,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         strengths=StrengthOptions(batch=4),
         locators={OWN: _LOCATOR},
         tuning=_CHAT_TUNING if options.chat else _TUNING,
+        tuning_problems=100 if options.chat else Recipe.tuning_problems,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         site=options.site,
