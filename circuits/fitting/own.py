@@ -214,7 +214,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         share_problems=12,
         transcoders=TrainingOptions(options.features, updates=_UPDATES, seed=options.seed),
         strengths=StrengthOptions(batch=4),
-        locators={OWN: _LOCATOR},
+        locators={OWN: replace(_LOCATOR, feature_dropout=0.5) if options.chat else _LOCATOR},
         tuning=_CHAT_TUNING if options.chat else _TUNING,
         tuning_problems=100 if options.chat else Recipe.tuning_problems,
         card_problems=60,
