@@ -5,7 +5,7 @@ python benchmarks/prose.py --data DATA --fit-work KIT.work --dtype bfloat16
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 
@@ -21,13 +21,16 @@ from prose_steps import (
     solutions_of,
     with_notes,
 )
+from typed_slips import typed_solutions
 
 import circuits
+from circuits.cli.resuming import identity
 from circuits.data.prompt import OWN
 from circuits.evaluation.tuning import best_threshold, labels_of, problems_of
 from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import reader_of, step_risks, train_locator
 from circuits.fitting.walks import as_written
+from circuits.hashing import digest
 from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.fusion import Regression
 from circuits.scorers.locator import Locator
@@ -61,6 +64,7 @@ def by_locator(locator: Locator, signals) -> list[float | None]:
 class Prose:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.options, self.readings = bench, bench.options, Readings(bench)
+        bench.store.claim("readings", {"kit": digest(identity(bench.reasoner, None))})
         self.locator, self.test = bench.kit.tasks[OWN].detector, processbench(self.options.data)
 
     @cached_property
@@ -100,7 +104,15 @@ class Prose:
         return step_risks(reader_of(locator, cases, options), cases).tolist()
 
     def slips(self, locator: Locator) -> dict:
-        steps = planted(self.bench, self.options.slips)
+        return self._caught(locator, planted(self.bench, self.options.slips))
+
+    def typed(self) -> dict:
+        """Slips that no rule made, in the loose style of someone who tries the tool."""
+        rights, wrongs = (self.readings.positions(own) for own in typed_solutions())
+        steps = [{"right": a, "wrong": b} for a, b in zip(rights, wrongs, strict=True)]
+        return {f"typed, {kind}": own for kind, own in self._caught(self.locator, steps).items()}
+
+    def _caught(self, locator: Locator, steps) -> dict:
         risks = [dict(zip(own, by_locator(locator, own.values()), strict=True)) for own in steps]
         figures = {}
         for kind in dict.fromkeys(chain(*risks)):
@@ -129,7 +141,7 @@ class Prose:
                     fused, best_threshold(fusion.risks(pairs), held), odd
                 ),
             },
-            "slips": self.slips(self.locator),
+            "slips": self.slips(self.locator) | self.typed(),
             "with_notes": {
                 "verdicts": asdict(proportion([signal is not None for signal in noted])),
                 "flagged": asdict(proportion(list(map(bool, flags)))),
@@ -149,12 +161,16 @@ class Prose:
         risks = by_locator(locator, self.readings.positions(self.test))
         return self.figures(risks, locator.threshold)
 
+    def without(self, left: str):
+        """MATH's solutions have planted slips too, which go with those of the references."""
+        for name in (name for name in SOURCES if name != left):
+            unplanted = (name, left) == ("labelled", "references")
+            yield from map(as_written, self.source(name)) if unplanted else self.source(name)
+
     def sources(self) -> dict:
         locators = {"all": self.locator}
         for left, title in SOURCES.items():
-            kept = [name for name in SOURCES if name != left]
-            walks = lambda kept=kept: chain(*map(self.source, kept))  # noqa: E731
-            locators[f"without {title}"] = self.trained(f"no-{left}", walks)
+            locators[f"without {title}"] = self.trained(f"no-{left}", partial(self.without, left))
         held, found = self.held[0], {}
         for title, locator in locators.items():
             steps = planted(self.bench, self.options.slips)
@@ -205,7 +221,9 @@ class Prose:
     def rivals(self) -> dict:
         steps = len(labels_of(solutions_of(self.written())))
         rows = {f"{kind}, from {steps:,} steps": self.rival(kind) for kind in self.options.rivals}
-        return {"processbench": rows}
+        lengths = [len(step.steps[-1]) for step in evidence(self.test)]
+        untrained = auroc(lengths, labels_of(self.test), problems_of(self.test))
+        return {"processbench": rows, "characters_in_the_step": asdict(untrained)}
 
 
 def measure(bench: Bench) -> dict:
@@ -222,6 +240,8 @@ def report(figures: dict) -> Iterator[str]:
             for name, r in rows.items()
         ),
     )
+    if found := figures.get("rivals"):
+        yield f"AUROC of a step's characters, untrained: {cell(found['characters_in_the_step'])}"
     if found := figures.get("detection"):
         yield table(
             ["step", "steps", "flagged, %", "riskier than the right step, %"],
@@ -230,7 +250,7 @@ def report(figures: dict) -> Iterator[str]:
                     kind,
                     own["flagged"]["n"],
                     percent(own["flagged"]),
-                    percent(own["riskier"]) * (kind != "right"),
+                    percent(own["riskier"]) * ("right" not in kind),
                 ]
                 for kind, own in found["slips"].items()
             ),

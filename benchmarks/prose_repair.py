@@ -14,6 +14,7 @@ from repair_figures import against, repair_sizes
 from runs import Run, blank_trace
 
 import circuits
+from circuits.cli.resuming import identity
 from circuits.data.answers.grading import graded
 from circuits.data.prompt import OWN
 from circuits.data.readers.datasets import read_gsm8k
@@ -43,9 +44,7 @@ def shared_runs(bench: Bench, kinds: Sequence[str]) -> dict[str, list[Run]]:
     every = read_gsm8k(bench.options.data / "gsm8k" / "test.jsonl")
     random.Random(bench.options.seed).shuffle(every)
     problems = [replace(p, task=OWN) for p in every[: bench.options.problems]]
-    store = bench.store.under(
-        "runs", scoring.scorer.identity, kinds, fitted.retry_rule, fitted.controls
-    )
+    store = bench.store.under("runs", identity(bench.reasoner, None), kinds)
     pieces = list(run_saved(store, "gsm8k", setup.writer.engine, problems, program))
     return {
         kind: [

@@ -24,7 +24,7 @@ from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix, draw
 from circuits.fitting.recipe import Recipe
 from circuits.fitting.tuning import tune
-from circuits.fitting.walks import BRANCHES, Walk, familiarity_of, walk_problems
+from circuits.fitting.walks import BRANCHES, Branches, Walk, familiarity_of, walk_problems
 from circuits.hashing import digest
 from circuits.model.adapters import base_of
 from circuits.model.checkpoint import Checkpoint
@@ -194,7 +194,7 @@ class _Task:
     def _walks(self, stage: str) -> Iterator[Walk]:
         branches = self.own.branches if self.own else BRANCHES
         if not isinstance(self.kit.tasks[self.name].detector, Locator):
-            branches = (0, 0)
+            branches = Branches(0, 0)
         setup, problems = self.kit.setup(self.model, self.name), self.stages[stage][self.name]
         labeller = self.own.labeller if self.own else None
         name = f"{stage}/{self.name}"
@@ -231,7 +231,8 @@ class _Task:
         assert fitted.detector
         kit = replace(self.kit, tasks={self.name: fitted})
         setting = (kit.setup(self.model, self.name), fitted, Scoring(GraphScorer(kit)))
-        rule = replace(fitted.retry_rule, threshold=fitted.detector.threshold)
+        if (rule := fitted.retry_rule).threshold is None:
+            rule = replace(rule, threshold=fitted.detector.threshold)
         solving = Solving(*setting, RepairLoop(None, rule))
         problems = self.stages["validation"][self.name][:_REPAIRED]
         stage = f"repair/{self.name}"

@@ -117,7 +117,9 @@ def what_is_quoted(
             lines.append(printable(f"  {name}{shorten(problem.text, 70, placeholder=' ...')}"))
     where = "the kit and its pages" if shared else f"{examples_file(out)}, outside the kit"
     what = (
-        "the other problems, and their labels single tokens of yours" if others else "your problems"
+        "the other problems, and their labels tokens and numbers of yours"
+        if others
+        else "your problems"
     )
     cards = [f"The feature cards' examples quote {what}, in {where}."] * (not no_cards)
     return "\n".join(lines + cards)

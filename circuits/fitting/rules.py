@@ -134,7 +134,13 @@ def find_rules(
                 fits[layer, index] = held.f1(rule, later), len(later)
                 for number, term in enumerate(rule):
                     rules[layer, index, number, : len(term)] = term
-    numbers = torch.from_numpy(rules).to(torch.short if len(facts) < 2**15 else torch.int)
+    # The other facts, and the order in which they came, would give the text away.
+    used, places = (
+        sorted({0, *np.unique(rules).tolist()}, key=facts.__getitem__),
+        np.zeros(len(facts), np.int32),
+    )
+    places[used], facts = np.arange(len(used)), [facts[number] for number in used]
+    numbers = torch.from_numpy(places[rules]).to(torch.short if len(facts) < 2**15 else torch.int)
     return {"rules": numbers, "fits": torch.from_numpy(fits).float()}, {"facts": facts}
 
 

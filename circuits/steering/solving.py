@@ -39,6 +39,8 @@ def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> Repai
     if scoring.by_the_kit:
         untuned = rule if steering == "resample" else fitted.retry_rule
         rule = fitted.controls.get(steering, untuned)
+    if "threshold" in vars(scoring.scorer):  # the user has set it
+        rule = replace(rule, threshold=None)
     return RepairLoop(policy_for(steering, fitted.temperature), rule, options)
 
 

@@ -300,6 +300,14 @@ def test_a_retry_that_is_still_flagged_needs_a_margin_of_its_own(brief, risks, k
     assert (step.attempt, step.risk, bool(step.edits)) == (kept, risks[kept], bool(kept))
 
 
+def test_a_threshold_that_is_set_on_the_kits_scorer_comes_before_the_rules(brief):
+    reasoner, scorer = brief(retry_rule=RetryRule(threshold=0.1)), Scripted(0.3)
+    assert reasoner.solve(PROBLEM, OFF, scorer=scorer).steps[0].verdict.flagged
+    scorer = Scripted(0.3)
+    scorer.threshold = 0.35
+    assert not reasoner.solve(PROBLEM, OFF, scorer=scorer).steps[0].verdict.flagged
+
+
 @pytest.mark.parametrize("control", CONTROLS)
 def test_each_control_has_its_own_rule(brief, control):
     rules = dict.fromkeys(CONTROLS, RetryRule(threshold=1)) | {control: RetryRule(threshold=0.1)}
