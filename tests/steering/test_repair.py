@@ -292,7 +292,7 @@ def test_a_retry_is_kept_only_by_the_margin(brief, risks, kept, retries, status)
 
 
 @pytest.mark.parametrize(
-    ("risks", "kept"), [((0.9, 0.7), 0), ((0.9, 0.55), 1), ((0.45, 0.35), 1), ((0.9, 0.7, 0.5), 2)]
+    ("risks", "kept"), [((0.9, 0.7), 0), ((0.9, 0.55), 1), ((0.55, 0.45), 1), ((0.9, 0.7, 0.5), 2)]
 )
 def test_a_retry_that_is_still_flagged_needs_a_margin_of_its_own(brief, risks, kept):
     reasoner = brief(retry_rule=RetryRule(budget=99, flagged_margin=0.3))
