@@ -13,7 +13,9 @@ from circuits.cli.main import main
 from circuits.data.prompt import Prompt
 from circuits.fitting import cards, own_prompt
 from circuits.model.neurons import neurons_of
+from circuits.model.writer import Writer
 from circuits.steering.kit.files import SHIPPED, find_kit
+from circuits.trace import Step
 from transcoders import Code
 
 LABELS = "def odd(problem, steps):\n    return len(steps[-1]) % 2 == 0\n"
@@ -72,6 +74,13 @@ def test_a_chat_kit_quotes_other_problems_and_has_a_threshold_for_checking(
 def test_only_a_chat_that_answers_briefly_gets_fewer_lines(answered, limit):
     trial = own_prompt.Trial("", Prompt("", "", "", 256, "chat"), 8, 0, 9, 9, 9, 9, 0, answered)
     assert own_prompt._bounded(trial).prompt.max_steps == limit
+    assert own_prompt._bounded(replace(trial, solution_tokens=500)).prompt == trial.prompt
+
+
+def test_no_step_begins_after_a_prompts_most_tokens(model):
+    writer = Writer(model, None, Prompt("<s>", "", "", 256, "chat", max_tokens=8))
+    steps = [Step(text, tuple(model.encode(text)), 0.0, 0.0) for text in ("1 2 3\n", "4 5\n")]
+    assert not writer.is_over(steps[:1], 50) and writer.is_over(steps, 50)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
