@@ -39,7 +39,7 @@ def loop_for(fitted: TaskKit, scoring: Scoring, options: RepairOptions) -> Repai
     if scoring.by_the_kit:
         untuned = rule if steering == "resample" else fitted.retry_rule
         rule = fitted.controls.get(steering, untuned)
-    if "threshold" in vars(scoring.scorer):  # the user has set it
+    if steering == "off" or "threshold" in vars(scoring.scorer):  # then the scorer's own holds
         rule = replace(rule, threshold=None)
     return RepairLoop(policy_for(steering, fitted.temperature), rule, options)
 

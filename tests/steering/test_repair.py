@@ -300,12 +300,13 @@ def test_a_retry_that_is_still_flagged_needs_a_margin_of_its_own(brief, risks, k
     assert (step.attempt, step.risk, bool(step.edits)) == (kept, risks[kept], bool(kept))
 
 
-def test_a_threshold_that_is_set_on_the_kits_scorer_comes_before_the_rules(brief):
+def test_a_rules_threshold_is_for_retries_and_yields_to_one_set_on_the_scorer(brief):
     reasoner, scorer = brief(retry_rule=RetryRule(threshold=0.1)), Scripted(0.3)
-    assert reasoner.solve(PROBLEM, OFF, scorer=scorer).steps[0].verdict.flagged
-    scorer = Scripted(0.3)
-    scorer.threshold = 0.35
+    once = RepairOptions("repair", retries=1)
+    assert reasoner.solve(PROBLEM, once, scorer=scorer).steps[0].verdict.flagged
     assert not reasoner.solve(PROBLEM, OFF, scorer=scorer).steps[0].verdict.flagged
+    scorer.threshold = 0.35
+    assert not reasoner.solve(PROBLEM, once, scorer=scorer).steps[0].verdict.flagged
 
 
 @pytest.mark.parametrize("control", CONTROLS)
