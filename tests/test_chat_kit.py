@@ -20,4 +20,4 @@ def test_it_flags_a_typed_slip_and_judges_no_text_without_a_number():
     solutions.append(Solution("Name a bird.", ("The gull.",)))
     checked = circuits.check(solutions, "graph", circuits.load("chat"))
     right, wrong, other = (own.verdicts[0] for own in checked)
-    assert wrong.flagged and not right.flagged and other.risk is None
+    assert wrong.flagged and right.risk < 0.5 < wrong.risk and other.risk is None
