@@ -110,7 +110,8 @@ def test_a_kit_opens_whole(beside, path):
         assert now.temperature == then["temperature"]
         assert now.voting_temperature == then.get("voting_temperature")
         assert now.repairs == then.get("repairs", True)
-        assert {k: asdict(rule) for k, rule in now.controls.items()} == then.get("controls", {})
+        rules = {k: {"flagged_margin": 0} | own for k, own in then.get("controls", {}).items()}
+        assert {k: asdict(rule) for k, rule in now.controls.items()} == rules
 
 
 @each("graph.safetensors")
