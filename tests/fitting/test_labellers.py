@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from circuits import Problem
+from circuits.fitting import labellers
 from circuits.fitting.labellers import by_reference, by_rollouts
 from circuits.model.writer import Writer
 from circuits.trace import Step, Turn
@@ -71,3 +72,16 @@ def test_the_reference_leaves_one_rollout_at_most(
     with pytest.raises(StopIteration) as done:
         next(by_reference(problem, steps, SimpleNamespace(row=None, **setting)))
     assert done.value.value is label and not endings
+
+
+@pytest.mark.parametrize(
+    ("reference", "text"),
+    [("In base eight, 7 + 5 = 14.", "7 + 6 = 15"), ("The largest is 7.", "It is the last.")],
+)
+def test_a_reference_with_no_sound_sum_leaves_the_label_to_rollouts(monkeypatch, reference, text):
+    monkeypatch.setattr(labellers, "by_rollouts", labellers.unlabelled)
+    attempts = SimpleNamespace(setup=SimpleNamespace(writer=None))
+    problem = Problem("How many?", solution=(reference,))
+    with pytest.raises(StopIteration) as done:
+        next(by_reference(problem, [Step(text, (), 0.0, 0.0)], attempts))
+    assert done.value.value is None
