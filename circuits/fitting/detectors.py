@@ -19,6 +19,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import trange
 
 from circuits.fitting.cases import Cases, figures
@@ -71,11 +72,16 @@ class FeatureReader(nn.Module):
         super().__init__()
         rows = cases.rows[cases.prefixes[cases.prefixes >= 0]].unique()
         rows = rows[:: len(rows) // _SAMPLED_ROWS + 1]
-        sizes = cases.activations[rows].float().abs()
-        ids, counts = feature_ids(cases.indices[rows])[sizes > 0].unique(return_counts=True)
+        layers, usual = [], []
+        for layer in range(cases.indices.shape[1]):
+            sizes = cases.activations[rows, layer].float().abs()
+            layers.append(cases.indices[rows, layer][sizes > 0].long().bincount(minlength=1))
+            usual.append(sizes.sum() / sizes.count_nonzero().clamp(min=1))
+        counts = pad_sequence(layers, True)
+        ids = feature_ids(torch.arange(counts.shape[1]).to(counts).expand_as(counts)[None])[0]
+        ids, counts = ids[counts > 0], counts[counts > 0]
         kept = ids[counts.topk(min(MOST_FEATURES, len(ids))).indices].sort().values
-        usual = sizes.sum((0, 2)) / sizes.count_nonzero((0, 2)).clamp(min=1)
-        self.embedding = FeatureEmbedding(kept, usual.clamp(min=1e-6), options.width)
+        self.embedding = FeatureEmbedding(kept, torch.stack(usual).clamp(min=1e-6), options.width)
         self.judge = TokenJudge(options.width, options.hidden, options.dropout)
         self.dropout = options.feature_dropout
 
@@ -240,7 +246,7 @@ def calibrate(judge: TokenJudge, logits: Tensor, wrong: Tensor) -> None:
 def reader_of(locator: Locator, cases: Cases, options: LocatorOptions) -> FeatureReader:
     """To be measured or trained on. Of the options, only the dropouts count."""
     with torch.random.fork_rng(devices=[]):
-        reader = FeatureReader(cases, options)
+        reader = FeatureReader(cases.first(1), options)
     reader.embedding, reader.judge = deepcopy(locator.modules)
     reader.judge.dropout.p = options.dropout
     return reader.to(cases.rows.device)

@@ -72,8 +72,9 @@ def by_reference(
 ) -> Program[bool | None]:
     """Rollouts are spent only on a step that the reference solution and Z3 leave open.
 
-    One that computes a value which the reference never meets is wrong, unless the model wrote it
-    unaided and goes on from it to the right answer.
+    One that computes a value which the reference does not state is wrong, unless the model wrote it
+    unaided and goes on from it to the right answer. A forced one has no label if the reference
+    would meet its value in another order of its sums: about half of those are right.
     """
     writer, texts = attempts.setup.writer, [step.text for step in steps]
     if not _computed(problem) or _is_refuted(problem):
@@ -83,9 +84,10 @@ def by_reference(
         return not ends_right(writer, problem, steps)
     if label is not None:
         return label
-    if not values_in(texts[-1]):
-        return None if steps[-1].turns else (yield from _recovers(problem, steps, attempts, None))
-    return bool(steps[-1].turns) or (yield from _recovers(problem, steps, attempts, True))
+    values = values_in(texts[-1])
+    if steps[-1].turns:
+        return True if values and values.isdisjoint(on_the_way(problem.solution)) else None
+    return (yield from _recovers(problem, steps, attempts, True if values else None))
 
 
 def _recovers(
@@ -93,7 +95,10 @@ def _recovers(
 ) -> Program[bool | None]:
     """Right if the likeliest completion ends in the right answer."""
     writer, length = attempts.setup.writer, len(attempts.trace.problem_tokens)
-    whole = yield from writer.complete(attempts.row, length, 0.0, steps)
+    if (whole := attempts.completions.get(tuple(step.tokens for step in steps))) is None:
+        whole = yield from writer.complete(attempts.row, length, 0.0, steps)
+        for end in range(len(steps), len(whole) + 1):
+            attempts.completions[tuple(step.tokens for step in whole[:end])] = whole
     return False if ends_right(writer, problem, whole) else otherwise
 
 
@@ -113,12 +118,12 @@ def _is_refuted(problem: Problem) -> bool:
 
 
 def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
-    """Wrong if it is refuted. Right if it works out a value that the reference meets in some order
-    of its sums, or if it only plans, or restates numbers that are known."""
+    """Wrong if it is refuted. Right if it works out a value that the reference does, or if it only
+    plans, or restates numbers that are known."""
     if _z3().score_solution(problem.text, steps)[-1].flagged:
         return True
     if values_in(last := steps[-1]):
-        known = replace(problem, quantities=(*_computed(problem), *on_the_way(problem.solution)))
+        known = replace(problem, quantities=tuple(_computed(problem)))
         return False if label_word_step(known, last) is False else None
     words = set(re.findall(r"[a-z]+", last.lower()))
     known_numbers = numbers_in(" ".join((problem.text, *problem.solution, *steps[:-1])))

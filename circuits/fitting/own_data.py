@@ -22,6 +22,10 @@ FEWEST = 40
 """Problems, or else labelled solutions."""
 _MOST_SOLVED = 160
 """Problems that error features are learned on. Further time is better spent on the detector."""
+_MOST_HELD = 300
+"""Problems that are kept for validation."""
+_MOST_WORKED = 400
+"""Worked solutions that get planted slips. Those are easy, and more of them crowd out the rest."""
 
 
 @dataclass(frozen=True)
@@ -67,14 +71,15 @@ class OwnData:
     def stages(
         self, share: float = 1, training: float | None = None, *, worked: bool = False
     ) -> dict[str, list[Problem]]:
-        """On a `share` of the data, of which a fifth is for validation. The detector trains on the
-        rest of the share `training`. With `worked` it also reads the problems' solutions.
+        """On a `share` of the data, of which up to a fifth is for validation. The detector trains on
+        the rest of the share `training`. With `worked` it also reads the problems' solutions.
 
         `labelled` and `references` are written solutions.
         """
         training = share if training is None else training
         some = _first(self.problems, share)
-        validation, train = some[: len(some) // 5], some[len(some) // 5 :]
+        cut = min(len(some) // 5, _MOST_HELD)
+        validation, train = some[:cut], some[cut:]
         walked = _first(self.problems, training, len(validation) + FEWEST // 2)[len(validation) :]
         held = self._held_out(share, validation)
         trained = [given for given in self.solutions if _key(given) not in held]
@@ -84,8 +89,8 @@ class OwnData:
             "error_features": train[: min(len(train) // 2, _MOST_SOLVED)],
             "detector": walked,
             "validation": validation,
-            "references": references(walked) * worked,
-            "references-validation": references(validation) * worked,
+            "references": references(walked[:_MOST_WORKED]) * worked,
+            "references-validation": references(validation[: _MOST_WORKED // 4]) * worked,
             "labelled-corpus": _first(trained, share),
             "labelled": _first(trained, training),
             "labelled-validation": measured,

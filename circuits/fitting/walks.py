@@ -125,8 +125,9 @@ def _walk(
     scoring = Scoring(Unscored("positions"))
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(setup.bank, (yield Read(record=True)))
+    completions: dict[object, list[Step]] = {}
     while not setup.writer.is_over(trace.steps, length):
-        attempts = Attempts(setup, scoring, trace, row)
+        attempts = Attempts(setup, scoring, trace, row, completions=completions)
         made = yield from _try_step(problem, attempts, labeller, branches)
         steps.append(made)
         old_lines = [problem.text, *(step.text for step in trace.steps)]

@@ -9,9 +9,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
+from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -42,12 +44,45 @@ class FeatureEmbedding(nn.Module):
         activations: Float[Tensor, "position layer k"],
         dropout: float = 0.0,
     ) -> Float[Tensor, "position width"]:
-        ids = feature_ids(indices).flatten(1)
-        rows = torch.searchsorted(self.features, ids).clamp(max=len(self.features) - 1)
+        table = self._table.to(indices.device)
+        places = indices.long().clamp(max=table.shape[1] - 1)
+        rows = table.expand(len(places), -1, -1).gather(2, places).flatten(1)
         sizes = (activations.float() / self.usual[:, None]).flatten(1)
-        weights = sizes.sign() * sizes.abs().sqrt() * (self.features[rows] == ids)
-        weights = functional.dropout(weights, dropout, self.training)
-        return functional.embedding_bag(rows, self.weight, per_sample_weights=weights, mode="sum")
+        weights = sizes.abs().sqrt_().copysign_(sizes).mul_(rows >= 0)
+        weights = functional.dropout(weights, dropout, self.training, inplace=True)
+        summed = _SummedOnCpu.apply if rows.is_cpu else _summed
+        return summed(self.weight, rows.clamp_(min=0), weights)
+
+    @cached_property
+    def _table(self) -> Int[Tensor, "layer feature"]:
+        """Each feature's row, or -1. The last column stands for all later features."""
+        layers, indices = self.features // _LAYER_STRIDE, self.features % _LAYER_STRIDE
+        table = self.features.new_full((len(self.usual), int(indices.max()) + 2), -1)
+        table[layers, indices] = torch.arange(len(indices), device=table.device)
+        return table.int()
+
+
+def _summed(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    return functional.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+
+
+class _SummedOnCpu(torch.autograd.Function):
+    """PyTorch sorts all the rows for this gradient, which is most of the time of an update."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weights)
+        ctx.size = len(table)
+        return _summed(table.detach(), rows, weights)
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None, None]:
+        rows, weights = ctx.saved_tensors
+        starts = torch.arange(len(rows) + 1, dtype=rows.dtype) * rows.shape[1]
+        parts = tuple(own.flatten().numpy() for own in (weights, rows, starts))
+        bags = sparse.csc_array(parts, (ctx.size, len(rows)), copy=True)
+        bags.eliminate_zeros()
+        return torch.from_numpy(bags @ slopes.numpy()), None, None
 
 
 def feature_ids(indices: Int[Tensor, "position layer k"]) -> Int[Tensor, "position layer k"]:

@@ -104,6 +104,8 @@ class Attempts:
     trace: Trace
     row: Row
     aside: Aside = field(default_factory=Aside)
+    completions: dict[object, list[Step]] = field(default_factory=dict)
+    """Greedy ones, by the steps that they begin with. A labeller keeps its rollouts here."""
 
     def __post_init__(self) -> None:
         self.context, self._in_force = self.trace.tokens, self.trace.all_edits
