@@ -6,7 +6,7 @@ python benchmarks/prose.py --data DATA --fit-work KIT.work --dtype bfloat16
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import cached_property, partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -31,16 +31,22 @@ from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import reader_of, step_risks, train_locator
 from circuits.fitting.walks import as_written
 from circuits.hashing import digest
+from circuits.scorers.by_task import ByTask
+from circuits.scorers.files import write_scorer
 from circuits.scorers.formal.z3_checker import Z3Scorer
 from circuits.scorers.fusion import Regression
 from circuits.scorers.locator import Locator
 from circuits.scorers.scorer import Evidence
-from circuits.scorers.signatures import SIGNATURES
+from circuits.scorers.signatures import SIGNATURES, SignatureScorer
 from circuits.statistics import Resamples, auroc, estimate, first_error_f1, proportion
-from circuits.storage import read_tensors, write_tensors
+from circuits.steering.checking.catalogue import Catalogue
+from circuits.steering.kit.files import find_kit
+from circuits.storage import read_json, read_tensors, write_json, write_tensors
 
 PARTS = ("detection", "rivals", "sources")
 RIVALS = ("length", "detector", "transcoder-probe", "linear-probe", "prm")
+SHIPPED_PROBE = "linear-probe"
+"""With `--card`, it goes into the kit."""
 SOURCES = {"attempts": "the model's attempts", "references": "planted slips", "labelled": "MATH"}
 
 
@@ -64,8 +70,11 @@ def by_locator(locator: Locator, signals) -> list[float | None]:
 class Prose:
     def __init__(self, bench: Bench) -> None:
         self.bench, self.options, self.readings = bench, bench.options, Readings(bench)
-        bench.store.claim("readings", {"kit": digest(identity(bench.reasoner, None))})
-        self.locator, self.test = bench.kit.tasks[OWN].detector, processbench(self.options.data)
+        kit, task = bench.kit, bench.kit.tasks[OWN]
+        reading = (task.prompt.settings(), task.familiarity, self.options.dtype)
+        bench.store.claim("readings", {"kit": digest(kit.bank.fingerprint, *reading)})
+        self.work = bench.store.under("trained", identity(bench.reasoner, None)).folder
+        self.locator, self.test = task.detector, processbench(self.options.data)
 
     @cached_property
     def fitting(self):
@@ -150,7 +159,7 @@ class Prose:
 
     def trained(self, name: str, walks) -> Locator:
         """Another detector, made and tuned as the kit's was."""
-        if not (path := self.options.work / "locators" / f"{name}.safetensors").exists():
+        if not (path := self.work / f"{name}.safetensors").exists():
             cases = Cases.of(walks()), Cases.of(self.fitting.material("validation", OWN))
             locator, _ = train_locator(*cases, self.fitting.recipe.locators[OWN], 0)
             write_tensors(path, "locator", locator.tensors())
@@ -187,7 +196,8 @@ class Prose:
 
     def written(self):
         """What the rivals learn from: the steps that were written whole, with no branch or slip."""
-        return chain(self.source("attempts"), self.source("labelled"))
+        attempts = islice(self.source("attempts"), self.options.rival_problems)
+        return chain(attempts, self.source("labelled"))
 
     def signatures(self, kind: str, solutions, signals) -> list:
         if kind == "linear-probe":
@@ -198,10 +208,12 @@ class Prose:
 
     def rival(self, kind: str) -> dict:
         train, held = solutions_of(self.written()), self.held[0]
+        size = self.options.rival_problems
         if kind == "detector":
-            return self.of_locator(self.trained("written", lambda: map(as_written, self.written())))
+            locator = self.trained(f"written-{size}", lambda: map(as_written, self.written()))
+            return self.of_locator(locator)
         if kind == "prm":
-            if not (folder := self.options.work / "prm").exists():
+            if not (folder := self.options.work / f"prm-{size}").exists():
                 options = circuits.PRMOptions(layers=8)
                 circuits.train_prm(train, folder, options, held, dtype=self.options.dtype)
             tuning, risks = (by_name(f"prm:{folder}", own) for own in (held, self.test))
@@ -216,7 +228,17 @@ class Prose:
                 [own and classifier.risk(own) for own in self.signatures(kind, *part)]
                 for part in parts
             )
+            if kind == SHIPPED_PROBE and self.options.card:
+                self.ship(SignatureScorer(kind, classifier), best_threshold(tuning, held))
         return self.figures(risks, best_threshold(tuning, held))
+
+    def ship(self, probe: SignatureScorer, threshold: float) -> None:
+        probe.threshold, folder = threshold, find_kit(self.options.kit)
+        card = Catalogue(lambda: self.bench.reasoner).card() | {"data": self.bench.kit.card["data"]}
+        path = folder / "scorers" / f"{probe.name}.safetensors"
+        write_scorer(path, ByTask(probe.name, {OWN: probe}, cautious=True), card)
+        known = read_json(folder / "card.json", "card") | {"best_probe": probe.name}
+        write_json(folder / "card.json", "card", known, indent=1)
 
     def rivals(self) -> dict:
         steps = len(labels_of(solutions_of(self.written())))
@@ -271,6 +293,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
+    options.add_argument("--rival-problems", type=positive, default=300, help="of the attempts")
     options.add_argument("--slips", type=positive, default=80, help="solutions to plant them in")
     options.set_defaults(kit=Path("chat"), work=Path("build/benchmarks/prose"))
     main("prose", options, measure, report)

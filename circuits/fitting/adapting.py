@@ -235,8 +235,8 @@ class _Task:
             rule = replace(rule, threshold=fitted.detector.threshold)
         solving = Solving(*setting, RepairLoop(None, rule))
         problems = self.stages["validation"][self.name][:_REPAIRED]
-        stage = f"repair/{self.name}"
-        return tune(self.store, stage, solving, problems, Suppression, [rule]).figures
+        stage, policies = f"tuning/{self.name}", {"repair": Suppression}
+        return tune(self.store, stage, solving, problems, policies, [rule])["repair"].figures
 
 
 def _own_steps(walk: Walk, task: str) -> Solution:

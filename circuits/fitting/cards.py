@@ -38,7 +38,7 @@ from transcoders.codes import alike
 
 MOST_CARDS = 2**14
 """Features in a layer. The cards of more would run to gigabytes."""
-_MOST_NEURONS = 50_000
+_MOST_NEURONS = 45_000
 """That get a whole card, which takes about 200 bytes."""
 _WHOLE = ("text", "starts", "fired")
 _CONTEXTS, _TOKENS = 6, 5

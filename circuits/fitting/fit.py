@@ -286,11 +286,8 @@ class Fitting:
         scoring = Scoring(GraphScorer(Kit(self.model.checkpoint, self.bank, {task: fitted}, 0, 0)))
         solving = Solving(setup, fitted, scoring, RepairLoop(None, RetryRule()))
         problems = self.problems["validation"][task][: self.recipe.tuning_problems]
-        rules = self.recipe.tuning.rules
-        return {
-            name: tune(self.store, f"tuning/{task}/{name}", solving, problems, policy, rules)
-            for name, policy in self.recipe.tuning.policies().items()
-        }
+        grid = self.recipe.tuning
+        return tune(self.store, f"tuning/{task}", solving, problems, grid.policies(), grid.rules)
 
     def voting_temperature(self, task: str) -> tuple[float | None, dict[str, Any]]:
         """With its figures."""

@@ -28,7 +28,7 @@ _ROLLOUT_PASSES = 1.6
 """More for each step of a problem whose steps are labelled by rollouts."""
 _ROWS = 3.0
 """The positions that the attempts at a step leave, for each of its own."""
-_LOOKUP, _LOOKUP_BYTES = 110, 300
+_LOOKUP, _LOOKUP_BYTES = 50, 100
 """In training a locator: the products that take as long as one number of an active feature's
 embedding, and the memory for an active feature."""
 _CHEAPER = {

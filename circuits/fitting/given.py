@@ -5,7 +5,6 @@ a slip that was planted in it, so that the detector has pairs to compare here to
 """
 
 import random
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from circuits.data.prompt import OWN, Prompt
 from circuits.data.tasks.slips import slips
 from circuits.errors import CircuitsError
 from circuits.fitting.cases import agreement
-from circuits.fitting.own_prompt import Trial
+from circuits.fitting.own_prompt import Trial, reading_rate
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.fitting.walks import Walk, pack, unpack
 from circuits.hashing import digest
@@ -35,7 +34,6 @@ from circuits.trace import Trace
 
 _BATCH = 16
 """Whole steps are read at once, so few rows fill a pass."""
-_TIMED = 4
 
 
 def labelled(solutions: Iterable[Solution]) -> list[Problem]:
@@ -84,13 +82,7 @@ def time_reading(model: Model, prompt: Prompt, given: Sequence[Problem]) -> Tria
     writer = Writer(model, None, prompt)
     texts = [tokens_of(writer, problem) for problem in given]
 
-    def read(tokens: list[int], row: Row) -> Program[None]:
-        row.tokens = tokens
-        yield Follow(len(tokens) - 1)
-
-    timed, began = [[*chain(asked, *steps)] for asked, steps in texts[:_TIMED]], time.perf_counter()
-    list(writer.engine.run([partial(read, tokens) for tokens in timed]))
-    rate = (time.perf_counter() - began) / sum(map(len, timed))
+    rate = reading_rate(writer, [[*chain(asked, *steps)] for asked, steps in texts])
     sizes = ((len(asked), sum(map(len, steps)), len(steps)) for asked, steps in texts)
     asked, written, steps = map(fmean, zip(*sizes, strict=True))
     costs = (rate * (asked + written), len(writer.engine.prefix))

@@ -41,9 +41,11 @@ from transcoders import CrossLayerOptions, TrainingOptions
 USUAL_LIMIT, _TRIED = 400, 24
 _UPDATES = 400
 _LOCATOR = LocatorOptions()
+_CHAT_LOCATOR: dict[str, Any] = {"epochs": 2, "feature_dropout": 0.5}
+"""Problems in prose differ enough to be learned by heart."""
 _TUNING = TuningOptions(budgets=(2.0, 4.0), temperatures=(1.0,), all_controls=False)
 """Narrower than the default recipe's, which a laptop would take hours over."""
-_CHAT_TUNING = replace(_TUNING, thresholds=(0.6, 0.35), margins=(0.1,), budgets=(2.0,))
+_CHAT_TUNING = replace(_TUNING, thresholds=(0.6, 0.4), margins=(0.3,), budgets=(4.0,))
 """Each rule that differs writes another path, and a chat's are long."""
 
 
@@ -214,9 +216,9 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         share_problems=12,
         transcoders=TrainingOptions(options.features, updates=_UPDATES, seed=options.seed),
         strengths=StrengthOptions(batch=4),
-        locators={OWN: replace(_LOCATOR, feature_dropout=0.5) if options.chat else _LOCATOR},
+        locators={OWN: replace(_LOCATOR, **_CHAT_LOCATOR) if options.chat else _LOCATOR},
         tuning=_CHAT_TUNING if options.chat else _TUNING,
-        tuning_problems=100 if options.chat else Recipe.tuning_problems,
+        tuning_problems=300 if options.chat else Recipe.tuning_problems,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         site=options.site,

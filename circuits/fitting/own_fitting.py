@@ -127,7 +127,8 @@ class OwnFitting(Fitting):
         locator, figures = self.locator(OWN)
         detector, limits = self._for_checking(locator), self.familiarity(OWN)
         fitted = TaskKit(self.own.prompt, (), detector, limits, 1.0, repairs=False)
-        texts = {tuple(walk.problem.text.split()) for walk in self.material("validation", OWN)}
+        held = (self.problems[stage][OWN] for stage in ("validation", "labelled-validation"))
+        texts = {tuple(problem.text.split()) for problem in chain(*held)}
         return fitted, figures | {"problems": len(texts)}
 
     def _for_checking(self, locator: Locator) -> Locator:

@@ -16,7 +16,7 @@ from circuits.data.readers.records import printable
 from circuits.data.tasks.task import few_shot
 from circuits.data.tasks.word_problems import WORD_EXAMPLES
 from circuits.fitting.labellers import ends_right
-from circuits.model.engine import Program
+from circuits.model.engine import Follow, Program
 from circuits.model.loading import Model
 from circuits.model.row import Row
 from circuits.model.writer import Writer, chat_prompt
@@ -26,6 +26,7 @@ EXAMPLES = 4
 _INSTRUCTION = "Solve each problem step by step."
 _TOO_FEW_RIGHT = 0.15
 _CHAT_TRIAL, _FEW_TRIED = 8, 16
+_TIMED, _USUAL_ROWS = 4, 32
 _FEW_LINES, _FEW_TOKENS = 16, 192
 _ONLY_DECLARES = re.compile(
     r"Answer:|####|\W*\\boxed\{[^=]*$|\W*(?:(?:so|thus|therefore|the|final)\W+)*answer\b[^=]*$",
@@ -156,9 +157,12 @@ def try_prompts(
 
 
 def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
+    texts: list[list[int]] = []
+
     def solve(problem: Problem, row: Row) -> Program[tuple[bool, int, int, int, int]]:
         writer.begin(row, tokens := writer.encode(problem.text))
         steps = yield from writer.complete(row, len(tokens))
+        texts.append(row.tokens[:_FEW_TOKENS])
         written = len(row.tokens) - len(tokens)
         answered = len(steps) * (writer.answer(steps) is not None)
         return ends_right(writer, problem, steps), len(tokens), written, len(steps), answered
@@ -168,5 +172,20 @@ def _try(name: str, writer: Writer, problems: Sequence[Problem]) -> Trial:
     seconds = (time.perf_counter() - began) / len(problems)
     right, asked, written, steps, answered = zip(*found, strict=True)
     sizes = fmean(asked), fmean(written), fmean(steps)
+    if writer.prompt.style == "chat":  # so few rows, of unlike lengths, leave passes near empty
+        least = min(reading_rate(writer, texts) * (sizes[0] + sizes[1]), seconds)
+        seconds = least + (seconds - least) * min(len(problems) / _USUAL_ROWS, 1)
     costs = (seconds, len(writer.engine.prefix), max(answered))
     return Trial(name, writer.prompt, len(problems), sum(right), *sizes, *costs)
+
+
+def reading_rate(writer: Writer, texts: Sequence[list[int]]) -> float:
+    """The seconds for a token in full passes, from the first few texts."""
+
+    def read(tokens: list[int], row: Row) -> Program[None]:
+        row.tokens = tokens
+        yield Follow(len(tokens) - 1)
+
+    timed, began = texts[:_TIMED], time.perf_counter()
+    list(writer.engine.run([partial(read, tokens) for tokens in timed]))
+    return (time.perf_counter() - began) / sum(map(len, timed))

@@ -30,6 +30,9 @@ _UNFLAGGED = RetryRule(threshold=1.0)
 _TURNING = ("random", "token")
 """The controls that try the same alternatives as the repair."""
 
+Outcome = tuple[bool, int]
+"""Whether the answer is right, and the tokens that it took."""
+
 
 @dataclass(frozen=True)
 class TuningOptions:
@@ -80,25 +83,34 @@ def tune(
     stage: str,
     solving: Solving,
     problems: Sequence[Problem],
-    policy: MakePolicy | None,
+    policies: Mapping[str, MakePolicy | None],
     rules: Sequence[RetryRule],
-) -> Tuned:
-    """The best of the rules that keeps within `MOST_TOKENS`, or else the cheapest."""
+) -> dict[str, Tuned]:
+    """Each policy's best rule. The runs of a problem share the attempts that they repeat."""
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         shared = replace(solving, memory=Memory())
         tokens = solving.setup.writer.encode(problem.text)
         checked = yield from shared.check(Trace("", problem.text, problem.task or "", tokens), row)
-        outcomes, grades = [], dict[str | None, bool | None]()
-        for rule in (_UNFLAGGED, *rules):
+        outcomes, grades = {name: list[Outcome]() for name in policies}, dict[object, object]()
+        for (name, policy), rule in product(policies.items(), (_UNFLAGGED, *rules)):
             trace = yield from replace(shared, loop=RepairLoop(policy, rule)).write(checked, row)
             if trace.answer not in grades:
                 grades[trace.answer] = graded(trace, problem.answer).correct
-            outcomes.append((bool(grades[trace.answer]), trace.generated_tokens))
+            outcomes[name].append((bool(grades[trace.answer]), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
     pieces = run_saved(store, stage, solving.setup.writer.engine, problems, program)
-    plain, *runs = zip(*(header["outcomes"] for _, header in pieces), strict=True)
+    found = [header["outcomes"] for _, header in pieces]
+    return {name: _best(problems, rules, [own[name] for own in found]) for name in policies}
+
+
+def _best(
+    problems: Sequence[Problem], rules: Sequence[RetryRule], outcomes: Sequence[Sequence[Outcome]]
+) -> Tuned:
+    """Of the rules that keep within `MOST_TOKENS`, or else the cheapest. Each problem has an
+    outcome with no retries, and then one for each rule."""
+    plain, *runs = zip(*outcomes, strict=True)
     spent = [sum(n for _, n in run) / sum(n for _, n in plain) for run in runs]
 
     def worth(number: int) -> float:

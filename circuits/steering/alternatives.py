@@ -2,7 +2,7 @@
 
 An alternative is another token at one place of an attempt. Its promise is the product of:
 
-1. The blame on that place: the chance that the step's first wrong token is there or just after.
+1. The blame on that place: the chance that the step's first wrong token is there or after it.
    With a scorer that names no token all places are alike, and the closest calls come first.
 2. The token's chance there, as the model sees it with and without its error features.
 
@@ -20,7 +20,8 @@ from circuits.model.engine import Program
 from circuits.steering.attempts import Attempt, Attempts
 
 _CARRIED = 0.3
-"""A token takes this share of the blame on the next, which it may have made inevitable."""
+"""A token takes this share of the blame on the next, which it may have made inevitable. In a
+chat it takes all: a sum that is set up wrongly shows in its result, too late to mend."""
 _DOUBT = 0.05
 """The blame on a token that the scorer passes."""
 _MASK_SHARE = 0.6
@@ -49,7 +50,8 @@ class Alternatives:
     def add(self, attempt: Attempt, via: Alternative | None = None) -> None:
         """`via` is the alternative that a retry took."""
         risks, first = attempt.step.verdict.token_risks, via.place + 1 if via else 0
-        blame = _blame(risks) if risks else [1.0] * len(attempt.choices)
+        share = 1 if self._attempts.setup.writer.prompt.style == "chat" else _CARRIED
+        blame = _blame(risks, share) if risks else [1.0] * len(attempt.choices)
         weight = 1.0 if via is None else _RETRIED * (1 if risks else via.promise)
         if places := {place: weight * blame[place] for place in range(first, len(blame))}:
             self._push(_USUAL_CHANCE * max(places.values()), (attempt, places))
@@ -74,11 +76,11 @@ class Alternatives:
         return None
 
 
-def _blame(risks: Sequence[float]) -> list[float]:
+def _blame(risks: Sequence[float], share: float) -> list[float]:
     sound = accumulate(risks, lambda chance, risk: chance * (1 - risk), initial=1.0)
     blame, carried = [], 0.0
     for before, risk in reversed(list(zip(sound, risks, strict=False))):
-        carried = before * risk + _CARRIED * carried
+        carried = before * risk + share * carried
         blame.append(carried + _DOUBT * before)
     return blame[::-1]
 

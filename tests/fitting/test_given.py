@@ -162,7 +162,7 @@ def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
         ("She has 3 * 4 = 12 pens.", "She has twenty.", None),
         ("She has 3 * 4 = 12 pens.", "There are 3 boxes.", False),
         ("She has 3 * 4 = 12 pens.", "There are 5 boxes.", None),
-        ("She has 20 - 3 - 4 = 13 pens.", "She lost 3 + 4 = 7 pens.", False),
+        ("She has 20 - 3 - 4 = 13 pens.", "She lost 3 + 4 = 7 pens.", None),
     ],
 )
 def test_the_reference_labels_only_what_it_can(reference, step, label):

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from circuits import Problem
+from circuits.data.answers.declared import read_answer
 from circuits.fitting import labellers
 from circuits.fitting.labellers import by_reference, by_rollouts
 from circuits.model.writer import Writer
@@ -70,7 +71,7 @@ def test_the_reference_leaves_one_rollout_at_most(
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     steps = [step(text, turns=(Turn(0, "a", "b", ()),) * turned)]
     with pytest.raises(StopIteration) as done:
-        next(by_reference(problem, steps, SimpleNamespace(row=None, **setting)))
+        next(by_reference(problem, steps, SimpleNamespace(row=None, completions={}, **setting)))
     assert done.value.value is label and not endings
 
 
@@ -85,3 +86,30 @@ def test_a_reference_with_no_sound_sum_leaves_the_label_to_rollouts(monkeypatch,
     with pytest.raises(StopIteration) as done:
         next(by_reference(problem, [Step(text, (), 0.0, 0.0)], attempts))
     assert done.value.value is None
+
+
+def labels_in_turn(texts, ending, turned=False):
+    """Of a solution's steps to a problem whose reference is `(7 - 3) * 4`, and the rollouts run."""
+    turns, rollouts, labels = (Turn(0, "a", "b", ()),) * turned, [], []
+    steps = [Step(text, (n,), 0.0, 0.0, turns=turns) for n, text in enumerate([*texts, ending])]
+
+    def complete(row, length, temperature, begun):
+        rollouts.append(begun)
+        yield from ()
+        return steps
+
+    writer = SimpleNamespace(complete=complete, answer=lambda own: read_answer(own[-1].text))
+    setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
+    attempts = SimpleNamespace(row=None, completions={}, **setting)
+    problem = Problem("How many?", answer="16", solution=("7 - 3 = 4", "4 * 4 = 16"))
+    for end in range(1, len(steps)):
+        with pytest.raises(StopIteration) as done:
+            next(by_reference(problem, steps[:end], attempts))
+        labels.append(done.value.value)
+    return labels, len(rollouts)
+
+
+def test_a_value_of_another_order_of_the_sums_is_right_only_if_the_answer_then_is():
+    assert labels_in_turn(["3 * 4 = 12"], "Answer: 12") == ([True], 1)
+    assert labels_in_turn(["3 * 4 = 12"], "Answer: 16", turned=True) == ([None], 0)
+    assert labels_in_turn(["3 * 4 = 12", "7 * 4 = 28"], "Answer: 16") == ([False, False], 1)

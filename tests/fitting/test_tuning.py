@@ -18,7 +18,8 @@ def solving(reasoner):
 
 def test_a_rule_is_measured_as_solve_would_run_it(reasoner_with, solving, problems, tmp_path):
     rule, some = RULES[1], problems[:2]
-    tuned = tune(Store(tmp_path), "", solving, some, policy_for("repair", 0), [rule])
+    policies = {name: policy_for(name, 1) for name in ("resample", "repair")}
+    tuned = tune(Store(tmp_path), "", solving, some, policies, [rule])["repair"]
     traces = list(reasoner_with(retry_rule=rule).solve_many(some))
     plain = reasoner_with().solve_many(some, RepairOptions("off"))
     ours, theirs = (sum(trace.generated_tokens for trace in side) for side in (traces, plain))
@@ -46,9 +47,9 @@ def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(
     solving, first, second, best, monkeypatch
 ):
     rows = zip(outcomes(0, 0, 10), outcomes(*first), outcomes(*second), strict=True)
-    done = [({}, {"outcomes": row}) for row in rows]
+    done = [({}, {"outcomes": {"a": row}}) for row in rows]
     monkeypatch.setattr("circuits.fitting.tuning.run_saved", lambda *_: done)
-    tuned = tune(None, "", solving, [Problem("", n) for n in range(20)], None, RULES)
+    tuned = tune(None, "", solving, [Problem("", n) for n in range(20)], {"a": None}, RULES)["a"]
     assert tuned.rule == RULES[best]
     assert (tuned.figures["fixed"], tuned.figures["broken"]) == (first, second)[best][:2]
 

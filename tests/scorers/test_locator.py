@@ -40,3 +40,16 @@ def test_a_feature_that_training_never_saw_adds_nothing():
     embedding = FeatureEmbedding(known, torch.tensor([1.0, 4.0]), 2)
     found = embedding(torch.tensor([[[3, 5, 0], [3, 5, 9]]]), torch.full((1, 2, 3), 4.0))
     torch.testing.assert_close(found[0], 2 * embedding.weight[0] + embedding.weight[1])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_embeddings_gradient_is_that_of_the_plain_sum(seed):
+    torch.manual_seed(seed)
+    known = feature_ids(torch.arange(6).expand(1, 3, -1)).flatten()[::2]
+    embedding = FeatureEmbedding(known, torch.ones(3), 5)
+    indices, activations = torch.randint(9, (7, 3, 4)), torch.randn(7, 3, 4)
+    matches = feature_ids(indices)[..., None] == known
+    counts = (matches * (activations.sign() * activations.abs().sqrt())[..., None]).sum((1, 2))
+    (found := embedding(indices, activations)).backward(slopes := torch.randn(7, 5))
+    torch.testing.assert_close(found, counts @ embedding.weight)
+    torch.testing.assert_close(embedding.weight.grad, counts.T @ slopes)
