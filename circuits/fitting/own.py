@@ -218,7 +218,7 @@ def _recipe(model: Model, options: FitOptions) -> Recipe:
         strengths=StrengthOptions(batch=4),
         locators={OWN: replace(_LOCATOR, **_CHAT_LOCATOR) if options.chat else _LOCATOR},
         tuning=_CHAT_TUNING if options.chat else _TUNING,
-        tuning_problems=300 if options.chat else Recipe.tuning_problems,
+        tuning_problems=200 if options.chat else Recipe.tuning_problems,
         card_problems=60,
         features=options.transcoders and str(options.transcoders),
         site=options.site,

@@ -71,8 +71,8 @@ class OwnData:
     def stages(
         self, share: float = 1, training: float | None = None, *, worked: bool = False
     ) -> dict[str, list[Problem]]:
-        """On a `share` of the data, of which up to a fifth is for validation. The detector trains on
-        the rest of the share `training`. With `worked` it also reads the problems' solutions.
+        """On a `share` of the data, of which up to a fifth is for validation. The detector trains
+        on the rest of the share `training`. With `worked` it also reads the problems' solutions.
 
         `labelled` and `references` are written solutions.
         """
