@@ -293,7 +293,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     options.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
-    options.add_argument("--rival-problems", type=positive, default=300, help="of the attempts")
+    options.add_argument("--rival-problems", type=positive, default=250, help="of the attempts")
     options.add_argument("--slips", type=positive, default=80, help="solutions to plant them in")
     options.set_defaults(kit=Path("chat"), work=Path("build/benchmarks/prose"))
     main("prose", options, measure, report)

@@ -30,6 +30,8 @@ LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
+_MOST_ROLLED = 2
+"""The tokens of a problem's rollouts, as a multiple of a solution's limit, if it has one."""
 _CLAIMING = {*NUMBER_WORDS, *SCALES, "answer", "boxed", "so", "therefore", "thus", "yes", "no"}
 """A step with one of these words may state a result, although it has no digit."""
 _SAMPLED, _FAULTY_SHARE = 200, 0.05
@@ -94,12 +96,28 @@ def _recovers(
     problem: Problem, steps: Sequence[Step], attempts: Attempts, otherwise: bool | None
 ) -> Program[bool | None]:
     """Right if the likeliest completion ends in the right answer."""
-    writer, length = attempts.setup.writer, len(attempts.trace.problem_tokens)
-    if (whole := attempts.completions.get(tuple(step.tokens for step in steps))) is None:
-        whole = yield from writer.complete(attempts.row, length, 0.0, steps)
+    known = attempts.rollouts.greedy
+    if (whole := known.get(tuple(step.tokens for step in steps))) is None:
+        if _is_spent(attempts):
+            return None
+        whole = yield from _roll_out(attempts, len(attempts.trace.problem_tokens), 0.0, steps)
         for end in range(len(steps), len(whole) + 1):
-            attempts.completions[tuple(step.tokens for step in whole[:end])] = whole
-    return False if ends_right(writer, problem, whole) else otherwise
+            known[tuple(step.tokens for step in whole[:end])] = whole
+    return False if ends_right(attempts.setup.writer, problem, whole) else otherwise
+
+
+def _roll_out(
+    attempts: Attempts, length: int, temperature: float, begun: Sequence[Step]
+) -> Program[list[Step]]:
+    whole = yield from attempts.setup.writer.complete(attempts.row, length, temperature, begun)
+    attempts.rollouts.tokens += sum(len(step.tokens) for step in whole[len(begun) :])
+    return whole
+
+
+def _is_spent(attempts: Attempts) -> bool:
+    """A chat that has lost its way would write to its limit for every attempt at every step."""
+    limit = attempts.setup.writer.prompt.max_tokens
+    return bool(limit and attempts.rollouts.tokens > _MOST_ROLLED * limit)
 
 
 def is_ordinary_arithmetic(problems: Sequence[Problem]) -> bool:
@@ -149,12 +167,15 @@ def by_rollouts(
     tokens, edits = tuple(row.tokens), row.edits
     length = len(tokens) - sum(len(step.tokens) for step in steps)
 
+    if _is_spent(attempts):
+        return None
+
     def finishes(begun: Sequence[Step]) -> Program[bool]:
         end = length + sum(len(step.tokens) for step in begun)
         earlier = tuple(edit for edit in edits if (edit.start or 0) < end - 1)
         for temperature in TEMPERATURES:
             row.rewind(tokens[:end], earlier)
-            whole = yield from writer.complete(row, length, temperature, begun)
+            whole = yield from _roll_out(attempts, length, temperature, begun)
             if ends_right(writer, problem, whole):
                 return True
         return False

@@ -23,7 +23,7 @@ from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.scorer import Unscored
 from circuits.steering.alternatives import Alternative, Alternatives
-from circuits.steering.attempts import Attempt, Attempts, Scoring, TaskSetup
+from circuits.steering.attempts import Attempt, Attempts, Rollouts, Scoring, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.store import Store
 from circuits.trace import Step, Trace
@@ -125,9 +125,9 @@ def _walk(
     scoring = Scoring(Unscored("positions"))
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(setup.bank, (yield Read(record=True)))
-    completions: dict[object, list[Step]] = {}
+    rollouts = Rollouts()
     while not setup.writer.is_over(trace.steps, length):
-        attempts = Attempts(setup, scoring, trace, row, completions=completions)
+        attempts = Attempts(setup, scoring, trace, row, rollouts=rollouts)
         made = yield from _try_step(problem, attempts, labeller, branches)
         steps.append(made)
         old_lines = [problem.text, *(step.text for step in trace.steps)]

@@ -95,6 +95,15 @@ class Aside:
     snapshot: Snapshot | None = None
 
 
+@dataclass
+class Rollouts:
+    """Those that a labeller has run on one problem."""
+
+    greedy: dict[object, list[Step]] = field(default_factory=dict)
+    """By the steps that they begin with."""
+    tokens: int = 0
+
+
 @dataclass(eq=False)
 class Attempts:
     """At the step that follows `trace`."""
@@ -104,8 +113,7 @@ class Attempts:
     trace: Trace
     row: Row
     aside: Aside = field(default_factory=Aside)
-    completions: dict[object, list[Step]] = field(default_factory=dict)
-    """Greedy ones, by the steps that they begin with. A labeller keeps its rollouts here."""
+    rollouts: Rollouts = field(default_factory=Rollouts)
 
     def __post_init__(self) -> None:
         self.context, self._in_force = self.trace.tokens, self.trace.all_edits

@@ -7,6 +7,7 @@ from circuits.data.answers.declared import read_answer
 from circuits.fitting import labellers
 from circuits.fitting.labellers import by_reference, by_rollouts
 from circuits.model.writer import Writer
+from circuits.steering.attempts import Rollouts
 from circuits.trace import Step, Turn
 
 
@@ -31,7 +32,9 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
 
     def program(row):
         row.rewind([*asked, *steps[0].tokens, *steps[1].tokens], ())
-        attempts = SimpleNamespace(setup=SimpleNamespace(writer=writer), row=row)
+        attempts = SimpleNamespace(
+            setup=SimpleNamespace(writer=writer), row=row, rollouts=Rollouts()
+        )
         return [(yield from by_rollouts(Problem("1 + 2 + 3", answer="6"), steps, attempts))]
 
     monkeypatch.setattr(writer, "complete", complete)
@@ -71,7 +74,9 @@ def test_the_reference_leaves_one_rollout_at_most(
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     steps = [step(text, turns=(Turn(0, "a", "b", ()),) * turned)]
     with pytest.raises(StopIteration) as done:
-        next(by_reference(problem, steps, SimpleNamespace(row=None, completions={}, **setting)))
+        next(
+            by_reference(problem, steps, SimpleNamespace(row=None, rollouts=Rollouts(), **setting))
+        )
     assert done.value.value is label and not endings
 
 
@@ -88,7 +93,7 @@ def test_a_reference_with_no_sound_sum_leaves_the_label_to_rollouts(monkeypatch,
     assert done.value.value is None
 
 
-def labels_in_turn(texts, ending, turned=False):
+def labels_in_turn(texts, ending, turned=False, spent=0):
     """Of a solution's steps to a problem whose reference is `(7 - 3) * 4`, and the rollouts run."""
     turns, rollouts, labels = (Turn(0, "a", "b", ()),) * turned, [], []
     steps = [Step(text, (n,), 0.0, 0.0, turns=turns) for n, text in enumerate([*texts, ending])]
@@ -100,7 +105,8 @@ def labels_in_turn(texts, ending, turned=False):
 
     writer = SimpleNamespace(complete=complete, answer=lambda own: read_answer(own[-1].text))
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
-    attempts = SimpleNamespace(row=None, completions={}, **setting)
+    writer.prompt = SimpleNamespace(max_tokens=100)
+    attempts = SimpleNamespace(row=None, rollouts=Rollouts(tokens=spent), **setting)
     problem = Problem("How many?", answer="16", solution=("7 - 3 = 4", "4 * 4 = 16"))
     for end in range(1, len(steps)):
         with pytest.raises(StopIteration) as done:
@@ -113,3 +119,10 @@ def test_a_value_of_another_order_of_the_sums_is_right_only_if_the_answer_then_i
     assert labels_in_turn(["3 * 4 = 12"], "Answer: 12") == ([True], 1)
     assert labels_in_turn(["3 * 4 = 12"], "Answer: 16", turned=True) == ([None], 0)
     assert labels_in_turn(["3 * 4 = 12", "7 * 4 = 28"], "Answer: 16") == ([False, False], 1)
+
+
+def test_a_problem_whose_rollouts_ran_away_gets_no_more_and_no_guess():
+    assert labels_in_turn(["3 * 4 = 12", "4 * 4 = 16"], "Answer: 9", spent=201) == (
+        [None, False],
+        0,
+    )
