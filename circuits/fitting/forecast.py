@@ -26,6 +26,8 @@ _SHARE_PASSES, _TUNING_PASSES, _VOTING_PASSES, _GRAPH_PASSES = 7.0, 8.0, 30.0, 0
 for each node of its whole graph."""
 _ROLLOUT_PASSES = 1.6
 """More for each step of a problem whose steps are labelled by rollouts."""
+_PROSE_PASSES, _PROSE_TUNING_PASSES = 3.5, 2.0
+"""In place of those, rollouts included, for a chat that a reference solution labels."""
 _ROWS = 3.0
 """The positions that the attempts at a step leave, for each of its own."""
 _LOOKUP, _LOOKUP_BYTES = 50, 100
@@ -137,6 +139,7 @@ def forecast(
     trials: Mapping[str, Trial],
     *,
     rollouts: bool = False,
+    in_sums: bool = False,
     by_recipe: bool = False,
     tunes: bool = True,
 ) -> Forecast:
@@ -150,7 +153,7 @@ def forecast(
     for task, trial in trials.items():
         locator = recipe.locators.get(task, LocatorOptions())
         rows = rows_at_once(device, sizes.layers * sizes.d_keys)
-        for stage in _Task(sizes, recipe, counts[task], trial, rows).stages(
+        for stage in _Task(sizes, recipe, counts[task], trial, rows, in_sums).stages(
             locator, rollouts, tunes
         ):
             stages.setdefault(stage.name, []).append(stage)
@@ -175,6 +178,7 @@ class _Task:
     counts: Mapping[str, int]
     trial: Trial
     rows: int
+    in_sums: bool
 
     def stages(self, locator: LocatorOptions, rollouts: bool, tunes: bool) -> Iterator[Stage]:
         sizes, recipe, counts, trial = self.sizes, self.recipe, self.counts, self.trial
@@ -191,8 +195,9 @@ class _Task:
         active *= sizes.layers * sizes.k
         read = sum(passes[stage] for stage in _READ)
         attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
-        own = passes["detector"] + passes["validation"] + read
+        own = passes["detector"] + passes["validation"]
         own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
+        own = read + (_PROSE_PASSES * walked if self.in_sums else own)
         yield Stage("attempts", self._seconds(own), self._solving("detector"), 0, attempts)
         prefixes = round(
             trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])
@@ -204,7 +209,8 @@ class _Task:
         working = attempts + _LOOKUP_BYTES * in_batch + state
         cards = 400 * table * (sizes.d_sae <= MOST_CARDS)
         yield Stage("detector", seconds, working, attempts, state + cards)
-        own = _TUNING_PASSES * min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
+        own = _PROSE_TUNING_PASSES if self.in_sums else _TUNING_PASSES
+        own *= min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
         own += _SHARE_PASSES * min(checked, recipe.share_problems) * bool(counts["error_features"])
         if tunes:

@@ -139,11 +139,12 @@ def choose_prompt(model: Model, prompts: dict[str, Prompt], problems: Sequence[P
 
 def _bounded(trial: Trial) -> Trial:
     """A chat model that answers briefly has lost its way when it writes far more."""
-    brief = 0 < trial.most_steps <= _FEW_LINES and trial.solution_tokens <= _FEW_TOKENS
-    if trial.prompt.style != "chat" or not brief:
-        return trial
-    prompt = replace(trial.prompt, max_steps=2 * _FEW_LINES, max_tokens=3 * _FEW_TOKENS)
-    return replace(trial, prompt=prompt)
+    for size in (1, 2) if trial.prompt.style == "chat" else ():
+        lines, tokens = size * _FEW_LINES, size * _FEW_TOKENS
+        if 0 < trial.most_steps <= lines and trial.solution_tokens <= tokens:
+            prompt = replace(trial.prompt, max_steps=2 * lines, max_tokens=3 * tokens)
+            return replace(trial, prompt=prompt)
+    return trial
 
 
 def try_prompts(
