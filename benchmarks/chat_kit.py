@@ -17,6 +17,7 @@ from circuits.fitting import own
 from circuits.fitting.own_fitting import OwnFitting
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.recipe import parse_recipe
+from circuits.storage import read_json, write_json
 from circuits.store import Store
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -28,6 +29,15 @@ LIMIT = 1500
 LONGEST = 1400
 """Characters in a MATH problem and its solution. Short ones cost less, and are more like GSM8K."""
 CREDIT = "ProcessBench's experts"
+SOURCES = [
+    "GSM8K's training set (Cobbe et al., 2021; MIT licence): the model's attempts, labelled by the "
+    "reference solutions and Z3, and otherwise model-labelled by rollouts",
+    "GSM8K's training solutions, with slips planted by rule",
+    "ProcessBench's MATH part (Zheng et al., 2024; Apache-2.0 licence), labelled by its human "
+    "experts, with slips planted by rule",
+    "generated word problems, which the feature cards quote",
+]
+"""For the kit's card, where `fit` can only say that they are the user's."""
 
 
 def write_inputs(data: Path, folder: Path) -> tuple[Path, Path]:
@@ -69,4 +79,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, required=True)
     chosen, more = parser.parse_known_args()
     print(shlex.join(words := command(chosen.data, chosen.out) + more), file=sys.stderr)
-    sys.exit(subprocess.call([sys.executable, "-m", *words]))
+    status = subprocess.call([sys.executable, "-m", *words])
+    if not status and (path := chosen.out / "card.json").exists():
+        write_json(path, "card", read_json(path, "card") | {"data": SOURCES}, indent=1)
+    sys.exit(status)

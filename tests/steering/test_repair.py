@@ -10,6 +10,7 @@ from circuits.model.engine import Follow
 from circuits.model.loading import Model
 from circuits.model.requests import Gradient
 from circuits.scorers.graph import Detector
+from circuits.steering.alternatives import _blame
 from circuits.steering.options import CONTROLS, RetryRule
 from circuits.steering.repair import RepairLoop, looks_better
 from circuits.steering.retries import policy_for
@@ -406,3 +407,8 @@ def test_a_copy_of_the_line_before_is_never_kept_as_a_repair():
     )
     assert not looks_better(stall, first, [first.text, " 2 + 3\n"])
     assert looks_better(stall, first, [first.text, " 2 + (1 + 2)\n"])
+
+
+def test_in_a_chat_a_fault_in_a_result_is_blamed_on_the_words_before_it_too():
+    terse, chat = (_blame([0.0, 0.0, 0.0, 0.9, 0.0], share) for share in (0.3, 1))
+    assert terse[0] < terse[3] / 10 and chat[0] == chat[3] > 10 * chat[4]
