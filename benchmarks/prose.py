@@ -213,6 +213,8 @@ class Prose:
             locator = self.trained(f"written-{size}", lambda: map(as_written, self.written()))
             return self.of_locator(locator)
         if kind == "prm":
+            taught = [(own.problem, own.steps, own.labels) for own in (*train, *held)]
+            self.bench.store.claim(f"prm-{size}-data", {"solutions": digest(taught)})
             if not (folder := self.options.work / f"prm-{size}").exists():
                 options = circuits.PRMOptions(layers=8)
                 circuits.train_prm(train, folder, options, held, dtype=self.options.dtype)

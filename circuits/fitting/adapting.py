@@ -89,7 +89,7 @@ def adapt_kit(
             data, function, identity = own_data(problems, None, options, labels)
             own = OwnTask(moved.tasks[OWN].prompt, function, identity, data.problems)
             stages = {stage: {OWN: given} for stage, given in data.stages().items()}
-        _forecast(moved, loaded, chosen, stages, bool(own and not labels)).tell(work)
+        _forecast(moved, loaded, chosen, stages, own).tell(work)
         if estimate_only:
             return
         store = store.under("adapting", settings, digest(_identity(moved), own and own.identity))
@@ -108,7 +108,7 @@ def _forecast(
     model: Model,
     tasks: Sequence[str],
     stages: dict[str, dict[str, list[Problem]]],
-    rollouts: bool,
+    own: OwnTask | None,
 ) -> Forecast:
     network, walked = model.network, {stage: stages[stage] for stage in ("detector", "validation")}
     trials = try_prompts(model, {t: kit.fitted(t).prompt for t in tasks}, walked["validation"])
@@ -116,7 +116,8 @@ def _forecast(
     sized = {"locators": locators, "tuning_problems": -(-_REPAIRED // 4)}
     recipe = Recipe("", Mix(), Mix(), Mix(), Mix(), **sized)  # type: ignore[arg-type]
     sizes = Footprint.of(network, kit.bank)
-    return forecast(sizes, network.device, recipe, walked, trials, rollouts=rollouts)
+    how = {"rollouts": not own.function, "worked": own.few_rollouts} if own else {}
+    return forecast(sizes, network.device, recipe, walked, trials, **how)
 
 
 def _options(detector: Locator | Detector | None) -> LocatorOptions:

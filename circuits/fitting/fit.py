@@ -153,9 +153,8 @@ class Fitting:
         setting = (Footprint.of(network, bank), network.device, recipe, problems, trials)
         rollouts = bool(self.own and not self.own.function)
         tunes = not (self.own and self.own.detector_only)
-        in_sums = bool(self.own and self.own.branches.in_sums)
-        how = {"rollouts": rollouts, "in_sums": in_sums, "tunes": tunes}
-        return forecast(*setting, by_recipe=not self.own, **how)
+        how = {"rollouts": rollouts, "worked": bool(self.own and self.own.few_rollouts)}
+        return forecast(*setting, by_recipe=not self.own, tunes=tunes, **how)
 
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"

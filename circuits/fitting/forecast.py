@@ -139,7 +139,7 @@ def forecast(
     trials: Mapping[str, Trial],
     *,
     rollouts: bool = False,
-    in_sums: bool = False,
+    worked: bool = False,
     by_recipe: bool = False,
     tunes: bool = True,
 ) -> Forecast:
@@ -153,7 +153,7 @@ def forecast(
     for task, trial in trials.items():
         locator = recipe.locators.get(task, LocatorOptions())
         rows = rows_at_once(device, sizes.layers * sizes.d_keys)
-        for stage in _Task(sizes, recipe, counts[task], trial, rows, in_sums).stages(
+        for stage in _Task(sizes, recipe, counts[task], trial, rows, worked).stages(
             locator, rollouts, tunes
         ):
             stages.setdefault(stage.name, []).append(stage)
@@ -178,7 +178,7 @@ class _Task:
     counts: Mapping[str, int]
     trial: Trial
     rows: int
-    in_sums: bool
+    worked: bool
 
     def stages(self, locator: LocatorOptions, rollouts: bool, tunes: bool) -> Iterator[Stage]:
         sizes, recipe, counts, trial = self.sizes, self.recipe, self.counts, self.trial
@@ -197,7 +197,7 @@ class _Task:
         attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
         own = passes["detector"] + passes["validation"]
         own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
-        own = read + (_PROSE_PASSES * walked if self.in_sums else own)
+        own = read + (_PROSE_PASSES * walked if self.worked else own)
         yield Stage("attempts", self._seconds(own), self._solving("detector"), 0, attempts)
         prefixes = round(
             trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])
@@ -209,7 +209,7 @@ class _Task:
         working = attempts + _LOOKUP_BYTES * in_batch + state
         cards = 400 * table * (sizes.d_sae <= MOST_CARDS)
         yield Stage("detector", seconds, working, attempts, state + cards)
-        own = _PROSE_TUNING_PASSES if self.in_sums else _TUNING_PASSES
+        own = _PROSE_TUNING_PASSES if self.worked else _TUNING_PASSES
         own *= min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
         own += _SHARE_PASSES * min(checked, recipe.share_problems) * bool(counts["error_features"])

@@ -30,6 +30,8 @@ LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
+RULES = 2
+"""Raise it when a labeller changes, so that no work folder mixes labels."""
 _MOST_ROLLED = 2
 """The tokens of a problem's rollouts, as a multiple of a solution's limit, if it has one."""
 _CLAIMING = {*NUMBER_WORDS, *SCALES, "answer", "boxed", "so", "therefore", "thus", "yes", "no"}
@@ -98,7 +100,7 @@ def _recovers(
     """Right if the likeliest completion ends in the right answer."""
     known = attempts.rollouts.greedy
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
-        if _is_spent(attempts):
+        if is_spent(attempts):
             return None
         whole = yield from _roll_out(attempts, len(attempts.trace.problem_tokens), 0.0, steps)
         for end in range(len(steps), len(whole) + 1):
@@ -114,7 +116,7 @@ def _roll_out(
     return whole
 
 
-def _is_spent(attempts: Attempts) -> bool:
+def is_spent(attempts: Attempts) -> bool:
     """A chat that has lost its way would write to its limit for every attempt at every step."""
     limit = attempts.setup.writer.prompt.max_tokens
     return bool(limit and attempts.rollouts.tokens > _MOST_ROLLED * limit)
@@ -167,7 +169,7 @@ def by_rollouts(
     tokens, edits = tuple(row.tokens), row.edits
     length = len(tokens) - sum(len(step.tokens) for step in steps)
 
-    if _is_spent(attempts):
+    if is_spent(attempts):
         return None
 
     def finishes(begun: Sequence[Step]) -> Program[bool]:

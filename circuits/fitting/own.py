@@ -19,7 +19,7 @@ from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.fit import check_folders
 from circuits.fitting.forecast import Forecast
 from circuits.fitting.given import time_reading
-from circuits.fitting.labellers import LabelFunction
+from circuits.fitting.labellers import RULES, LabelFunction
 from circuits.fitting.own_data import FEWEST, OwnData
 from circuits.fitting.own_fitting import OwnFitting
 from circuits.fitting.own_prompt import Trial, choose_prompt, prompts_for, what_is_quoted
@@ -155,7 +155,7 @@ def own_data(
     data = OwnData.of(problems, solutions, limit, options.seed)
     named = {text: str(name) for text, name in data.names.items()}
     function = partial(_under_own_id, labels, data.names) if labels else None
-    return data, function, digest(data.problems, named, _source(labels))
+    return data, function, digest(data.problems, named, _source(labels) if labels else RULES)
 
 
 def _trial(model: Model, data: OwnData, options: FitOptions) -> Trial:

@@ -45,6 +45,12 @@ class OwnTask:
         return BRANCHES if self.function else Branches(1, 3, in_sums=in_prose)
 
     @property
+    def few_rollouts(self) -> bool:
+        """Whether it is a chat whose worked solutions label most steps."""
+        worked = sum(bool(problem.solution) for problem in self.problems)
+        return self.branches.in_sums and 2 * worked > len(self.problems)
+
+    @property
     def description(self) -> str:
         how = "model-labelled by rollouts, where Z3 and the reference solution cannot tell"
         how = "labelled by the user's function" if self.function else how

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import label_step
-from circuits.fitting.labellers import Labeller
+from circuits.fitting.labellers import Labeller, is_spent
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program, Read
 from circuits.model.row import Row
@@ -137,7 +137,7 @@ def _walk(
             if not wrong
             and (not number or (wrong is False and is_new(attempt.step.text, old_lines)))
         ]
-        if not leads:
+        if not leads or is_spent(attempts):  # a step that it left unlabelled may be wrong
             break
         path.append(leads[0][0])
         trace = replace(trace, steps=(*trace.steps, leads[0][1]))

@@ -11,11 +11,14 @@ import torch
 import circuits
 from circuits import CircuitsError, FitOptions, Problem, RepairOptions, Solution
 from circuits.cli.main import main
+from circuits.data.prompt import Prompt
 from circuits.fitting import budget, given, labellers
 from circuits.fitting.budget import Budget
 from circuits.fitting.forecast import Forecast, Stage
 from circuits.fitting.own_data import OwnData
+from circuits.fitting.own_prompt import Trial, _bounded
 from circuits.fitting.own_task import OwnTask
+from circuits.fitting.walks import Branches, walk_problems
 from circuits.model import engine
 from circuits.steering.checking.reading import Reader
 from circuits.store import Store
@@ -191,3 +194,30 @@ def test_a_step_after_the_last_label_still_tells_what_is_no_slip(model, kit, tmp
     )
     planted = {slip.text.strip() for walk in walks for ((_, slip),) in [walk.steps]}
     assert planted and not planted & {"10 + 7 = 17", "7 + 5 = 12"}
+
+
+@pytest.mark.parametrize("solution", [(), ("1 + 2 = 3",)])
+def test_only_worked_solutions_make_a_chats_labels_cheap(solution):
+    task = OwnTask(SimpleNamespace(style="chat"), None, "", [Problem("Add.", solution=solution)])
+    assert task.few_rollouts == bool(solution)
+
+
+@pytest.mark.parametrize(("tokens", "limit"), [(100, 576), (300, 1152), (900, None)])
+def test_a_chat_is_stopped_well_beyond_its_usual_length_unless_it_thinks_long(tokens, limit):
+    trial = Trial("", Prompt("", "", "", 256, "chat"), 8, 1, 50, tokens, 5, 1.0, most_steps=9)
+    assert (_bounded(trial).prompt.max_tokens or None) == limit
+
+
+def test_a_walk_ends_when_its_rollouts_are_spent(model, kit, problems, tmp_path):
+    def spending(problem, steps, attempts):
+        attempts.rollouts.tokens += 1001
+        yield from ()
+
+    fitted = kit.tasks["arithmetic"]
+    tasks = {"own": replace(fitted, prompt=replace(fitted.prompt, max_tokens=500))}
+    setting = (replace(kit, tasks=tasks).setup(model, "own"), problems[:1], 0)
+    lengths = [
+        len(next(walk_problems(Store(tmp_path), name, *setting, labeller, Branches(0, 0))).steps)
+        for name, labeller in (("a", spending), ("b", labellers.unlabelled))
+    ]
+    assert lengths[0] == 1 < lengths[1]
