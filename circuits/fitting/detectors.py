@@ -28,8 +28,8 @@ from circuits.storage import read_tensors, write_tensors
 
 _ROUNDS = 10
 """The state is saved, and measured on validation steps, this many times."""
-_FEWEST_UPDATES = 20
-"""In a round."""
+_FEWEST_UPDATES, _STRETCH = 20, 8
+"""In a round. Little data is gone through more often, but at most so many times as often."""
 MOST_FEATURES = 2**15
 """That a locator embeds."""
 _SAMPLED_ROWS = 50_000
@@ -59,9 +59,8 @@ class LocatorOptions:
 
     def updates(self, prefixes: int) -> int:
         """In all the rounds."""
-        return _ROUNDS * max(
-            math.ceil(self.epochs * prefixes / self.batch / _ROUNDS), _FEWEST_UPDATES
-        )
+        asked = self.epochs * prefixes / self.batch / _ROUNDS
+        return _ROUNDS * max(math.ceil(asked), min(_FEWEST_UPDATES, math.ceil(_STRETCH * asked)), 1)
 
 
 class FeatureReader(nn.Module):
