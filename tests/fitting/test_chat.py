@@ -70,7 +70,7 @@ def test_a_chat_kit_quotes_other_problems_and_has_a_threshold_for_checking(
     assert all(v.risk is None and "no number" in v.note for v in other.verdicts)
 
 
-@pytest.mark.parametrize(("answered", "limit"), [(0, 256), (5, 32), (16, 32), (17, 256)])
+@pytest.mark.parametrize(("answered", "limit"), [(0, 256), (5, 32), (16, 32), (17, 64), (33, 256)])
 def test_only_a_chat_that_answers_briefly_gets_fewer_lines(answered, limit):
     trial = own_prompt.Trial("", Prompt("", "", "", 256, "chat"), 8, 0, 9, 9, 9, 9, 0, answered)
     assert own_prompt._bounded(trial).prompt.max_steps == limit
