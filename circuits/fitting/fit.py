@@ -153,8 +153,10 @@ class Fitting:
         setting = (Footprint.of(network, bank), network.device, recipe, problems, trials)
         rollouts = bool(self.own and not self.own.function)
         tunes = not (self.own and self.own.detector_only)
-        how = {"rollouts": rollouts, "worked": bool(self.own and self.own.few_rollouts)}
-        return forecast(*setting, by_recipe=not self.own, tunes=tunes, **how)
+        worked, by_recipe = bool(self.own and self.own.few_rollouts), not self.own
+        return forecast(
+            *setting, rollouts=rollouts, worked=worked, by_recipe=by_recipe, tunes=tunes
+        )
 
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"

@@ -40,7 +40,7 @@ def test_it_agrees_with_the_run_that_its_constants_came_from(expected):
     [
         {"rollouts": True},
         {"tuning": TuningOptions()},
-        {"locators": {"own": LocatorOptions(width=128)}},
+        {"locators": {"own": LocatorOptions(width=256)}},
         {"locators": {"own": LocatorOptions(epochs=200)}},
     ],
 )
