@@ -230,9 +230,10 @@ class Prose:
                 [own and classifier.risk(own) for own in self.signatures(kind, *part)]
                 for part in parts
             )
-            if kind == SHIPPED_PROBE and self.options.card:
-                self.ship(SignatureScorer(kind, classifier), best_threshold(tuning, held))
-        return self.figures(risks, best_threshold(tuning, held))
+        threshold = best_threshold(tuning, held)
+        if kind == SHIPPED_PROBE and self.options.card:
+            self.ship(SignatureScorer(kind, classifier), threshold)
+        return self.figures(risks, threshold)
 
     def ship(self, probe: SignatureScorer, threshold: float) -> None:
         probe.threshold, folder = threshold, find_kit(self.options.kit)

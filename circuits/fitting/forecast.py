@@ -195,10 +195,12 @@ class _Task:
         active *= sizes.layers * sizes.k
         read = sum(passes[stage] for stage in _READ)
         attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
-        own = passes["detector"] + passes["validation"]
-        own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
-        own = read + (_PROSE_PASSES * walked if self.worked else own)
-        yield Stage("attempts", self._seconds(own), self._solving("detector"), 0, attempts)
+        if self.worked:
+            own = _PROSE_PASSES * walked
+        else:
+            own = passes["detector"] + passes["validation"]
+            own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
+        yield Stage("attempts", self._seconds(own + read), self._solving("detector"), 0, attempts)
         prefixes = round(
             trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])
         )
