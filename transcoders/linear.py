@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional
 
-from transcoders.pages import release
+from transcoders.pages import is_mapped, release
 
 _USUAL_ROWS = 64
 _TILE = 16
@@ -53,7 +53,9 @@ class Linear:
     processor's widest vectors. Packed copies are made on first use.
 
     In bfloat16 the weight, `x` and the result are rounded to that type, and the result is given in
-    float32. Without instructions for it, the float32 routine does the same sums far faster.
+    float32. Without instructions for it, the float32 routine does the same sums far faster. With
+    them, the default routine packs the weight anew for each product, so a packed copy is kept
+    where that takes little more memory.
     """
 
     def __init__(
@@ -72,6 +74,8 @@ class Linear:
             and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         )
         self._onednn = self._packable and torch.backends.mkldnn.is_available()
+        if self._native:
+            self._onednn &= self._small or (weight.dtype == dtype and is_mapped(weight))
 
     @cached_property
     def transposed(self) -> "Linear":
@@ -108,7 +112,7 @@ class Linear:
     def alone(self) -> "Linear":
         """Itself, without the weight if it has a copy. It then goes forwards only."""
         if self._native:
-            self.weight = self._rounded
+            self.weight, self._onednn = self._rounded, False
             return self
         inner = self if self.dtype == torch.float32 else self._in_float32
         if inner._halved:
@@ -117,14 +121,17 @@ class Linear:
 
     @cached_property
     def _packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.contiguous(), _USUAL_ROWS)
+        weight = self.weight.to(self.dtype).contiguous()
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        release(self.weight)
+        return packed
 
     @cached_property
     def _image(self) -> Tensor:
         return self.weight.contiguous()[None, :, None].permute(0, 3, 1, 2)
 
     def _by_onednn(self, x: Float[Tensor, "row d_in"]) -> Float[Tensor, "row d_out"]:
-        if 8 * (-len(x) % _TILE) >= len(x) or len(self.weight) > _WIDEST_SWAPPED:
+        if self._native or 8 * (-len(x) % _TILE) >= len(x) or len(self.weight) > _WIDEST_SWAPPED:
             return torch.ops.mkldnn._linear_pointwise(x, self._packed, None, "none", [], "")
         # A 1x1 convolution, with the weight as the image and `x` as the kernel.
         kernel = functional.pad(x, (0, 0, 0, -len(x) % _TILE))[..., None, None]
@@ -146,18 +153,27 @@ class Linear:
         return y
 
     def _product(self, x: Float[Tensor, "row d_in"]) -> Float[Tensor, "row d_out"]:
+        if self._native:
+            return self._default_or_onednn(x.to(self.dtype), self._onednn).float()
         if self._halved:
             product = torch.ops.quantized.linear_dynamic_fp16
             parts = [product(x, packed).mul_(scale) for packed, scale in self._halved]
             return torch.cat(parts, 1) if parts[1:] else parts[0]
         if self.weight.dtype != torch.float32:
             return self._in_float32._product(x) if self._small else self._by_blocks(x)
-        if self._onednn and (len(x) < _MANY_ROWS or _default_routine_is_slow()):
+        faster = len(x) < _MANY_ROWS or _default_routine_is_slow()
+        return self._default_or_onednn(x, self._onednn and faster)
+
+    def _default_or_onednn(self, x: Float[Tensor, "row d_in"], onednn: bool) -> Tensor:
+        if onednn:
             try:
                 return self._by_onednn(x.contiguous())
             except (AttributeError, NotImplementedError, RuntimeError, TypeError):
                 self._onednn = False  # its operators are private, and a release may lack them
-        return functional.linear(x, self.weight)
+        y = functional.linear(x, self._rounded if self._native else self.weight)
+        if self._native and not self._packing:
+            release(self.weight)
+        return y
 
     def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
         if x.requires_grad and torch.is_grad_enabled():
@@ -165,9 +181,7 @@ class Linear:
             return tracked
         if not x.numel():
             return x.new_zeros(*x.shape[:-1], len(self.weight))
-        if self._native:
-            return functional.linear(x.to(self.dtype), self._rounded).float()
-        if self.dtype != torch.float32:
+        if self.dtype != torch.float32 and not self._native:
             return self._in_float32(x.to(self.dtype).float()).to(self.dtype).float()
         return self._product(x.detach().reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
 

@@ -14,6 +14,8 @@ from circuits.model.parts import Reach
 
 _GROWTH = 32
 """Positions at the least. A long cache grows by a share, so that copying it takes linear time."""
+_CALL = 20_000
+"""On a CPU, a call for one row takes as long as attention does over so many numbers of keys."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,18 @@ class Layout:
     """Where the tokens of some chunks lie in a padded grid of (row, column).
 
     Only attention sees the grid. Every matrix product runs on the flat list, with no padding.
+    Rows that decode at very unlike lengths attend one by one, each as far as its own length.
     """
 
-    def __init__(self, chunks: Sequence[Chunk], device: torch.device) -> None:
-        slots = [chunk.slot for chunk in chunks]
+    def __init__(self, chunks: Sequence[Chunk], network: Network) -> None:
+        slots, device = [chunk.slot for chunk in chunks], network.device
         width = max(len(chunk.tokens) for chunk in chunks)
+        ends = [chunk.start + len(chunk.tokens) for chunk in chunks]
+        padding = ((max(slots) + 1) * max(ends) - sum(ends)) * network.n_groups * network.d_head
+        apart = width == 1 and device.type == "cpu" and not torch.is_grad_enabled()
+        self._apart = list(zip(slots, ends, strict=True)) * (apart and padding > _CALL * len(slots))
         # Decoding reads a whole range of slots in place, which is cheaper than copying some out.
-        in_place = width == 1 and 3 * len(slots) > max(slots)
+        in_place = bool(self._apart) or (width == 1 and 3 * len(slots) > max(slots))
         rows = slots if in_place else range(len(chunks))
         self.slots = slice(0, max(slots) + 1) if in_place else torch.tensor(slots, device=device)
         places = [
@@ -68,7 +75,7 @@ class Layout:
         ]
         table = torch.tensor(places, device=device).T
         self.tokens, self.slot, self.row, self.column, self.position = table
-        self.length = max(chunk.start + len(chunk.tokens) for chunk in chunks)
+        self.length = max(ends)
         self.grid = (max(rows) + 1, width)
         reach = table.new_zeros(self.grid).index_put((self.row, self.column), self.position)
         self.hidden = torch.arange(self.length, device=device) > reach[..., None]
@@ -83,7 +90,7 @@ class Layout:
     ) -> Float[Tensor, "token head d_head"]:
         """Each query reads the shared prompt and its own row, under one softmax."""
         grouped = queries.unflatten(1, (keys.shape[1], -1))
-        own = self._own(grouped, keys.mT).masked_fill(
+        own = self._scores(grouped, keys).masked_fill(
             self.hidden[self.row, self.column][:, None, None], -torch.inf
         )
         by_group = grouped.transpose(0, 1)
@@ -92,9 +99,23 @@ class Layout:
         pattern = reach(scores, self.position[:, None] + prompt.shape[-1]).softmax(-1)
         on_prompt, on_own = pattern.split([prompt.shape[-1], self.length], -1)
         read = (on_prompt.flatten(1, 2) @ shared[1]).view(by_group.shape).transpose(0, 1)
-        return (read + self._own(on_own.transpose(0, 1), values)).flatten(1, 2)
+        return (read + self._read(on_own.transpose(0, 1), values)).flatten(1, 2)
 
-    def _own(
+    def _scores(self, queries: Tensor, keys: Tensor) -> Float[Tensor, "token group head position"]:
+        if not self._apart:
+            return self._in_grid(queries, keys.mT)
+        scores = queries.new_zeros(*queries.shape[:-1], self.length)
+        for (slot, end), query, own in zip(self._apart, queries.mT, scores.mT, strict=True):
+            own[:, :end] = keys[slot, :, :end].bmm(query)
+        return scores
+
+    def _read(self, pattern: Tensor, values: Tensor) -> Float[Tensor, "token group head d_head"]:
+        if not self._apart:
+            return self._in_grid(pattern, values)
+        rows = zip(self._apart, pattern, strict=True)
+        return torch.stack([own[..., :end].bmm(values[slot, :, :end]) for (slot, end), own in rows])
+
+    def _in_grid(
         self, left: Float[Tensor, "token group head n"], right: Float[Tensor, "row group n m"]
     ) -> Float[Tensor, "token group head m"]:
         rows, width = self.grid
@@ -127,7 +148,7 @@ class Cache:
     ) -> Float[Tensor, "token d_model"]:
         """The final residual stream of the chunks' tokens, in the order given."""
         layouts = [
-            Layout(list(run), self.network.device)
+            Layout(list(run), self.network)
             for _, run in groupby(chunks, key=lambda chunk: len(chunk.tokens) == 1)
         ]
         self._reserve(max(layout.length for layout in layouts))

@@ -30,7 +30,7 @@ class _Batch:
     def __init__(self, network: Network, passages: Sequence[Passage]) -> None:
         self.network, self.prefix = network, passages[0].prefix
         chunks = [Chunk(slot, 0, passage.tokens) for slot, passage in enumerate(passages)]
-        self.layout = Layout(chunks, network.device)
+        self.layout = Layout(chunks, network)
         positions = self.layout.position + len(self.prefix)
         self.residual = network.embed(self.layout.tokens, positions)
         self.rotations = network.rotations(positions)

@@ -73,7 +73,12 @@ def test_a_prompt_longer_than_one_chunk_is_read_whole(model, bank, engine, write
 
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 @pytest.mark.parametrize("batch", [3, 12])
-def test_a_batch_gives_the_results_of_its_rows_run_singly(engine, temperature, batch):
+@pytest.mark.parametrize("call", [0, math.inf], ids=["attending apart", "in a grid"])
+def test_a_batch_gives_the_results_of_its_rows_run_singly(
+    engine, monkeypatch, temperature, batch, call
+):
+    monkeypatch.setattr("circuits.model.cache._CALL", call)
+
     def program(number):
         def run(row):
             row.tokens = [1 + (number * n) % 50 for n in range(1 + number % 5 * 3)]

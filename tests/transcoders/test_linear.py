@@ -36,3 +36,13 @@ def test_gradients_flow_through_16_bit_weights():
     weight, x = drawn(3, 40, 24).bfloat16().float(), drawn(4, 5, 24).requires_grad_()
     (Linear(weight)(x) * drawn(5, 5, 40)).sum().backward()
     torch.testing.assert_close(x.grad, drawn(5, 5, 40) @ weight)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 130), st.booleans())
+def test_products_in_bfloat16_are_exact_but_for_their_rounding(d_out, d_in, rows, packing):
+    weight, x = drawn(0, d_out, d_in), drawn(1, 2, rows, d_in)
+    linear = Linear(weight, torch.bfloat16, packing=packing)
+    for fast, left, right in ((linear, x, weight.T), (linear.transposed, x @ weight.T, weight)):
+        exact = left.bfloat16().double() @ right.bfloat16().double()
+        slack = 2**-8 * exact.abs() + 1e-5 * left.abs() @ right.abs()
+        assert ((fast(left) - exact).abs() <= slack).all()
