@@ -45,12 +45,8 @@ def with_notes(data: Path, count: int) -> list[Solution]:
 
 
 def solutions_of(walks: Iterable[Walk]) -> list[Solution]:
-    """The first attempts, in the order of `as_written`."""
-    firsts = ((walk.problem.text, [made[0] for made in walk.steps]) for walk in walks)
-    every = (
-        Solution(text, tuple(t.text for t in own), labels=tuple(t.wrong for t in own))
-        for text, own in firsts
-    )
+    """Their labelled steps are those of `as_written`."""
+    every = (replace(walk.solution(), tokens=()) for walk in walks)
     return [cut(solution) for solution in every if solution.labelled_steps()]
 
 

@@ -32,7 +32,6 @@ from circuits.model.loading import Model, load_model
 from circuits.scorers.fusion import Regression
 from circuits.scorers.graph import Detector
 from circuits.scorers.locator import Locator
-from circuits.solution import Solution
 from circuits.statistics import Estimate, auroc
 from circuits.steering.attempts import Scoring
 from circuits.steering.checking.reading import Reader
@@ -116,8 +115,7 @@ def _forecast(
     sized = {"locators": locators, "tuning_problems": -(-_REPAIRED // 4)}
     recipe = Recipe("", Mix(), Mix(), Mix(), Mix(), **sized)  # type: ignore[arg-type]
     sizes = Footprint.of(network, kit.bank)
-    how = {"rollouts": not own.function, "worked": own.few_rollouts} if own else {}
-    return forecast(sizes, network.device, recipe, walked, trials, **how)
+    return forecast(sizes, network.device, recipe, walked, trials, own)
 
 
 def _options(detector: Locator | Detector | None) -> LocatorOptions:
@@ -212,7 +210,7 @@ class _Task:
 
     def _calibrated(self, old: Detector, walks: Sequence[Walk]) -> tuple[Detector, dict[str, Any]]:
         """A live-graph detector's trees cannot be trained on, so it keeps its order of steps."""
-        solutions, scorer = [_own_steps(walk, self.name) for walk in walks], GraphScorer(self.kit)
+        solutions, scorer = [walk.solution(self.name) for walk in walks], GraphScorer(self.kit)
         readings = Reader(self.model, self.kit).read(solutions, scorer.for_task(self.name).needs)
         steps = [
             (scorer.score([replace(step, unfamiliar="")])[0].risk or 0, wrong, step.problem)
@@ -238,14 +236,6 @@ class _Task:
         problems = self.stages["validation"][self.name][:_REPAIRED]
         stage, policies = f"tuning/{self.name}", {"repair": Suppression}
         return tune(self.store, stage, solving, problems, policies, [rule])["repair"].figures
-
-
-def _own_steps(walk: Walk, task: str) -> Solution:
-    """Up to the first at which the walk left the model's own way."""
-    count = next((n + 1 for n, kept in enumerate(walk.path) if kept), len(walk.steps))
-    own = [made[0] for made in walk.steps[:count]]
-    texts, labels, tokens = zip(*((t.text, t.wrong, t.tokens) for t in own), strict=True)
-    return Solution(walk.problem.text, texts, labels=labels, task=task, tokens=tokens)
 
 
 def _card(kit: Kit, before: Checkpoint, model: Model, figures: dict[str, Any]) -> dict[str, Any]:

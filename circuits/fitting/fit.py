@@ -151,12 +151,7 @@ class Fitting:
         network, recipe, problems = self.model.network, self.recipe, problems or self.problems
         bank = self.bank if recipe.features else (recipe.transcoders.d_sae, recipe.transcoders.k)
         setting = (Footprint.of(network, bank), network.device, recipe, problems, trials)
-        rollouts = bool(self.own and not self.own.function)
-        tunes = not (self.own and self.own.detector_only)
-        worked, by_recipe = bool(self.own and self.own.few_rollouts), not self.own
-        return forecast(
-            *setting, rollouts=rollouts, worked=worked, by_recipe=by_recipe, tunes=tunes
-        )
+        return forecast(*setting, self.own, by_recipe=not self.own)
 
     def save(self, out: Path) -> Kit:
         trained = "cross_layer" if self.recipe.cross_layer else "transcoders"

@@ -15,6 +15,7 @@ from circuits.fitting.cards import MOST_CARDS
 from circuits.fitting.detectors import MOST_FEATURES, LocatorOptions
 from circuits.fitting.footprint import LIBRARIES, Footprint
 from circuits.fitting.own_prompt import Trial
+from circuits.fitting.own_task import OwnTask
 from circuits.fitting.pieces import rows_at_once
 from circuits.fitting.recipe import Recipe
 
@@ -137,25 +138,20 @@ def forecast(
     recipe: Recipe,
     problems: Mapping[str, Mapping[str, Sequence[object]]],
     trials: Mapping[str, Trial],
+    own: OwnTask | None = None,
     *,
-    rollouts: bool = False,
-    worked: bool = False,
     by_recipe: bool = False,
-    tunes: bool = True,
 ) -> Forecast:
     """`problems` are by stage and task. A stage that they lack is not run."""
     stages: dict[str, list[Stage]] = {}
     counts = {t: {s: len(problems.get(s, {}).get(t, ())) for s in _PASSES} for t in trials}
     texts = {
-        t: own["corpus"] + len(problems.get("labelled-corpus", {}).get(t, ()))
-        for t, own in counts.items()
+        t: counts[t]["corpus"] + len(problems.get("labelled-corpus", {}).get(t, ())) for t in trials
     }
     for task, trial in trials.items():
         locator = recipe.locators.get(task, LocatorOptions())
         rows = rows_at_once(device, sizes.layers * sizes.d_keys)
-        for stage in _Task(sizes, recipe, counts[task], trial, rows, worked).stages(
-            locator, rollouts, tunes
-        ):
+        for stage in _Task(sizes, recipe, counts[task], trial, rows, own).stages(locator):
             stages.setdefault(stage.name, []).append(stage)
     if not recipe.features and any(texts.values()):
         tokens = sum(texts[task] * trial.tokens for task, trial in trials.items())
@@ -178,9 +174,11 @@ class _Task:
     counts: Mapping[str, int]
     trial: Trial
     rows: int
-    worked: bool
+    task: OwnTask | None
 
-    def stages(self, locator: LocatorOptions, rollouts: bool, tunes: bool) -> Iterator[Stage]:
+    def stages(self, locator: LocatorOptions) -> Iterator[Stage]:
+        worked = bool(self.task and self.task.few_rollouts)
+        rollouts = bool(self.task and not self.task.function)
         sizes, recipe, counts, trial = self.sizes, self.recipe, self.counts, self.trial
         passes = {stage: _PASSES[stage] * count for stage, count in counts.items()}
         checked, table = counts["validation"], sizes.layers * sizes.d_sae
@@ -195,11 +193,13 @@ class _Task:
         active *= sizes.layers * sizes.k
         read = sum(passes[stage] for stage in _READ)
         attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
-        if self.worked:
+        if worked:
             own = _PROSE_PASSES * walked
         else:
             own = passes["detector"] + passes["validation"]
-            own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
+            own += (
+                _ROLLOUT_PASSES * trial.steps * walked * rollouts
+            )
         yield Stage("attempts", self._seconds(own + read), self._solving("detector"), 0, attempts)
         prefixes = round(
             trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])
@@ -211,11 +211,11 @@ class _Task:
         working = attempts + _LOOKUP_BYTES * in_batch + state
         cards = 400 * table * (sizes.d_sae <= MOST_CARDS)
         yield Stage("detector", seconds, working, attempts, state + cards)
-        own = _PROSE_TUNING_PASSES if self.worked else _TUNING_PASSES
+        own = _PROSE_TUNING_PASSES if worked else _TUNING_PASSES
         own *= min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
         own += _SHARE_PASSES * min(checked, recipe.share_problems) * bool(counts["error_features"])
-        if tunes:
+        if not (self.task and self.task.detector_only):
             yield Stage("tuning", self._seconds(own), self._solving("validation"))
         if (graphs := recipe.whole_graphs).train:
             own = _GRAPH_PASSES * graphs.nodes * (graphs.train + graphs.validation)

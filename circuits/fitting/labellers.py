@@ -3,7 +3,7 @@ solution and by rollouts."""
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cache
 from itertools import islice
@@ -12,6 +12,7 @@ import numpy as np
 
 from circuits.data.answers.amounts import NUMBER_WORDS, SCALES
 from circuits.data.answers.declared import same_answer
+from circuits.data.answers.markup import NUMBERING
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
 from circuits.data.tasks.equations import label_word_step, values_in
@@ -23,14 +24,29 @@ from circuits.scorers.formal.checker import FormalScorer
 from circuits.steering.attempts import Attempts
 from circuits.trace import Step
 
-Labeller = Callable[[Problem, Sequence[Step], Attempts], Program[bool | None]]
+
+@dataclass
+class Rolled:
+    """The rollouts that have been run on one problem."""
+
+    greedy: dict[object, list[Step]] = field(default_factory=dict)
+    """By the steps that they begin with."""
+    tokens: int = 0
+
+
+@dataclass(eq=False)
+class Labelling(Attempts):
+    rolled: Rolled = field(default_factory=Rolled)
+
+
+Labeller = Callable[[Problem, Sequence[Step], Labelling], Program[bool | None]]
 """Whether the last step is wrong. The row stands after that step, and may be left in any state."""
 LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 """Given the steps so far, `True` if the last is wrong, and `None` if it makes no claim."""
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
-RULES = 2
+RULES = 3
 """Raise it when a labeller changes, so that no work folder mixes labels."""
 _MOST_ROLLED = 2
 """The tokens of a problem's rollouts, as a multiple of a solution's limit, if it has one."""
@@ -54,7 +70,7 @@ def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> boo
 
 
 def by_function(
-    function: LabelFunction, problem: Problem, steps: Sequence[Step], _: Attempts
+    function: LabelFunction, problem: Problem, steps: Sequence[Step], _: Labelling
 ) -> Program[bool | None]:
     yield from ()
     return ask(function, problem, steps)
@@ -72,13 +88,13 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
 
 
 def by_reference(
-    problem: Problem, steps: Sequence[Step], attempts: Attempts
+    problem: Problem, steps: Sequence[Step], attempts: Labelling
 ) -> Program[bool | None]:
-    """Rollouts are spent only on a step that the reference solution and Z3 leave open.
+    """A rollout is spent only on a sum that the reference solution and Z3 leave open.
 
-    One that computes a value which the reference does not state is wrong, unless the model wrote it
-    unaided and goes on from it to the right answer. A forced one has no label if the reference
-    would meet its value in another order of its sums: about half of those are right.
+    A step that computes a value which the reference does not state is right if the model wrote it
+    unaided, and goes on from it to the right answer. Otherwise it is wrong, unless the reference
+    would meet its value in another order of its sums: the slip may then come later.
     """
     writer, texts = attempts.setup.writer, [step.text for step in steps]
     if not _computed(problem) or _is_refuted(problem):
@@ -86,19 +102,17 @@ def by_reference(
     label = _as_arithmetic(problem, texts)
     if label is not True and writer.answer(steps) is not None:
         return not ends_right(writer, problem, steps)
-    if label is not None:
+    if label is not None or not (values := values_in(texts[-1])):
         return label
-    values = values_in(texts[-1])
-    if steps[-1].turns:
-        return True if values and values.isdisjoint(on_the_way(problem.solution)) else None
-    return (yield from _recovers(problem, steps, attempts, True if values else None))
+    label = True if values.isdisjoint(on_the_way(problem.solution)) else None
+    return label if steps[-1].turns else (yield from _recovers(problem, steps, attempts, label))
 
 
 def _recovers(
-    problem: Problem, steps: Sequence[Step], attempts: Attempts, otherwise: bool | None
+    problem: Problem, steps: Sequence[Step], attempts: Labelling, otherwise: bool | None
 ) -> Program[bool | None]:
     """Right if the likeliest completion ends in the right answer."""
-    known = attempts.rollouts.greedy
+    known = attempts.rolled.greedy
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
         if is_spent(attempts):
             return None
@@ -109,17 +123,17 @@ def _recovers(
 
 
 def _roll_out(
-    attempts: Attempts, length: int, temperature: float, begun: Sequence[Step]
+    attempts: Labelling, length: int, temperature: float, begun: Sequence[Step]
 ) -> Program[list[Step]]:
     whole = yield from attempts.setup.writer.complete(attempts.row, length, temperature, begun)
-    attempts.rollouts.tokens += sum(len(step.tokens) for step in whole[len(begun) :])
+    attempts.rolled.tokens += sum(len(step.tokens) for step in whole[len(begun) :])
     return whole
 
 
-def is_spent(attempts: Attempts) -> bool:
+def is_spent(attempts: Labelling) -> bool:
     """A chat that has lost its way would write to its limit for every attempt at every step."""
     limit = attempts.setup.writer.prompt.max_tokens
-    return bool(limit and attempts.rollouts.tokens > _MOST_ROLLED * limit)
+    return bool(limit and attempts.rolled.tokens > _MOST_ROLLED * limit)
 
 
 def is_ordinary_arithmetic(problems: Sequence[Problem]) -> bool:
@@ -148,7 +162,8 @@ def _as_arithmetic(problem: Problem, steps: Sequence[str]) -> bool | None:
     words = set(re.findall(r"[a-z]+", last.lower()))
     known_numbers = numbers_in(" ".join((problem.text, *problem.solution, *steps[:-1])))
     claims = words & _CLAIMING - set(re.findall(r"[a-z]+", problem.text.lower()))
-    return False if words and not claims and numbers_in(last) <= known_numbers else None
+    stated = numbers_in(NUMBERING.sub("", last))
+    return False if words and not claims and stated <= known_numbers else None
 
 
 @cache
@@ -159,7 +174,7 @@ def _z3() -> FormalScorer:
 
 
 def by_rollouts(
-    problem: Problem, steps: Sequence[Step], attempts: Attempts
+    problem: Problem, steps: Sequence[Step], attempts: Labelling
 ) -> Program[bool | None]:
     """A step is wrong if a few completions reach the right answer from before it, and none after.
 

@@ -24,7 +24,7 @@ _MOST_SOLVED = 160
 """Problems that error features are learned on. Further time is better spent on the detector."""
 _MOST_HELD = 300
 """Problems that are kept for validation."""
-_MOST_WORKED = 400
+_MOST_WORKED = 100
 """Worked solutions that get planted slips. Those are easy, and more of them crowd out the rest."""
 
 
@@ -82,15 +82,15 @@ class OwnData:
         validation, train = some[:cut], some[cut:]
         walked = _first(self.problems, training, len(validation) + FEWEST // 2)[len(validation) :]
         held = self._held_out(share, validation)
-        trained = [given for given in self.solutions if _key(given) not in held]
-        measured = [given for given in self.solutions if _key(given) in held]
+        trained = [given for given in self.solutions if key_of(given) not in held]
+        measured = [given for given in self.solutions if key_of(given) in held]
         return {
             "corpus": train,
             "error_features": train[: min(len(train) // 2, _MOST_SOLVED)],
             "detector": walked,
             "validation": validation,
             "references": references(walked[:_MOST_WORKED]) * worked,
-            "references-validation": references(validation[: _MOST_WORKED // 4]) * worked,
+            "references-validation": references(validation[:_MOST_WORKED]) * worked,
             "labelled-corpus": _first(trained, share),
             "labelled": _first(trained, training),
             "labelled-validation": measured,
@@ -98,17 +98,17 @@ class OwnData:
 
     def _held_out(self, share: float, validation: Sequence[Problem]) -> set[str]:
         """A labelled solution goes where its problem goes, so that none is in two splits."""
-        posed = set(map(_key, (*self.examples, *self.problems)))
-        others = [key for key in dict.fromkeys(map(_key, self.solutions)) if key not in posed]
+        posed = set(map(key_of, (*self.examples, *self.problems)))
+        others = [key for key in dict.fromkeys(map(key_of, self.solutions)) if key not in posed]
         some = _first(others, share)
-        return {*map(_key, validation), *some[: len(some) // 5]}
+        return {*map(key_of, validation), *some[: len(some) // 5]}
 
 
 def _first(items: list[Any], share: float, fewest: int = FEWEST) -> list[Any]:
     return items[: max(math.ceil(share * len(items)), fewest)]
 
 
-def _key(problem: Problem) -> str:
+def key_of(problem: Problem) -> str:
     return " ".join(problem.text.split())
 
 
@@ -128,6 +128,6 @@ def _usable(given: Any) -> list[Problem]:
         recognise(problem.text, OWN)
 
     usable: list[Problem] = sift(list(_read(given, Problem, read_problems)), check)
-    if len(distinct := {_key(problem): problem for problem in usable}) < FEWEST:
+    if len(distinct := {key_of(problem): problem for problem in usable}) < FEWEST:
         raise CircuitsError(f"there are {len(distinct)} different problems: give {FEWEST} or more")
     return [closed(replace(p, text=p.text.strip(), task=OWN)) for p in distinct.values()]

@@ -15,7 +15,7 @@ from circuits.fitting.fit import Fitting
 from circuits.fitting.forecast import Forecast
 from circuits.fitting.given import tokens_of, walk_given
 from circuits.fitting.labellers import unlabelled
-from circuits.fitting.own_data import OwnData
+from circuits.fitting.own_data import OwnData, key_of
 from circuits.fitting.own_prompt import Trial
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.recipe import Recipe
@@ -128,8 +128,7 @@ class OwnFitting(Fitting):
         detector, limits = self._for_checking(locator), self.familiarity(OWN)
         fitted = TaskKit(self.own.prompt, (), detector, limits, 1.0, repairs=False)
         held = (self.problems[stage][OWN] for stage in ("validation", "labelled-validation"))
-        texts = {tuple(problem.text.split()) for problem in chain(*held)}
-        return fitted, figures | {"problems": len(texts)}
+        return fitted, figures | {"problems": len(set(map(key_of, chain(*held))))}
 
     def _for_checking(self, locator: Locator) -> Locator:
         """With the threshold that best names each validation solution's first wrong step."""

@@ -2,7 +2,8 @@
 
 A walk follows the model through a problem. At each step it keeps the model's own attempt, some
 that take the alternatives which the repair loop would try, and at times a sampled one. It goes on
-from the first attempt that is right, and ends when none is: no step follows a wrong one.
+from the first attempt that is right, and ends when none is: no step follows a wrong one. Nor, in
+prose, does any follow a sum that has no label.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,14 +17,16 @@ from torch import Tensor
 
 from circuits.data.problem import Problem
 from circuits.data.tasks.catalogue import label_step
-from circuits.fitting.labellers import Labeller, is_spent
+from circuits.data.tasks.equations import values_in
+from circuits.fitting.labellers import Labeller, Labelling, Rolled, is_spent
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program, Read
 from circuits.model.row import Row
 from circuits.scorers.familiarity import Familiarity, novelty
 from circuits.scorers.scorer import Unscored
+from circuits.solution import Solution
 from circuits.steering.alternatives import Alternative, Alternatives
-from circuits.steering.attempts import Attempt, Attempts, Rollouts, Scoring, TaskSetup
+from circuits.steering.attempts import Attempt, Scoring, TaskSetup
 from circuits.steering.repair import is_new
 from circuits.store import Store
 from circuits.trace import Step, Trace
@@ -40,7 +43,11 @@ class Branches(NamedTuple):
     right: int = 2
     wrong: int = 5
     in_sums: bool = False
-    """Only those from one digit or sign to another. In prose, most others change just the words."""
+    """Only those from one digit or sign to another. In prose, most others change just the words,
+    and so does sampling."""
+
+    def doubts(self, attempt: Attempt, wrong: bool | None) -> bool:
+        return self.in_sums and bool(values_in(attempt.step.text)) if wrong is None else wrong
 
 
 BRANCHES = Branches()
@@ -71,6 +78,17 @@ class Walk:
     activations: Float[Tensor, "row layer k"]
     """Attempts share the rows of the tokens that they begin with."""
 
+    @property
+    def own_steps(self) -> list[Tried]:
+        """The first attempts, up to the one at which it leaves the model's own way."""
+        count = next((n + 1 for n, kept in enumerate(self.path) if kept), len(self.steps))
+        return [made[0] for made in self.steps[:count]]
+
+    def solution(self, task: str | None = None) -> Solution:
+        own = ((tried.text, tried.wrong, tried.tokens) for tried in self.own_steps)
+        texts, labels, tokens = zip(*own, strict=True)
+        return Solution(self.problem.text, texts, labels=labels, task=task, tokens=tokens)
+
     def active(self, tried: Tried, d_sae: int) -> Tensor:
         """`[layer, d_sae]`: whether each feature is active where the attempt is predicted."""
         parts = (self.indices.long(), (self.activations != 0).float())
@@ -79,10 +97,8 @@ class Walk:
 
 
 def as_written(walk: Walk) -> Walk:
-    """Only the first attempts that have labels, as far as the first wrong one."""
-    firsts = [made[:1] for made in walk.steps if made[0].wrong is not None]
-    end = next((n + 1 for n, (tried,) in enumerate(firsts) if tried.wrong), None)
-    return replace(walk, steps=firsts[:end])
+    """Only those of its own steps that have labels."""
+    return replace(walk, steps=[[tried] for tried in walk.own_steps if tried.wrong is not None])
 
 
 def familiarity_of(walks: Iterable[Walk], *, needs_value: bool = False) -> Familiarity:
@@ -113,7 +129,7 @@ def walk_problems(
     return map(unpack, problems, pieces)
 
 
-def _by_rule(problem: Problem, steps: Sequence[Step], _: Attempts) -> Program[bool | None]:
+def _by_rule(problem: Problem, steps: Sequence[Step], _: Labelling) -> Program[bool | None]:
     yield from ()
     return label_step(problem, steps[-1].text)
 
@@ -125,16 +141,16 @@ def _walk(
     scoring = Scoring(Unscored("positions"))
     length, steps, path = len(row.tokens), list[dict[Attempt, bool | None]](), list[int]()
     measured = novelty(setup.bank, (yield Read(record=True)))
-    rollouts = Rollouts()
+    rolled = Rolled()
     while not setup.writer.is_over(trace.steps, length):
-        attempts = Attempts(setup, scoring, trace, row, rollouts=rollouts)
+        attempts = Labelling(setup, scoring, trace, row, rolled=rolled)
         made = yield from _try_step(problem, attempts, labeller, branches)
         steps.append(made)
         old_lines = [problem.text, *(step.text for step in trace.steps)]
         leads = [
             (number, attempt.step)
             for number, (attempt, wrong) in enumerate(made.items())
-            if not wrong
+            if not branches.doubts(attempt, wrong)
             and (not number or (wrong is False and is_new(attempt.step.text, old_lines)))
         ]
         if not leads or is_spent(attempts):  # a step that it left unlabelled may be wrong
@@ -146,7 +162,7 @@ def _walk(
 
 
 def _try_step(
-    problem: Problem, attempts: Attempts, labeller: Labeller, branches: Branches
+    problem: Problem, attempts: Labelling, labeller: Labeller, branches: Branches
 ) -> Program[dict[Attempt, bool | None]]:
     made: dict[Attempt, bool | None] = {}
 
@@ -163,16 +179,17 @@ def _try_step(
 
     alternatives = Alternatives(attempts)
     alternatives.add(first := (yield from attempts.write()))
-    for _ in range(branches.wrong if (yield from label(first)) else branches.right):
+    doubted = branches.doubts(first, (yield from label(first)))
+    for _ in range(branches.wrong if doubted else branches.right):
         via = yield from alternatives.best()
         while via and branches.in_sums and not changes_a_sum(via):
             via = yield from alternatives.best()
         if via is None:
             break
         branch = yield from attempts.turn(via.attempt, via.place, (), forced=via.token)
-        if (yield from label(branch)) and made[first]:  # the loop would go on from it too
+        if (yield from label(branch)) and doubted:  # the loop would go on from it too
             alternatives.add(branch, via._replace(promise=1.0))
-    if torch.rand((), generator=attempts.row.generator) < _SAMPLED_SHARE:
+    if not branches.in_sums and torch.rand((), generator=attempts.row.generator) < _SAMPLED_SHARE:
         yield from label((yield from attempts.write(temperature=1.0)))
     return made
 

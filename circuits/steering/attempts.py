@@ -95,15 +95,6 @@ class Aside:
     snapshot: Snapshot | None = None
 
 
-@dataclass
-class Rollouts:
-    """Those that a labeller has run on one problem."""
-
-    greedy: dict[object, list[Step]] = field(default_factory=dict)
-    """By the steps that they begin with."""
-    tokens: int = 0
-
-
 @dataclass(eq=False)
 class Attempts:
     """At the step that follows `trace`."""
@@ -113,7 +104,6 @@ class Attempts:
     trace: Trace
     row: Row
     aside: Aside = field(default_factory=Aside)
-    rollouts: Rollouts = field(default_factory=Rollouts)
 
     def __post_init__(self) -> None:
         self.context, self._in_force = self.trace.tokens, self.trace.all_edits

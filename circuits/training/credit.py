@@ -11,6 +11,7 @@ from statistics import fmean
 
 from circuits.data.answers.amounts import NUMBER_WORDS
 from circuits.data.answers.declared import answer_value, read_answer
+from circuits.data.answers.markup import NUMBERING
 from circuits.solution import Solution
 from circuits.trace import Verdict
 
@@ -24,7 +25,6 @@ JOINS: dict[str, Callable[[Sequence[float]], float]] = {
 }
 _WRONG_ANSWER = 0.5
 """The share of its credit that a wrong answer keeps: it has a fault, whatever the risks say."""
-_NUMBERING = re.compile(r"\bstep \d+|^\W*\d+[.)]\s", re.IGNORECASE)
 _VALUE = re.compile(rf"[\d=]|\b(?:True|False|(?i:(?!one\b)(?:{'|'.join(NUMBER_WORDS)})))\b")
 """Without "one", which prose uses as a pronoun."""
 _NUMERAL, _OPERATION = re.compile(r"\d+"), re.compile(r"\d[-+*/×÷x]-?\$?\d")
@@ -83,7 +83,7 @@ def _closing_step(steps: Sequence[str]) -> int:
 
 
 def _holds_value(text: str) -> bool:
-    return _VALUE.search(_NUMBERING.sub("", text)) is not None
+    return _VALUE.search(NUMBERING.sub("", text)) is not None
 
 
 def _result(step: str) -> str:

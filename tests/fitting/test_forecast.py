@@ -4,11 +4,13 @@ import pytest
 import torch
 
 from circuits import FitOptions
+from circuits.data.prompt import Prompt
 from circuits.fitting import own
 from circuits.fitting.detectors import LocatorOptions
 from circuits.fitting.footprint import Footprint
 from circuits.fitting.forecast import forecast
 from circuits.fitting.own_prompt import Trial
+from circuits.fitting.own_task import OwnTask
 from circuits.fitting.tuning import TuningOptions
 from circuits.model.loading import load_model
 
@@ -22,9 +24,8 @@ def expected(model):
     def make(*, rollouts=False, device="cpu", **changes):
         recipe = replace(own._recipe(model, FitOptions(features=256)), **changes)
         problems = {stage: {"own": range(count)} for stage, count in COUNTS.items()}
-        return forecast(
-            SIZES, torch.device(device), recipe, problems, {"own": TRIAL}, rollouts=rollouts
-        )
+        task = OwnTask(Prompt("", "", "", 12, "lines"), None if rollouts else print, "", [])
+        return forecast(SIZES, torch.device(device), recipe, problems, {"own": TRIAL}, task)
 
     return make
 

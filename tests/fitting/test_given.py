@@ -165,6 +165,8 @@ def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
         ("She has 3 * 4 = 12 pens.", "She has twenty.", None),
         ("She has 3 * 4 = 12 pens.", "There are 3 boxes.", False),
         ("She has 3 * 4 = 12 pens.", "There are 5 boxes.", None),
+        ("She has 3 * 4 = 12 pens.", "Step 5: Count the pens.", False),
+        ("She has 3 * 4 = 12 pens.", "5. There are 6 boxes.", None),
         ("She has 20 - 3 - 4 = 13 pens.", "She lost 3 + 4 = 7 pens.", None),
     ],
 )
@@ -210,7 +212,7 @@ def test_a_chat_is_stopped_well_beyond_its_usual_length_unless_it_thinks_long(to
 
 def test_a_walk_ends_when_its_rollouts_are_spent(model, kit, problems, tmp_path):
     def spending(problem, steps, attempts):
-        attempts.rollouts.tokens += 1001
+        attempts.rolled.tokens += 1001
         yield from ()
 
     fitted = kit.tasks["arithmetic"]

@@ -5,9 +5,8 @@ import pytest
 from circuits import Problem
 from circuits.data.answers.declared import read_answer
 from circuits.fitting import labellers
-from circuits.fitting.labellers import by_reference, by_rollouts
+from circuits.fitting.labellers import Rolled, by_reference, by_rollouts
 from circuits.model.writer import Writer
-from circuits.steering.attempts import Rollouts
 from circuits.trace import Step, Turn
 
 
@@ -32,9 +31,7 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
 
     def program(row):
         row.rewind([*asked, *steps[0].tokens, *steps[1].tokens], ())
-        attempts = SimpleNamespace(
-            setup=SimpleNamespace(writer=writer), row=row, rollouts=Rollouts()
-        )
+        attempts = SimpleNamespace(setup=SimpleNamespace(writer=writer), row=row, rolled=Rolled())
         return [(yield from by_rollouts(Problem("1 + 2 + 3", answer="6"), steps, attempts))]
 
     monkeypatch.setattr(writer, "complete", complete)
@@ -51,7 +48,7 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
         ("3 * 2 = 6", False, "12", False),
         ("3 * 2 = 6", False, "6", True),
         ("3 * 2 = 6", True, None, True),
-        ("There are 5 boxes.", False, "20", None),
+        ("There are 5 boxes.", False, None, None),
         ("There are 5 boxes.", True, None, None),
     ],
 )
@@ -74,9 +71,7 @@ def test_the_reference_leaves_one_rollout_at_most(
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     steps = [step(text, turns=(Turn(0, "a", "b", ()),) * turned)]
     with pytest.raises(StopIteration) as done:
-        next(
-            by_reference(problem, steps, SimpleNamespace(row=None, rollouts=Rollouts(), **setting))
-        )
+        next(by_reference(problem, steps, SimpleNamespace(row=None, rolled=Rolled(), **setting)))
     assert done.value.value is label and not endings
 
 
@@ -106,7 +101,7 @@ def labels_in_turn(texts, ending, turned=False, spent=0):
     writer = SimpleNamespace(complete=complete, answer=lambda own: read_answer(own[-1].text))
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     writer.prompt = SimpleNamespace(max_tokens=100)
-    attempts = SimpleNamespace(row=None, rollouts=Rollouts(tokens=spent), **setting)
+    attempts = SimpleNamespace(row=None, rolled=Rolled(tokens=spent), **setting)
     problem = Problem("How many?", answer="16", solution=("7 - 3 = 4", "4 * 4 = 16"))
     for end in range(1, len(steps)):
         with pytest.raises(StopIteration) as done:
@@ -115,8 +110,9 @@ def labels_in_turn(texts, ending, turned=False, spent=0):
     return labels, len(rollouts)
 
 
-def test_a_value_of_another_order_of_the_sums_is_right_only_if_the_answer_then_is():
-    assert labels_in_turn(["3 * 4 = 12"], "Answer: 12") == ([True], 1)
+def test_a_value_of_another_order_of_the_sums_is_not_blamed_for_a_wrong_answer():
+    assert labels_in_turn(["3 * 4 = 12"], "Answer: 12") == ([None], 1)
+    assert labels_in_turn(["3 * 5 = 15"], "Answer: 15") == ([True], 1)
     assert labels_in_turn(["3 * 4 = 12"], "Answer: 16", turned=True) == ([None], 0)
     assert labels_in_turn(["3 * 4 = 12", "7 * 4 = 28"], "Answer: 16") == ([False, False], 1)
 

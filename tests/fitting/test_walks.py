@@ -1,8 +1,10 @@
 import zlib
+from dataclasses import replace
 
 import pytest
 import torch
 
+from circuits.fitting.labellers import unlabelled
 from circuits.fitting.walks import Branches, as_written, walk_problems
 from circuits.model.engine import Follow
 from circuits.store import Store
@@ -51,6 +53,23 @@ def test_in_prose_a_branch_changes_a_digit_or_a_sign(setup, problems, tmp_path):
 
     list(walk_problems(Store(tmp_path), "", setup, problems[:6], 0, noting, Branches(3, 3, True)))
     assert turns and {t.old for t in turns} | {t.new for t in turns} <= {*"0123456789+-*/=x", "x\n"}
+
+
+@pytest.mark.parametrize(("values", "goes_on"), [(set(), True), ({7}, False)])
+def test_in_prose_no_step_follows_a_sum_that_has_no_label(
+    setup, problems, tmp_path, monkeypatch, values, goes_on
+):
+    monkeypatch.setattr("circuits.fitting.walks.values_in", lambda _: values)
+    setting = (Store(tmp_path), "", setup, problems[:3], 0, unlabelled, Branches(0, 0, True))
+    walks = list(walk_problems(*setting))
+    assert [bool(walk.path) for walk in walks] == [goes_on] * 3
+    assert {len(made) for walk in walks for made in walk.steps} == {1}
+
+
+def test_a_walks_own_steps_end_where_it_turns_from_one_that_has_no_label(walks):
+    (first, *others), *later = (walk := next(w for w in walks if len(w.steps) > 1)).steps
+    turned = replace(walk, steps=[[replace(first, wrong=None), *others], *later], path=[1])
+    assert turned.solution().steps == (first.text,) and not as_written(turned).steps
 
 
 def test_each_attempt_is_stored_as_the_unedited_model_reads_it(walks, setup):

@@ -9,6 +9,8 @@ LONGEST = 400
 """No answer is this long, and the limit keeps every pattern quick on runaway output."""
 
 NUMERAL = r"(?:(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:\.[0-9]+)?|\.[0-9]+)"
+NUMBERING = re.compile(r"\bstep \d+|^\W*\d+[.)]\s", re.IGNORECASE)
+"""The number of a step, which is no value."""
 BOX = r"\\(?:boxed|fbox) ?\{"
 
 _MOST_BOXES = 12
