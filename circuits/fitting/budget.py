@@ -1,8 +1,8 @@
 """Size the stages of a fit to the time that the user allows.
 
 1. The estimate chooses the share of the data for the features and for validation.
-2. When those stages have run, their real time corrects the estimate, and chooses the share that
-   the detector trains on. That is most of the work, so the whole comes closer than the estimate.
+2. The real time of the validation attempts corrects the estimate, and chooses the share that the
+   detector trains on. That is most of the work, so the whole comes closer than the estimate.
 
 Both shares are saved, so a run that resumes goes on with the same problems.
 """
@@ -19,7 +19,7 @@ from circuits.store import Store
 _USED = 0.9
 """Of the time. The rest is for cards and for saving."""
 _HALVINGS = 14
-_AFTER_ATTEMPTS = ("detector", "tuning")
+_BEFORE_TRAINING = ("transcoders", "error features", "attempts")
 
 Estimator = Callable[[float, float | None], Forecast]
 """From the two shares. With `None` for the second, the detector has nothing to train on."""
@@ -30,7 +30,7 @@ class Budget:
     minutes: float
     store: Store
     began: float = field(default_factory=time.monotonic)
-    _planned_at: float | None = None
+    _is_new: bool = False
 
     def _left(self) -> float:
         return _USED * 60 * self.minutes - (time.monotonic() - self.began)
@@ -49,9 +49,9 @@ class Budget:
             needed = math.ceil((least + time.monotonic() - self.began) / (60 * _USED))
             raise CircuitsError(
                 f"the smallest such fit needs about {needed:,} min here: allow more --minutes, or "
-                "give --detector-only or --transcoders neurons"
+                "run --estimate without it, which says what makes each stage cheaper"
             )
-        self._planned_at = time.monotonic()
+        self._is_new = True
         return _largest(lambda own: estimate(own, own).seconds <= self._left())
 
     def begin(self, share: float, settings: Mapping[str, object]) -> None:
@@ -59,16 +59,17 @@ class Budget:
         self.store.claim("budget", settings)
         self._part.put("share", {"share": share})
 
-    def training(self, estimate: Estimator, share: float) -> float:
-        """A run that resumed has not timed the earlier stages, and keeps to the estimate."""
+    def training(self, estimate: Estimator, share: float, validate: Callable[[], object]) -> float:
+        """`validate` makes the validation attempts. A run that resumed may have some already, so
+        it cannot time them, and keeps to the estimate."""
         if (saved := self._saved("training")) is not None:
             return saved
-        training = share
-        if self._planned_at is not None:
-            done = sum(
-                s.seconds for s in estimate(share, None).stages if s.name not in _AFTER_ATTEMPTS
-            )
-            pace = (time.monotonic() - self._planned_at) / done
+        training, began = share, time.monotonic()
+        validate()
+        if self._is_new:
+            early = {stage.name: stage.seconds for stage in estimate(share, None).stages}
+            pace = (time.monotonic() - began) / early["attempts"]
+            done = sum(early.get(name, 0) for name in _BEFORE_TRAINING)
             training = _largest(
                 lambda own: pace * (estimate(share, own).seconds - done) <= self._left()
             )

@@ -27,9 +27,9 @@ _SHARE_PASSES, _TUNING_PASSES, _VOTING_PASSES, _GRAPH_PASSES = 7.0, 8.0, 30.0, 0
 for each node of its whole graph."""
 _ROLLOUT_PASSES = 1.6
 """More for each step of a problem whose steps are labelled by rollouts."""
-_PROSE_PASSES, _PROSE_TUNING_PASSES = 3.5, 2.0
+_PROSE_PASSES, _PROSE_TUNING_PASSES = 2.5, 2.0
 """In place of those, rollouts included, for a chat that a reference solution labels."""
-_ROWS = 3.0
+_ROWS, _PROSE_ROWS = 3.0, 1.5
 """The positions that the attempts at a step leave, for each of its own."""
 _LOOKUP, _LOOKUP_BYTES = 50, 100
 """In training a locator: the products that take as long as one number of an active feature's
@@ -189,17 +189,15 @@ class _Task:
             tokens = recipe.strengths.batch * trial.solution_tokens
             working = sizes.gradient(tokens, trial.shared_tokens + trial.tokens) + 100 * table
             yield Stage("error features", self._seconds(own), working, 0, 16 * table)
-        walked, active = counts["detector"] + checked, _ROWS * trial.solution_tokens
-        active *= sizes.layers * sizes.k
+        walked, rows = counts["detector"] + checked, _PROSE_ROWS if worked else _ROWS
+        active = rows * trial.solution_tokens * sizes.layers * sizes.k
         read = sum(passes[stage] for stage in _READ)
-        attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / _ROWS)
+        attempts = (4 if sizes.d_sae <= 2**15 else 6) * active * (walked + read / rows)
         if worked:
             own = _PROSE_PASSES * walked
         else:
             own = passes["detector"] + passes["validation"]
-            own += (
-                _ROLLOUT_PASSES * trial.steps * walked * rollouts
-            )
+            own += _ROLLOUT_PASSES * trial.steps * walked * rollouts
         yield Stage("attempts", self._seconds(own + read), self._solving("detector"), 0, attempts)
         prefixes = round(
             trial.steps * (counts["detector"] + counts["labelled"] + counts["references"])

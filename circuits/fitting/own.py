@@ -133,8 +133,9 @@ def fit_kit(
         print(what_is_quoted(trial.prompt, data.examples, out, *cards), file=sys.stderr)
         if budget and not estimate_only:
             budget.begin(share, asdict(replace(options, transcoders=recipe.features)))
-            fitting.material("validation", OWN)
-            fitting.use(share, budget.training(fitting.estimate, share))
+            fitting.setup(OWN)
+            validate = partial(fitting.material, "validation", OWN)
+            fitting.use(share, budget.training(fitting.estimate, share, validate))
         if budget or data.solutions:
             print(fitting.sizes(), file=sys.stderr)
         if not estimate_only:

@@ -129,7 +129,8 @@ def test_solutions_that_cannot_serve_are_refused_before_any_work(model, tmp_path
 
 def estimate(share, training):
     walks = 0 if training is None else max(6000 * training, 100)
-    stages = (Stage("attempts", 60 + 600 * share + walks, 0), Stage("tuning", 60, 0))
+    times = {"error features": 100, "attempts": 60 + 600 * share + walks, "tuning": 60}
+    stages = tuple(Stage(name, seconds, 0) for name, seconds in times.items())
     return Forecast(stages, 0, torch.device("cpu"))
 
 
@@ -141,15 +142,20 @@ def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_sam
     monkeypatch.setattr(budget, "time", clock)
     plan = Budget(60, Store(tmp_path), 0)
     plan.begin(share := plan.share(estimate), {})
-    clock.now = pace * (60 + 600 * share)
-    training = plan.training(estimate, share)
-    assert pace * estimate(share, training).seconds == pytest.approx(0.9 * 3600, rel=0.01)
+    clock.now = 10  # the error features, whose own pace says nothing of the attempts'
+
+    def validate():
+        clock.now += pace * (60 + 600 * share)
+
+    training = plan.training(estimate, share, validate)
+    taken = 10 + pace * (estimate(share, training).seconds - 100)
+    assert taken == pytest.approx(0.9 * 3600, rel=0.01)
     again = Budget(60, Store(tmp_path), clock.now - 1000)
-    assert (again.share(estimate), again.training(estimate, share)) == (share, training)
+    assert (again.share(estimate), again.training(estimate, share, None)) == (share, training)
 
 
 def test_too_little_time_is_refused_and_more_may_then_be_given(tmp_path):
-    with pytest.raises(CircuitsError, match="needs about 5 min"):
+    with pytest.raises(CircuitsError, match="needs about 6 min"):
         Budget(3, Store(tmp_path)).share(estimate)
     assert Budget(600, Store(tmp_path)).share(estimate) == 1
 
