@@ -1,13 +1,14 @@
 """Keys and values: one copy for the shared prompt, and a slot for each sequence after it."""
 
-from collections.abc import Sequence
+import math
+import mmap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn import functional
 
 from circuits.model.network import Network, Tap, real_mlp
 from circuits.model.parts import Reach
@@ -142,6 +143,7 @@ class Cache:
         self.network, self.prefix = network, prefix
         shape = (network.n_layers, slots, network.n_groups, 0, network.d_head)
         self._keys = self._values = network.zeros(*shape)
+        self._used = [0] * slots
 
     def forward(
         self, chunks: Sequence[Chunk], tap: Tap = real_mlp
@@ -151,7 +153,7 @@ class Cache:
             Layout(list(run), self.network)
             for _, run in groupby(chunks, key=lambda chunk: len(chunk.tokens) == 1)
         ]
-        self._reserve(max(layout.length for layout in layouts))
+        self._reserve({chunk.slot: chunk.start + len(chunk.tokens) for chunk in chunks})
         sizes = [len(layout.tokens) for layout in layouts]
 
         def attend(layer: int, *new: Tensor) -> Tensor:
@@ -177,12 +179,29 @@ class Cache:
 
     def write(self, slot: int, start: int, keys: Tensor, values: Tensor) -> None:
         """Put back what `read` gave."""
-        self._reserve(start + keys.shape[2])
+        self._reserve({slot: start + keys.shape[2]})
         for store, saved in ((self._keys, keys), (self._values, values)):
             store[:, slot, :, start : start + saved.shape[2]] = saved
 
-    def _reserve(self, length: int) -> None:
-        if (missing := length - self._keys.shape[3]) > 0:
-            more = (0, 0, 0, missing + max(_GROWTH, length // 8))
-            self._keys = functional.pad(self._keys, more)
-            self._values = functional.pad(self._values, more)
+    def _reserve(self, lengths: Mapping[int, int]) -> None:
+        """By slot."""
+        if (length := max(lengths.values())) > self._keys.shape[3]:
+            self._keys = self._grown(self._keys, length)
+            self._values = self._grown(self._values, length)
+        for slot, length in lengths.items():
+            self._used[slot] = max(self._used[slot], length)
+
+    def _grown(self, old: Tensor, length: int) -> Tensor:
+        """On a CPU only the pages that are written take memory, so one long sequence does not make
+        every slot as costly."""
+        on_cpu = old.device.type == "cpu"
+        length += max(_GROWTH, length // (2 if on_cpu else 8))
+        shape = (*old.shape[:3], length, old.shape[4])
+        if on_cpu:
+            pages = mmap.mmap(-1, math.prod(shape) * old.itemsize, access=mmap.ACCESS_COPY)
+            new = torch.frombuffer(pages, dtype=old.dtype).view(shape)
+        else:
+            new = old.new_zeros(shape)
+        for slot, used in enumerate(self._used):
+            new[:, slot, :, :used] = old[:, slot, :, :used]
+        return new
