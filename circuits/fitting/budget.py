@@ -3,13 +3,15 @@
 1. The estimate chooses the share of the data for the features and for validation.
 2. The real time of the validation attempts corrects the estimate, and chooses the share that the
    detector trains on. That is most of the work, so the whole comes closer than the estimate.
+3. A few problems leave the batch half empty, and so take longer each than many. When the detector's
+   attempts are made, their own time therefore chooses that share once more.
 
 Both shares are saved, so a run that resumes goes on with the same problems.
 """
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from circuits.errors import CircuitsError
@@ -19,7 +21,9 @@ from circuits.store import Store
 _USED = 0.9
 """Of the time. The rest is for cards and for saving."""
 _HALVINGS = 14
-_BEFORE_TRAINING = ("transcoders", "error features", "attempts")
+_FEATURES = ("transcoders", "error features")
+_WORTH_ADDING = 1.1
+"""The least growth of the attempts that is worth another batch."""
 
 Estimator = Callable[[float, float | None], Forecast]
 """From the two shares. With `None` for the second, the detector has nothing to train on."""
@@ -59,22 +63,33 @@ class Budget:
         self.store.claim("budget", settings)
         self._part.put("share", {"share": share})
 
-    def training(self, estimate: Estimator, share: float, validate: Callable[[], object]) -> float:
-        """`validate` makes the validation attempts. A run that resumed may have some already, so
-        it cannot time them, and keeps to the estimate."""
+    def training(
+        self, estimate: Estimator, share: float, attempt: Callable[[float | None], object]
+    ) -> float:
+        """`attempt` makes those attempts for a second share that are still lacking. A run that
+        resumed may have some already, so it cannot time them, and keeps to the first share."""
         if (saved := self._saved("training")) is not None:
             return saved
-        training, began = share, time.monotonic()
-        validate()
-        if self._is_new:
-            early = {stage.name: stage.seconds for stage in estimate(share, None).stages}
-            pace = (time.monotonic() - began) / early["attempts"]
-            done = sum(early.get(name, 0) for name in _BEFORE_TRAINING)
-            training = _largest(
+        if not self._is_new:
+            return share
+
+        def seconds(training: float | None, names: Sequence[str]) -> float:
+            return sum(s.seconds for s in estimate(share, training).stages if s.name in names)
+
+        def in_time(training: float | None, before: float) -> float:
+            began, made = time.monotonic(), seconds(training, ["attempts"])
+            attempt(training)
+            pace, done = (time.monotonic() - began) / (made - before), made + seconds(0, _FEATURES)
+            return _largest(
                 lambda own: pace * (estimate(share, own).seconds - done) <= self._left()
             )
-        self._part.put("training", {"share": training})
-        return training
+
+        self._part.put("training", {"share": (training := in_time(None, 0))})
+        more = in_time(training, seconds(None, ["attempts"]))
+        if seconds(more, ["attempts"]) < _WORTH_ADDING * seconds(training, ["attempts"]):
+            return training
+        self._part.put("training", {"share": more})
+        return more
 
 
 def _largest(fits: Callable[[float], bool]) -> float:

@@ -48,12 +48,15 @@ TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
 RULES = 3
 """Raise it when a labeller changes, so that no work folder mixes labels."""
+LIMIT_IN_SOLUTIONS = 3
+"""A brief chat's limit on tokens, as a multiple of the most that it usually takes."""
 _MOST_ROLLED = 2
 """The tokens of a problem's rollouts, as a multiple of a solution's limit, if it has one."""
 _CLAIMING = {*NUMBER_WORDS, *SCALES, "answer", "boxed", "so", "therefore", "thus", "yes", "no"}
 """A step with one of these words may state a result, although it has no digit."""
 _SAMPLED, _FAULTY_SHARE = 200, 0.05
 """Of so many worked solutions in ordinary arithmetic, this share may have a slip or be misread."""
+_UNWORKED_SHARE = 0.2
 
 
 def ask(function: LabelFunction, problem: Problem, steps: Sequence[Step]) -> bool | None:
@@ -88,17 +91,19 @@ def ends_right(writer: Writer, problem: Problem, steps: Sequence[Step]) -> bool:
 
 
 def by_reference(
-    problem: Problem, steps: Sequence[Step], attempts: Labelling
+    problem: Problem, steps: Sequence[Step], attempts: Labelling, *, sparing: bool = False
 ) -> Program[bool | None]:
     """A rollout is spent only on a sum that the reference solution and Z3 leave open.
 
     A step that computes a value which the reference does not state is right if the model wrote it
     unaided, and goes on from it to the right answer. Otherwise it is wrong, unless the reference
     would meet its value in another order of its sums: the slip may then come later.
+
+    Rollouts alone label a problem whose reference has no sound sum, unless it is to be `sparing`.
     """
     writer, texts = attempts.setup.writer, [step.text for step in steps]
     if not _computed(problem) or _is_refuted(problem):
-        return (yield from by_rollouts(problem, steps, attempts))
+        return None if sparing else (yield from by_rollouts(problem, steps, attempts))
     label = _as_arithmetic(problem, texts)
     if label is not True and writer.answer(steps) is not None:
         return not ends_right(writer, problem, steps)
@@ -111,21 +116,24 @@ def by_reference(
 def _recovers(
     problem: Problem, steps: Sequence[Step], attempts: Labelling, otherwise: bool | None
 ) -> Program[bool | None]:
-    """Right if the likeliest completion ends in the right answer."""
+    """Right if the likeliest completion soon ends in the right answer."""
     known = attempts.rolled.greedy
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
         if is_spent(attempts):
             return None
-        whole = yield from _roll_out(attempts, len(attempts.trace.problem_tokens), 0.0, steps)
+        most = (attempts.setup.writer.prompt.max_tokens or 0) // LIMIT_IN_SOLUTIONS
+        whole = yield from _roll_out(attempts, len(attempts.trace.problem_tokens), 0.0, steps, most)
         for end in range(len(steps), len(whole) + 1):
             known[tuple(step.tokens for step in whole[:end])] = whole
     return False if ends_right(attempts.setup.writer, problem, whole) else otherwise
 
 
 def _roll_out(
-    attempts: Labelling, length: int, temperature: float, begun: Sequence[Step]
+    attempts: Labelling, length: int, temperature: float, begun: Sequence[Step], most: int = 0
 ) -> Program[list[Step]]:
-    whole = yield from attempts.setup.writer.complete(attempts.row, length, temperature, begun)
+    whole = yield from attempts.setup.writer.complete(
+        attempts.row, length, temperature, begun, most
+    )
     attempts.rolled.tokens += sum(len(step.tokens) for step in whole[len(begun) :])
     return whole
 
@@ -141,6 +149,12 @@ def is_ordinary_arithmetic(problems: Sequence[Problem]) -> bool:
     may have no carry to show it."""
     worked = list(islice(filter(_computed, problems), _SAMPLED))
     return sum(map(_is_refuted, worked)) <= _FAULTY_SHARE * len(worked)
+
+
+def mostly_worked(problems: Sequence[Problem]) -> bool:
+    """Whether so few lack a solution with sums that they are not worth their rollouts."""
+    sample = problems[:_SAMPLED]
+    return sum(not _computed(own) for own in sample) < _UNWORKED_SHARE * len(sample)
 
 
 def _computed(problem: Problem) -> set[Fraction]:

@@ -134,8 +134,9 @@ def fit_kit(
         if budget and not estimate_only:
             budget.begin(share, asdict(replace(options, transcoders=recipe.features)))
             fitting.setup(OWN)
-            validate = partial(fitting.material, "validation", OWN)
-            fitting.use(share, budget.training(fitting.estimate, share, validate))
+            fitting.use(
+                share, budget.training(fitting.estimate, share, partial(fitting.attempt, share))
+            )
         if budget or data.solutions:
             print(fitting.sizes(), file=sys.stderr)
         if not estimate_only:

@@ -71,6 +71,11 @@ class OwnFitting(Fitting):
     def estimate(self, share: float, training: float | None) -> Forecast:
         return self.forecast({OWN: self._trial}, self._drawn(share, training))
 
+    def attempt(self, share: float, training: float | None) -> None:
+        """Make the attempts that `estimate` counts."""
+        self.problems = self._drawn(share, training)
+        self.material("validation" if training is None else "detector", OWN)
+
     def sizes(self) -> str:
         names = {"detector": "problems", "labelled": "labelled solutions"}
         counts = ((len(self.problems[stage][OWN]), name) for stage, name in names.items())
@@ -80,6 +85,8 @@ class OwnFitting(Fitting):
         if stage in ("locators", "tuning"):
             names = (*_SOURCES, "labelled-validation")
             more = {name: digest(self.problems[name][OWN]) for name in names}
+        if stage == "detector":  # a budget adds problems, and each has a file of its own
+            more = {"detector": "any of the problems"}
         if stage == "cards" and self._data.quoted:
             more = {"quoted": digest(self._data.quoted)}
         if (read := self.problems["labelled-corpus"][OWN]) and not self.recipe.features:

@@ -15,7 +15,7 @@ from circuits.data.prompt import ORDINARY_STEP, Prompt
 from circuits.data.readers.records import printable
 from circuits.data.tasks.task import few_shot
 from circuits.data.tasks.word_problems import WORD_EXAMPLES
-from circuits.fitting.labellers import ends_right
+from circuits.fitting.labellers import LIMIT_IN_SOLUTIONS, ends_right
 from circuits.model.engine import Follow, Program
 from circuits.model.loading import Model
 from circuits.model.row import Row
@@ -142,7 +142,9 @@ def _bounded(trial: Trial) -> Trial:
     for size in (1, 2) if trial.prompt.style == "chat" else ():
         lines, tokens = size * _FEW_LINES, size * _FEW_TOKENS
         if 0 < trial.most_steps <= lines and trial.solution_tokens <= tokens:
-            prompt = replace(trial.prompt, max_steps=2 * lines, max_tokens=3 * tokens)
+            prompt = replace(
+                trial.prompt, max_steps=2 * lines, max_tokens=LIMIT_IN_SOLUTIONS * tokens
+            )
             return replace(trial, prompt=prompt)
     return trial
 

@@ -35,20 +35,24 @@ class OwnTask:
     def labeller(self) -> Labeller:
         if self.function:
             return partial(labellers.by_function, self.function)
-        ordinary = labellers.is_ordinary_arithmetic(self.problems)
-        return labellers.by_reference if ordinary else labellers.by_rollouts
+        if not self._is_arithmetic:
+            return labellers.by_rollouts
+        return partial(labellers.by_reference, sparing=self.few_rollouts)
+
+    @cached_property
+    def _is_arithmetic(self) -> bool:
+        return not self.function and labellers.is_ordinary_arithmetic(self.problems)
 
     @property
     def branches(self) -> Branches:
         """Fewer with rollouts, where each label costs up to four completions."""
-        in_prose = self.prompt.style == "chat" and self.labeller is labellers.by_reference
+        in_prose = self.prompt.style == "chat" and self._is_arithmetic
         return BRANCHES if self.function else Branches(1, 3, in_sums=in_prose)
 
-    @property
+    @cached_property
     def few_rollouts(self) -> bool:
         """Whether it is a chat whose worked solutions label most steps."""
-        worked = sum(bool(problem.solution) for problem in self.problems)
-        return self.branches.in_sums and 2 * worked > len(self.problems)
+        return self.branches.in_sums and labellers.mostly_worked(self.problems)
 
     @property
     def description(self) -> str:

@@ -138,11 +138,19 @@ class Writer:
         )
 
     def complete(
-        self, row: Row, problem_length: int, temperature: float = 0.0, begun: Sequence[Step] = ()
+        self,
+        row: Row,
+        problem_length: int,
+        temperature: float = 0.0,
+        begun: Sequence[Step] = (),
+        most: int = 0,
     ) -> Program[list[Step]]:
-        """A whole solution, with no scoring. The row stands after the steps that are `begun`."""
-        steps = list(begun)
-        while not self.is_over(steps, problem_length):
+        """A whole solution, with no scoring. The row stands after the steps that are `begun`.
+
+        With `most`, no step is begun after so many new tokens.
+        """
+        steps, start = list(begun), len(row.tokens)
+        while not self.is_over(steps, problem_length) and not 0 < most <= len(row.tokens) - start:
             draft = yield from self.write(row, problem_length, temperature=temperature)
             steps.append(draft.step)
         return steps

@@ -134,9 +134,10 @@ def estimate(share, training):
     return Forecast(stages, 0, torch.device("cpu"))
 
 
+@pytest.mark.parametrize("tail", [0, 150])
 @pytest.mark.parametrize("pace", [0.6, 1, 2])
 def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_same_sizes(
-    tmp_path, monkeypatch, pace
+    tmp_path, monkeypatch, pace, tail
 ):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(budget, "time", clock)
@@ -144,12 +145,14 @@ def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_sam
     plan.begin(share := plan.share(estimate), {})
     clock.now = 10  # the error features, whose own pace says nothing of the attempts'
 
-    def validate():
-        clock.now += pace * (60 + 600 * share)
+    made = [0]
 
-    training = plan.training(estimate, share, validate)
-    taken = 10 + pace * (estimate(share, training).seconds - 100)
-    assert taken == pytest.approx(0.9 * 3600, rel=0.01)
+    def attempt(training):
+        made.append(estimate(share, training).stages[1].seconds)
+        clock.now += pace * (made[-1] - made[-2]) + tail * (made[-1] > made[-2])
+
+    attempt(training := plan.training(estimate, share, attempt))
+    assert clock.now + pace * 60 == pytest.approx(0.9 * 3600, rel=0.06)
     again = Budget(60, Store(tmp_path), clock.now - 1000)
     assert (again.share(estimate), again.training(estimate, share, None)) == (share, training)
 
@@ -184,7 +187,8 @@ def test_the_reference_labels_only_what_it_can(reference, step, label):
 def test_z3_labels_no_step_of_a_task_in_another_arithmetic(base, labeller):
     sums = [f"{a} + 3 = {a + 3:{base}}" for a in range(1, 6)]  # in base 8 only the last carries
     problems = [Problem("Add.", solution=(own,)) for own in sums]
-    assert OwnTask(None, None, "", problems).labeller is getattr(labellers, labeller)
+    chosen = OwnTask(SimpleNamespace(style="lines"), None, "", problems).labeller
+    assert getattr(chosen, "func", chosen) is getattr(labellers, labeller)
 
 
 def test_a_trace_of_another_kit_is_told_what_to_use(reasoner):

@@ -21,7 +21,7 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
     steps = [Step(text, tuple(model.encode(text)), 0.0, 0.0) for text in ("= 1 + 5\n", "= 6\n")]
     asked = writer.encode("1 + 2 + 3")
 
-    def complete(row, length, temperature, begun):
+    def complete(row, length, temperature, begun, most):
         assert row.tokens[length:] == [token for step in begun for token in step.tokens]
         assert row.tokens[:length] == list(asked)
         row.tokens.append(2)
@@ -62,7 +62,7 @@ def test_the_reference_leaves_one_rollout_at_most(
     def step(line, **more):
         return Step(f"{line}\n", tuple(model.encode(f"{line}\n")), 0.0, 0.0, **more)
 
-    def complete(row, length, temperature, begun):
+    def complete(row, length, temperature, begun, most):
         yield from ()
         return [*begun, step(f"Answer: {endings.pop()}")]
 
@@ -93,7 +93,7 @@ def labels_in_turn(texts, ending, turned=False, spent=0):
     turns, rollouts, labels = (Turn(0, "a", "b", ()),) * turned, [], []
     steps = [Step(text, (n,), 0.0, 0.0, turns=turns) for n, text in enumerate([*texts, ending])]
 
-    def complete(row, length, temperature, begun):
+    def complete(row, length, temperature, begun, most):
         rollouts.append(begun)
         yield from ()
         return steps
