@@ -116,16 +116,19 @@ def by_reference(
 def _recovers(
     problem: Problem, steps: Sequence[Step], attempts: Labelling, otherwise: bool | None
 ) -> Program[bool | None]:
-    """Right if the likeliest completion soon ends in the right answer."""
-    known = attempts.rolled.greedy
+    """Right if the likeliest completion ends in the right answer. One that is cut says nothing."""
+    writer, known = attempts.setup.writer, attempts.rolled.greedy
+    length = len(attempts.trace.problem_tokens)
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
         if is_spent(attempts):
             return None
-        most = (attempts.setup.writer.prompt.max_tokens or 0) // LIMIT_IN_SOLUTIONS
-        whole = yield from _roll_out(attempts, len(attempts.trace.problem_tokens), 0.0, steps, most)
+        most = (writer.prompt.max_tokens or 0) // LIMIT_IN_SOLUTIONS
+        whole = yield from _roll_out(attempts, length, 0.0, steps, most)
         for end in range(len(steps), len(whole) + 1):
             known[tuple(step.tokens for step in whole[:end])] = whole
-    return False if ends_right(attempts.setup.writer, problem, whole) else otherwise
+    if not writer.is_over(whole, length):
+        return None
+    return False if ends_right(writer, problem, whole) else otherwise
 
 
 def _roll_out(

@@ -75,6 +75,7 @@ class OwnFitting(Fitting):
         """Make the attempts that `estimate` counts."""
         self.problems = self._drawn(share, training)
         self.material("validation" if training is None else "detector", OWN)
+        self.given("references-validation")
 
     def sizes(self) -> str:
         names = {"detector": "problems", "labelled": "labelled solutions"}

@@ -46,13 +46,13 @@ class OwnTask:
     @property
     def branches(self) -> Branches:
         """Fewer with rollouts, where each label costs up to four completions."""
-        in_prose = self.prompt.style == "chat" and self._is_arithmetic
-        return BRANCHES if self.function else Branches(1, 3, in_sums=in_prose)
+        return BRANCHES if self.function else Branches(1, 3, self.few_rollouts, wary=True)
 
     @cached_property
     def few_rollouts(self) -> bool:
         """Whether it is a chat whose worked solutions label most steps."""
-        return self.branches.in_sums and labellers.mostly_worked(self.problems)
+        in_prose = self.prompt.style == "chat" and self._is_arithmetic
+        return in_prose and labellers.mostly_worked(self.problems)
 
     @property
     def description(self) -> str:

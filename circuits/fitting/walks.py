@@ -2,8 +2,7 @@
 
 A walk follows the model through a problem. At each step it keeps the model's own attempt, some
 that take the alternatives which the repair loop would try, and at times a sampled one. It goes on
-from the first attempt that is right, and ends when none is: no step follows a wrong one. Nor, in
-prose, does any follow a sum that has no label.
+from the first attempt that is right, and ends when none is: no step follows a wrong one.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -45,9 +44,11 @@ class Branches(NamedTuple):
     in_sums: bool = False
     """Only those from one digit or sign to another. In prose, most others change just the words,
     and so does sampling."""
+    wary: bool = False
+    """Whether a sum with no label may be wrong, and so is treated like a wrong one."""
 
     def doubts(self, attempt: Attempt, wrong: bool | None) -> bool:
-        return self.in_sums and bool(values_in(attempt.step.text)) if wrong is None else wrong
+        return self.wary and bool(values_in(attempt.step.text)) if wrong is None else wrong
 
 
 BRANCHES = Branches()

@@ -2,7 +2,9 @@
 
 import math
 import mmap
+import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -199,6 +201,9 @@ class Cache:
         shape = (*old.shape[:3], length, old.shape[4])
         if on_cpu:
             pages = mmap.mmap(-1, math.prod(shape) * old.itemsize, access=mmap.ACCESS_COPY)
+            if sys.platform == "linux":
+                with suppress(OSError):  # a kernel without huge pages
+                    pages.madvise(mmap.MADV_NOHUGEPAGE)
             new = torch.frombuffer(pages, dtype=old.dtype).view(shape)
         else:
             new = old.new_zeros(shape)

@@ -211,7 +211,7 @@ def test_a_step_after_the_last_label_still_tells_what_is_no_slip(model, kit, tmp
 @pytest.mark.parametrize("solution", [(), ("1 + 2 = 3",)])
 def test_only_worked_solutions_make_a_chats_labels_cheap(solution):
     task = OwnTask(SimpleNamespace(style="chat"), None, "", [Problem("Add.", solution=solution)])
-    assert task.few_rollouts == bool(solution)
+    assert task.few_rollouts == task.branches.in_sums == bool(solution)
 
 
 @pytest.mark.parametrize(("tokens", "limit"), [(100, 576), (300, 1152), (900, None)])

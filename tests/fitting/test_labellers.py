@@ -88,7 +88,7 @@ def test_a_reference_with_no_sound_sum_leaves_the_label_to_rollouts(monkeypatch,
     assert done.value.value is None
 
 
-def labels_in_turn(texts, ending, turned=False, spent=0):
+def labels_in_turn(texts, ending, turned=False, spent=0, over=True):
     """Of a solution's steps to a problem whose reference is `(7 - 3) * 4`, and the rollouts run."""
     turns, rollouts, labels = (Turn(0, "a", "b", ()),) * turned, [], []
     steps = [Step(text, (n,), 0.0, 0.0, turns=turns) for n, text in enumerate([*texts, ending])]
@@ -100,7 +100,7 @@ def labels_in_turn(texts, ending, turned=False, spent=0):
 
     writer = SimpleNamespace(complete=complete, answer=lambda own: read_answer(own[-1].text))
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
-    writer.prompt = SimpleNamespace(max_tokens=100)
+    writer.prompt, writer.is_over = SimpleNamespace(max_tokens=100), lambda *_: over
     attempts = SimpleNamespace(row=None, rolled=Rolled(tokens=spent), **setting)
     problem = Problem("How many?", answer="16", solution=("7 - 3 = 4", "4 * 4 = 16"))
     for end in range(1, len(steps)):
@@ -122,3 +122,20 @@ def test_a_problem_whose_rollouts_ran_away_gets_no_more_and_no_guess():
         [None, False],
         0,
     )
+
+
+def test_a_rollout_that_was_cut_blames_no_step():
+    assert labels_in_turn(["3 * 5 = 15"], "Then we go on.", over=False) == ([None], 1)
+
+
+def test_a_completion_begins_no_step_past_its_allowance(model, kit):
+    writer = Writer(model, None, kit.tasks["arithmetic"].prompt)
+
+    def completed(most):
+        def program(row):
+            writer.begin(row, asked := writer.encode("1 + 2 + 3 + 4"))
+            return (yield from writer.complete(row, len(asked), most=most))
+
+        return [step.text for step in writer.engine.run_one(program)]
+
+    assert len(whole := completed(0)) > 1 and completed(1) == whole[:1]

@@ -60,7 +60,7 @@ def test_in_prose_no_step_follows_a_sum_that_has_no_label(
     setup, problems, tmp_path, monkeypatch, values, goes_on
 ):
     monkeypatch.setattr("circuits.fitting.walks.values_in", lambda _: values)
-    setting = (Store(tmp_path), "", setup, problems[:3], 0, unlabelled, Branches(0, 0, True))
+    setting = (Store(tmp_path), "", setup, problems[:3], 0, unlabelled, Branches(0, 0, True, True))
     walks = list(walk_problems(*setting))
     assert [bool(walk.path) for walk in walks] == [goes_on] * 3
     assert {len(made) for walk in walks for made in walk.steps} == {1}

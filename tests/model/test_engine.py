@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from circuits import CircuitsError, Edit, Feature
+from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.engine import Engine, Write
 from circuits.model.layerwise import Passage, harvest
 
@@ -201,3 +202,13 @@ def test_harvesting_by_layer_gives_the_bridges_mlp_sites(model, engine):
             name = f"blocks.{layer}.{site}"
             theirs = [c[name][0, len(p.prefix) :] for c, p in zip(caches, passages, strict=True)]
             torch.testing.assert_close(ours, torch.cat(theirs), atol=1e-4, rtol=1e-4)
+
+
+def test_a_cache_that_grows_keeps_what_each_slot_has_read(model):
+    def last(chunks):
+        cache = Cache(model.network, Prefix.compute(model.network, PROMPT), 3)
+        return [cache.forward([chunk]) for chunk in chunks][-1][-1]
+
+    long = Chunk(0, 0, [7] * 200)
+    grown = last([Chunk(2, 0, PROMPT), long, Chunk(2, len(PROMPT), [9])])
+    torch.testing.assert_close(grown, last([Chunk(0, 0, [*PROMPT, 9])]), atol=1e-4, rtol=1e-4)
