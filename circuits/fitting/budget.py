@@ -19,7 +19,7 @@ from circuits.fitting.forecast import Forecast
 from circuits.store import Store
 
 _USED = 0.9
-"""Of the time. The rest is for cards and for saving."""
+"""Of the time. The rest is for the estimate's error in the last stages."""
 _HALVINGS = 14
 _FEATURES = ("transcoders", "error features")
 _WORTH_ADDING = 1.1

@@ -25,9 +25,11 @@ _PASSES = {"corpus": 1.5, "error_features": 3.0, "detector": 6.5, "validation": 
 _SHARE_PASSES, _TUNING_PASSES, _VOTING_PASSES, _GRAPH_PASSES = 7.0, 8.0, 30.0, 0.1
 """For a problem on which the features are measured; for one way of retrying it; for its votes; and
 for each node of its whole graph."""
+_CARD_PASSES = 1.5
+"""For a problem that the feature cards quote. They are counted with the tuning."""
 _ROLLOUT_PASSES = 1.6
 """More for each step of a problem whose steps are labelled by rollouts."""
-_PROSE_PASSES, _PROSE_TUNING_PASSES = 2.5, 2.0
+_PROSE_PASSES, _PROSE_TUNING_PASSES = 2.5, 3.0
 """In place of those, rollouts included, for a chat that a reference solution labels."""
 _ROWS, _PROSE_ROWS = 3.0, 1.5
 """The positions that the attempts at a step leave, for each of its own."""
@@ -213,6 +215,7 @@ class _Task:
         own *= min(checked, recipe.tuning_problems) * len(recipe.tuning.policies())
         own += _VOTING_PASSES * min(checked, recipe.voting_problems)
         own += _SHARE_PASSES * min(checked, recipe.share_problems) * bool(counts["error_features"])
+        own += _CARD_PASSES * min(counts["detector"], recipe.card_problems) * bool(cards)
         if not (self.task and self.task.detector_only):
             yield Stage("tuning", self._seconds(own), self._solving("validation"))
         if (graphs := recipe.whole_graphs).train:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -86,18 +87,29 @@ def tune(
     policies: Mapping[str, MakePolicy | None],
     rules: Sequence[RetryRule],
 ) -> dict[str, Tuned]:
-    """Each policy's best rule. The runs of a problem share the attempts that they repeat."""
+    """Each policy's best rule. The runs of a problem share the attempts that they repeat.
+
+    A chat that writes to its limit would do so again under every rule, and hold up all the others.
+    It is not retried, and so counts as fixed by none.
+    """
+    limit = solving.setup.writer.prompt.max_tokens or math.inf
 
     def program(problem: Problem, row: Row) -> Program[Piece]:
         shared = replace(solving, memory=Memory())
         tokens = solving.setup.writer.encode(problem.text)
         checked = yield from shared.check(Trace("", problem.text, problem.task or "", tokens), row)
-        outcomes, grades = {name: list[Outcome]() for name in policies}, dict[object, object]()
-        for (name, policy), rule in product(policies.items(), (_UNFLAGGED, *rules)):
-            trace = yield from replace(shared, loop=RepairLoop(policy, rule)).write(checked, row)
-            if trace.answer not in grades:
-                grades[trace.answer] = graded(trace, problem.answer).correct
-            outcomes[name].append((bool(grades[trace.answer]), trace.generated_tokens))
+        plain = yield from replace(shared, loop=RepairLoop(None, _UNFLAGGED)).write(checked, row)
+        is_right = cache(
+            lambda answer: graded(replace(plain, answer=answer), problem.answer).correct
+        )
+        ran_away = plain.answer is None and plain.generated_tokens >= limit
+        outcomes = {
+            name: [(bool(is_right(plain.answer)), plain.generated_tokens)] for name in policies
+        }
+        for (name, policy), rule in product(policies.items(), rules):
+            retrying = replace(shared, loop=RepairLoop(policy, rule))
+            trace = plain if ran_away else (yield from retrying.write(checked, row))
+            outcomes[name].append((bool(is_right(trace.answer)), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
     pieces = run_saved(store, stage, solving.setup.writer.engine, problems, program)

@@ -72,3 +72,11 @@ def test_a_kit_repairs_only_after_a_clear_gain_and_controls_keep_their_rules(
     assert replace(fitted.retry_rule, threshold=fitted.detector.threshold) == RULES[0]
     rules = {"random": RULES[0], "resample": RULES[1], "token": tuned["token"].rule}
     assert fitted.controls == rules
+
+
+def test_a_solution_that_runs_to_its_limit_is_not_retried(solving, problems, tmp_path, monkeypatch):
+    writer, rule = solving.setup.writer, RetryRule(0.0, 4.0, 0.0)
+    monkeypatch.setattr(writer, "prompt", replace(writer.prompt, max_tokens=1))
+    policies = {"resample": policy_for("resample", 1)}
+    tuned = tune(Store(tmp_path), "", solving, problems[:2], policies, [rule])["resample"]
+    assert tuned.figures["token_ratio"] == 1
