@@ -112,7 +112,7 @@ def _forecast(
     network, walked = model.network, {stage: stages[stage] for stage in ("detector", "validation")}
     trials = try_prompts(model, {t: kit.fitted(t).prompt for t in tasks}, walked["validation"])
     locators = {task: _options(kit.fitted(task).detector) for task in tasks}
-    sized = {"locators": locators, "tuning_problems": -(-_REPAIRED // 4), "card_problems": 0}
+    sized = {"locators": locators, "tuning_problems": -(-_REPAIRED // 4), "card_problems": 1}
     recipe = Recipe("", Mix(), Mix(), Mix(), Mix(), **sized)  # type: ignore[arg-type]
     sizes = Footprint.of(network, kit.bank)
     return forecast(sizes, network.device, recipe, walked, trials, own)
