@@ -89,8 +89,8 @@ def tune(
 ) -> dict[str, Tuned]:
     """Each policy's best rule. The runs of a problem share the attempts that they repeat.
 
-    A chat that writes to its limit would do so again under every rule, and hold up all the others.
-    It is not retried, and so counts as fixed by none.
+    A chat that writes to its limit may do so again under every rule, and hold up all the others.
+    It is not retried, and so counts as fixed by none, at no cost in tokens.
     """
     limit = solving.setup.writer.prompt.max_tokens or math.inf
 

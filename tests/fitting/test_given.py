@@ -152,7 +152,7 @@ def test_a_budget_is_kept_when_the_estimate_is_off_and_a_resumed_run_has_the_sam
         clock.now += pace * (made[-1] - made[-2]) + tail * (made[-1] > made[-2])
 
     attempt(training := plan.training(estimate, share, attempt))
-    assert clock.now + pace * 60 == pytest.approx(0.9 * 3600, rel=0.06)
+    assert clock.now + pace * 60 == pytest.approx(0.9 * 3600, rel=0.06 if tail else 0.01)
     again = Budget(60, Store(tmp_path), clock.now - 1000)
     assert (again.share(estimate), again.training(estimate, share, None)) == (share, training)
 
