@@ -46,7 +46,7 @@ LabelFunction = Callable[[Problem, Sequence[str]], bool | None]
 
 TEMPERATURES = (0.0, 0.7, 0.7, 0.7)
 """Of the completions that look for the right answer, in turn."""
-RULES = 3
+RULES = 4
 """Raise it when a labeller changes, so that no work folder mixes labels."""
 LIMIT_IN_SOLUTIONS = 3
 """A brief chat's limit on tokens, as a multiple of the most that it usually takes."""
