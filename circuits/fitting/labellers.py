@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from circuits.data.answers.amounts import NUMBER_WORDS, SCALES
-from circuits.data.answers.declared import same_answer
+from circuits.data.answers.declared import answer_value, same_answer
 from circuits.data.answers.markup import NUMBERING
 from circuits.data.answers.options import reference_for
 from circuits.data.problem import Problem
@@ -96,8 +96,9 @@ def by_reference(
     """A rollout is spent only on a sum that the reference solution and Z3 leave open.
 
     A step that computes a value which the reference does not state is right if the model wrote it
-    unaided, and goes on from it to the right answer. Otherwise it is wrong, unless the reference
-    would meet its value in another order of its sums: the slip may then come later.
+    unaided, and goes on from it to the right answer. It is wrong if the model gives its value as a
+    wrong answer. With any other ending the slip may come later, so sampled rollouts decide. A value
+    that the reference would meet in another order of its sums is never blamed.
 
     Rollouts alone label a problem whose reference has no sound sum, unless it is to be `sparing`.
     """
@@ -118,7 +119,10 @@ def _recovers(
 ) -> Program[bool | None]:
     """Right if the likeliest completion ends in the right answer. One that is cut says nothing."""
     writer, known = attempts.setup.writer, attempts.rolled.greedy
-    length = len(attempts.trace.problem_tokens)
+    length, place = (
+        len(attempts.trace.problem_tokens),
+        (tuple(attempts.row.tokens), attempts.row.edits),
+    )
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
         if is_spent(attempts):
             return None
@@ -128,7 +132,12 @@ def _recovers(
             known[tuple(step.tokens for step in whole[:end])] = whole
     if not writer.is_over(whole, length):
         return None
-    return False if ends_right(writer, problem, whole) else otherwise
+    if ends_right(writer, problem, whole):
+        return False
+    if not otherwise or answer_value(writer.answer(whole) or "") in values_in(steps[-1].text):
+        return otherwise
+    attempts.row.rewind(*place)
+    return (yield from by_rollouts(problem, steps, attempts, TEMPERATURES[1:]))
 
 
 def _roll_out(
@@ -191,7 +200,10 @@ def _z3() -> FormalScorer:
 
 
 def by_rollouts(
-    problem: Problem, steps: Sequence[Step], attempts: Labelling
+    problem: Problem,
+    steps: Sequence[Step],
+    attempts: Labelling,
+    temperatures: Sequence[float] = TEMPERATURES,
 ) -> Program[bool | None]:
     """A step is wrong if a few completions reach the right answer from before it, and none after.
 
@@ -207,7 +219,7 @@ def by_rollouts(
     def finishes(begun: Sequence[Step]) -> Program[bool]:
         end = length + sum(len(step.tokens) for step in begun)
         earlier = tuple(edit for edit in edits if (edit.start or 0) < end - 1)
-        for temperature in TEMPERATURES:
+        for temperature in temperatures:
             row.rewind(tokens[:end], earlier)
             whole = yield from _roll_out(attempts, length, temperature, begun)
             if ends_right(writer, problem, whole):

@@ -9,6 +9,8 @@ from circuits.fitting.labellers import Rolled, by_reference, by_rollouts
 from circuits.model.writer import Writer
 from circuits.trace import Step, Turn
 
+ROW = SimpleNamespace(tokens=[], edits=(), rewind=lambda *_: None)
+
 
 @pytest.mark.parametrize(
     ("finishes_from", "label"),
@@ -71,7 +73,7 @@ def test_the_reference_leaves_one_rollout_at_most(
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     steps = [step(text, turns=(Turn(0, "a", "b", ()),) * turned)]
     with pytest.raises(StopIteration) as done:
-        next(by_reference(problem, steps, SimpleNamespace(row=None, rolled=Rolled(), **setting)))
+        next(by_reference(problem, steps, SimpleNamespace(row=ROW, rolled=Rolled(), **setting)))
     assert done.value.value is label and not endings
 
 
@@ -88,20 +90,24 @@ def test_a_reference_with_no_sound_sum_leaves_the_label_to_rollouts(monkeypatch,
     assert done.value.value is None
 
 
-def labels_in_turn(texts, ending, turned=False, spent=0, over=True):
-    """Of a solution's steps to a problem whose reference is `(7 - 3) * 4`, and the rollouts run."""
+def labels_in_turn(texts, ending, turned=False, spent=0, over=True, finishes_from=()):
+    """Of a solution's steps to a problem whose reference is `(7 - 3) * 4`, and the rollouts run.
+
+    A sampled rollout ends right if the number of steps that it begins with is in `finishes_from`.
+    """
     turns, rollouts, labels = (Turn(0, "a", "b", ()),) * turned, [], []
     steps = [Step(text, (n,), 0.0, 0.0, turns=turns) for n, text in enumerate([*texts, ending])]
 
     def complete(row, length, temperature, begun, most):
         rollouts.append(begun)
         yield from ()
-        return steps
+        is_right = temperature and len(begun) in finishes_from
+        return [*begun, Step("Answer: 16", (), 0.0, 0.0)] if is_right else steps
 
     writer = SimpleNamespace(complete=complete, answer=lambda own: read_answer(own[-1].text))
     setting = {"setup": SimpleNamespace(writer=writer), "trace": SimpleNamespace(problem_tokens=())}
     writer.prompt, writer.is_over = SimpleNamespace(max_tokens=100), lambda *_: over
-    attempts = SimpleNamespace(row=None, rolled=Rolled(tokens=spent), **setting)
+    attempts = SimpleNamespace(row=ROW, rolled=Rolled(tokens=spent), **setting)
     problem = Problem("How many?", answer="16", solution=("7 - 3 = 4", "4 * 4 = 16"))
     for end in range(1, len(steps)):
         with pytest.raises(StopIteration) as done:
@@ -115,6 +121,14 @@ def test_a_value_of_another_order_of_the_sums_is_not_blamed_for_a_wrong_answer()
     assert labels_in_turn(["3 * 5 = 15"], "Answer: 15") == ([True], 1)
     assert labels_in_turn(["3 * 4 = 12"], "Answer: 16", turned=True) == ([None], 0)
     assert labels_in_turn(["3 * 4 = 12", "7 * 4 = 28"], "Answer: 16") == ([False, False], 1)
+
+
+@pytest.mark.parametrize(
+    ("finishes_from", "label", "rollouts"), [({1}, False, 2), ({0}, True, 5), ((), None, 7)]
+)
+def test_a_step_is_not_blamed_for_a_slip_that_may_come_later(finishes_from, label, rollouts):
+    found = labels_in_turn(["3 * 5 = 15"], "Answer: 30", finishes_from=finishes_from)
+    assert found == ([label], rollouts)
 
 
 def test_a_problem_whose_rollouts_ran_away_gets_no_more_and_no_guess():
