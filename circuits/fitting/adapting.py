@@ -260,7 +260,7 @@ def _closing(task: str, fitted: TaskKit, figures: dict[str, Any]) -> str:
     loop = figures["loop"]["repair"]
     return (
         f"{task}: on {figures['problems']} validation problems the detector's AUROC is {after}, "
-        f"{how}. On up to {_REPAIRED} of them repair fixes {loop['fixed']} and breaks "
+        f"{how}. On {loop['gain']['n']} of them repair fixes {loop['fixed']} and breaks "
         f"{loop['broken']}."
         + " The kit only flags steps, unless you give --repair."
         * (not fitted.repairs)

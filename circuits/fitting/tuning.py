@@ -9,6 +9,7 @@ from typing import Any
 
 from circuits.data.answers.grading import graded
 from circuits.data.problem import Problem, unit_of
+from circuits.errors import CircuitsError
 from circuits.fitting.pieces import Piece, run_saved
 from circuits.model.engine import Program
 from circuits.model.row import Row
@@ -90,7 +91,7 @@ def tune(
     """Each policy's best rule. The runs of a problem share the attempts that they repeat.
 
     A chat that writes to its limit may do so again under every rule, and hold up all the others.
-    It is not retried, and so counts as fixed by none, at no cost in tokens.
+    Its problem is left out of the figures, which count it among their `runaways`.
     """
     limit = solving.setup.writer.prompt.max_tokens or math.inf
 
@@ -99,26 +100,39 @@ def tune(
         tokens = solving.setup.writer.encode(problem.text)
         checked = yield from shared.check(Trace("", problem.text, problem.task or "", tokens), row)
         plain = yield from replace(shared, loop=RepairLoop(None, _UNFLAGGED)).write(checked, row)
+        if plain.answer is None and plain.generated_tokens >= limit:
+            return {}, {"outcomes": None}
         is_right = cache(
             lambda answer: graded(replace(plain, answer=answer), problem.answer).correct
         )
-        ran_away = plain.answer is None and plain.generated_tokens >= limit
         outcomes = {
             name: [(bool(is_right(plain.answer)), plain.generated_tokens)] for name in policies
         }
         for (name, policy), rule in product(policies.items(), rules):
-            retrying = replace(shared, loop=RepairLoop(policy, rule))
-            trace = plain if ran_away else (yield from retrying.write(checked, row))
+            trace = yield from replace(shared, loop=RepairLoop(policy, rule)).write(checked, row)
             outcomes[name].append((bool(is_right(trace.answer)), trace.generated_tokens))
         return {}, {"outcomes": outcomes}
 
     pieces = run_saved(store, stage, solving.setup.writer.engine, problems, program)
-    found = [header["outcomes"] for _, header in pieces]
-    return {name: _best(problems, rules, [own[name] for own in found]) for name in policies}
+    every = (
+        (problem, header["outcomes"]) for problem, (_, header) in zip(problems, pieces, strict=True)
+    )
+    if not (ended := [(problem, own) for problem, own in every if own]):
+        raise CircuitsError(
+            f"the model wrote to its limit of {limit:,} tokens on every validation problem, so no "
+            "repair can be measured: fit with an --instruction to be brief, or --detector-only"
+        )
+    kept, runaways = [problem for problem, _ in ended], len(problems) - len(ended)
+    return {
+        name: _best(kept, rules, [own[name] for _, own in ended], runaways) for name in policies
+    }
 
 
 def _best(
-    problems: Sequence[Problem], rules: Sequence[RetryRule], outcomes: Sequence[Sequence[Outcome]]
+    problems: Sequence[Problem],
+    rules: Sequence[RetryRule],
+    outcomes: Sequence[Sequence[Outcome]],
+    runaways: int,
 ) -> Tuned:
     """Of the rules that keep within `MOST_TOKENS`, or else the cheapest. Each problem has an
     outcome with no retries, and then one for each rule."""
@@ -134,7 +148,8 @@ def _best(
     best = max((n for n in range(len(rules)) if spent[n] <= limit), key=worth)
     right = ([right for right, _ in run] for run in (runs[best], plain))
     compared = paired(next(right), next(right), [unit_of(problem) for problem in problems])
-    return Tuned(rules[best], worth(best), asdict(compared) | {"token_ratio": spent[best]})
+    more = {"token_ratio": spent[best], "runaways": runaways}
+    return Tuned(rules[best], worth(best), asdict(compared) | more)
 
 
 def with_rules(

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from circuits import Problem, RepairOptions
+from circuits import CircuitsError, Problem, RepairOptions
 from circuits.fitting.tuning import Tuned, TuningOptions, tune, with_rules
 from circuits.steering.options import RetryRule
 from circuits.steering.retries import policy_for
@@ -74,9 +74,18 @@ def test_a_kit_repairs_only_after_a_clear_gain_and_controls_keep_their_rules(
     assert fitted.controls == rules
 
 
-def test_a_solution_that_runs_to_its_limit_is_not_retried(solving, problems, tmp_path, monkeypatch):
-    writer, rule = solving.setup.writer, RetryRule(0.0, 4.0, 0.0)
+def test_a_solution_that_runs_to_its_limit_is_in_no_figure(solving, monkeypatch):
+    rows = [*zip(outcomes(0, 0, 10), outcomes(4, 1, 20), strict=True)]
+    done = [({}, {"outcomes": None})] * 5 + [({}, {"outcomes": {"a": row}}) for row in rows]
+    monkeypatch.setattr("circuits.fitting.tuning.run_saved", lambda *_: done)
+    tuned = tune(None, "", solving, [Problem("", n) for n in range(25)], {"a": None}, RULES[:1])
+    figures = tuned["a"].figures
+    assert (figures["runaways"], figures["gain"]["n"], figures["token_ratio"]) == (5, 20, 2)
+    assert figures["gain"]["value"] == pytest.approx(3 / 20)
+
+
+def test_no_rule_is_chosen_if_every_solution_runs_away(solving, problems, tmp_path, monkeypatch):
+    writer, policies = solving.setup.writer, {"resample": policy_for("resample", 1)}
     monkeypatch.setattr(writer, "prompt", replace(writer.prompt, max_tokens=1))
-    policies = {"resample": policy_for("resample", 1)}
-    tuned = tune(Store(tmp_path), "", solving, problems[:2], policies, [rule])["resample"]
-    assert tuned.figures["token_ratio"] == 1
+    with pytest.raises(CircuitsError, match="limit of 1 tokens on every validation problem"):
+        tune(Store(tmp_path), "", solving, problems[:2], policies, RULES)
