@@ -240,7 +240,11 @@ def _closing(kit: Kit) -> str:
     auroc, loop = figures["step_auroc"], figures.get("loop")
     found = "unknown, as the model's steps are all right or all wrong"
     if auroc:
-        found = f"{Estimate(**auroc):.2f} over {auroc['n']} steps"
+        floor = f"{Estimate(**own):.2f}" if (own := figures["text_auroc"]) else "unknown"
+        found = (
+            f"{Estimate(**auroc):.2f} over {auroc['n']} steps, and that of their length, position "
+            f"and counts of numbers and signs alone is {floor}"
+        )
     detects = f"On {figures['problems']} validation problems, the detector's AUROC is {found}. "
     chosen = "These problems chose the settings: test on others."
     if not loop:
@@ -248,10 +252,15 @@ def _closing(kit: Kit) -> str:
     counts = {
         name: f"fixes {own['fixed']} and breaks {own['broken']}" for name, own in loop.items()
     }
-    left_alone = "That is no clear gain, so the kit only flags steps, unless you give --repair. "
+    runaways = loop["repair"]["runaways"]
+    left_alone = (
+        "Repair shows no clear gain, so the kit only flags steps, unless you give --repair. "
+    )
     return (
         detects
-        + f"Of their answers repair {counts['repair']}, and resampling {counts['resample']}. "
+        + f"Of {loop['repair']['gain']['n']} answers, repair {counts['repair']}, and resampling "
+        + f"{counts['resample']}. "
+        + f"Left out, as the model wrote to its limit: {runaways}. " * bool(runaways)
         + left_alone * (not kit.tasks[OWN].repairs)
         + chosen
     )

@@ -12,6 +12,7 @@ from circuits.errors import CircuitsError
 from circuits.fitting.cases import Cases
 from circuits.fitting.detectors import measure, reader_of, step_risks
 from circuits.fitting.fit import Fitting
+from circuits.fitting.floor import text_auroc
 from circuits.fitting.forecast import Forecast
 from circuits.fitting.given import tokens_of, walk_given
 from circuits.fitting.labellers import unlabelled
@@ -123,7 +124,9 @@ class OwnFitting(Fitting):
         if self._data.solutions and not self.own.detector_only:
             rule = replace(fitted.retry_rule, threshold=locator.threshold)
             fitted = replace(fitted, detector=self._for_checking(locator), retry_rule=rule)
-        return fitted, figures | {"sources": self._by_source(locator)}
+        walks = (self.material(stage, task) for stage in ("detector", "validation"))
+        floor = text_auroc(next(walks), next(walks), self.recipe.seed)
+        return fitted, figures | {"text_auroc": floor, "sources": self._by_source(locator)}
 
     def familiarity(self, task: str) -> Familiarity:
         """A chat can be asked anything, so it must name a value if all its problems do."""

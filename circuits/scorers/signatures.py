@@ -33,10 +33,16 @@ def shape_signature(problem: str, steps: Sequence[str]) -> Signature:
 
 
 def text_signature(problem: str, steps: Sequence[str]) -> Signature:
-    """Character n-grams and counts of symbols: in the last step, before it, and their change."""
+    """Character n-grams, of the last step, what is before it and their change; and counts."""
     before, step = last_two(problem, steps)
     grams = torch.tensor(_GRAMS.transform([step, before, problem]).toarray(), dtype=torch.float32)
     profile = torch.cat([grams, grams[:1] - grams[1:2]])
+    return Signature(text_statistics(problem, steps), profile.sign() * profile.abs().sqrt())
+
+
+def text_statistics(problem: str, steps: Sequence[str]) -> torch.Tensor:
+    """Its shape, and counts of numbers and signs: in the step, before it, and their change."""
+    before, step = last_two(problem, steps)
     counts = torch.tensor(
         [[len(t), *(len(re.findall(s, t)) for s in _SYMBOLS)] for t in (step, before, problem)]
     )
@@ -45,8 +51,7 @@ def text_signature(problem: str, steps: Sequence[str]) -> Signature:
         [len(new - old), len(old - new), len(new - old - given), len(given - new)]
     )
     shape = shape_signature(problem, steps).statistics
-    statistics = torch.cat([shape, counts.flatten(), counts[0] - counts[1], numbers])
-    return Signature(statistics, profile.sign() * profile.abs().sqrt())
+    return torch.cat([shape, counts.flatten(), counts[0] - counts[1], numbers])
 
 
 def _live(step: Evidence) -> Signature:

@@ -48,6 +48,8 @@ def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
     assert stop.value.code == 0, message
     assert "only flags steps, unless you give --repair" in message
     assert message.index("GB of disk") < message.index("corpus") < message.index("AUROC")
+    floor = circuits.load("kit").kit.card["validation"]["own"]["text_auroc"]
+    assert f"numbers and signs alone is {floor['value']:.2f} [" in message
     reasoner = circuits.load("kit")
     trace = reasoner.solve("Top of 60, 7?", REPAIR_ALL)
     assert not any(step.rejected for step in reasoner.solve(trace.problem, FLAG_ALL).steps)
