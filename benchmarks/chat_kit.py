@@ -25,7 +25,7 @@ INSTRUCTION = (
     "Solve the problem in a few short lines, with one calculation on each line. "
     'On the last line, write "The answer is" and the number.'
 )
-LIMIT = 1000
+LIMIT = 1500
 LONGEST = 1400
 """Characters in a MATH problem and its solution. Short ones cost less, and are more like GSM8K."""
 CREDIT = "ProcessBench's experts"
