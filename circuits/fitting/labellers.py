@@ -123,10 +123,10 @@ def _recovers(
         len(attempts.trace.problem_tokens),
         (tuple(attempts.row.tokens), attempts.row.edits),
     )
+    most = (writer.prompt.max_tokens or 0) // LIMIT_IN_SOLUTIONS
     if (whole := known.get(tuple(step.tokens for step in steps))) is None:
         if is_spent(attempts):
             return None
-        most = (writer.prompt.max_tokens or 0) // LIMIT_IN_SOLUTIONS
         whole = yield from _roll_out(attempts, length, 0.0, steps, most)
         for end in range(len(steps), len(whole) + 1):
             known[tuple(step.tokens for step in whole[:end])] = whole
@@ -137,11 +137,11 @@ def _recovers(
     if not otherwise or answer_value(writer.answer(whole) or "") in values_in(steps[-1].text):
         return otherwise
     attempts.row.rewind(*place)
-    return (yield from by_rollouts(problem, steps, attempts, TEMPERATURES[1:]))
+    return (yield from by_rollouts(problem, steps, attempts, TEMPERATURES[1:], most))
 
 
 def _roll_out(
-    attempts: Labelling, length: int, temperature: float, begun: Sequence[Step], most: int = 0
+    attempts: Labelling, length: int, temperature: float, begun: Sequence[Step], most: int
 ) -> Program[list[Step]]:
     whole = yield from attempts.setup.writer.complete(
         attempts.row, length, temperature, begun, most
@@ -204,6 +204,7 @@ def by_rollouts(
     steps: Sequence[Step],
     attempts: Labelling,
     temperatures: Sequence[float] = TEMPERATURES,
+    most: int = 0,
 ) -> Program[bool | None]:
     """A step is wrong if a few completions reach the right answer from before it, and none after.
 
@@ -213,19 +214,20 @@ def by_rollouts(
     tokens, edits = tuple(row.tokens), row.edits
     length = len(tokens) - sum(len(step.tokens) for step in steps)
 
-    if is_spent(attempts):
-        return None
-
-    def finishes(begun: Sequence[Step]) -> Program[bool]:
-        end = length + sum(len(step.tokens) for step in begun)
+    def finishes(begun: Sequence[Step]) -> Program[bool | None]:
+        """`None` if none does, but one was cut or could not be run."""
+        end, all_ended = length + sum(len(step.tokens) for step in begun), True
         earlier = tuple(edit for edit in edits if (edit.start or 0) < end - 1)
         for temperature in temperatures:
+            if is_spent(attempts):
+                return None
             row.rewind(tokens[:end], earlier)
-            whole = yield from _roll_out(attempts, length, temperature, begun)
+            whole = yield from _roll_out(attempts, length, temperature, begun, most)
             if ends_right(writer, problem, whole):
                 return True
-        return False
+            all_ended &= writer.is_over(whole, length)
+        return False if all_ended else None
 
-    if (yield from finishes(steps)):
-        return False
+    if (after := (yield from finishes(steps))) is not False:
+        return False if after else None
     return True if (yield from finishes(steps[:-1])) else None

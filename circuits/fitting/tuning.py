@@ -120,7 +120,7 @@ def tune(
     if not (ended := [(problem, own) for problem, own in every if own]):
         raise CircuitsError(
             f"the model wrote to its limit of {limit:,} tokens on every validation problem, so no "
-            "repair can be measured: fit with an --instruction to be brief, or --detector-only"
+            "repair can be measured: fit a new kit with --detector-only, or a brief --instruction"
         )
     kept, runaways = [problem for problem, _ in ended], len(problems) - len(ended)
     return {

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_step_is_wrong_only_if_the_model_could_finish_before_it(
         ("There are 5 boxes.", True, None, None),
     ],
 )
-def test_the_reference_leaves_one_rollout_at_most(
+def test_a_step_that_the_reference_or_one_rollout_settles_gets_no_more(
     model, kit, monkeypatch, text, turned, ending, label
 ):
     """With no `ending`, the model must not be asked to finish."""
@@ -129,6 +130,38 @@ def test_a_value_of_another_order_of_the_sums_is_not_blamed_for_a_wrong_answer()
 def test_a_step_is_not_blamed_for_a_slip_that_may_come_later(finishes_from, label, rollouts):
     found = labels_in_turn(["3 * 5 = 15"], "Answer: 30", finishes_from=finishes_from)
     assert found == ([label], rollouts)
+
+
+def test_sampled_rollouts_stop_when_the_problems_tokens_are_spent():
+    assert labels_in_turn(["3 * 5 = 15"], "Answer: 30", spent=199, finishes_from={0}) == ([None], 2)
+
+
+def test_sampled_rollouts_begin_at_the_step_and_one_that_is_cut_blames_none(
+    model, kit, monkeypatch
+):
+    writer = Writer(model, None, replace(kit.tasks["arithmetic"].prompt, max_tokens=300))
+    asked, allowances = writer.encode("3 * 4"), []
+
+    def step(text):
+        return Step(text, tuple(model.encode(text)), 0.0, 0.0)
+
+    def complete(row, length, temperature, begun, most):
+        assert row.tokens == [*asked, *(token for own in begun for token in own.tokens)]
+        allowances.append(most)
+        ending = step("= 1\n" if temperature else "Answer: 30\n") if begun else step("Answer: 12\n")
+        row.tokens += ending.tokens
+        yield from ()
+        return [*begun, ending]
+
+    def program(row):
+        row.rewind([*asked, *(own := step("3 * 5 = 15\n")).tokens], ())
+        trace, setup = SimpleNamespace(problem_tokens=asked), SimpleNamespace(writer=writer)
+        attempts = SimpleNamespace(setup=setup, trace=trace, row=row, rolled=Rolled())
+        problem = Problem("3 * 4", answer="12", solution=("3 * 4 = 12",))
+        return [(yield from by_reference(problem, [own], attempts))]
+
+    monkeypatch.setattr(writer, "complete", complete)
+    assert writer.engine.run_one(program) == [None] and allowances == [100] * 4
 
 
 def test_a_problem_whose_rollouts_ran_away_gets_no_more_and_no_guess():
