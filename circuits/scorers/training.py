@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import logit
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_predict
@@ -29,6 +30,7 @@ from circuits.statistics import auroc_value
 _FOLDS = 5
 _PENALTIES = (1.0, 3.0, 10.0, 30.0, 100.0)
 _USUAL_PENALTY = 10.0
+_LEAST_SLOPE = 0.01
 Folds = list[tuple[NDArray[Any], NDArray[Any]]]
 
 
@@ -55,8 +57,7 @@ def train_classifier(
         random_state=seed,
     )
     boosted = cross_val_predict(forest, inputs, labels, cv=folds, method="decision_function")
-    calibrator = LogisticRegression().fit(np.column_stack([linear, boosted]), labels)
-    calibration = torch.tensor([*calibrator.coef_[0], *calibrator.intercept_])
+    calibration = torch.tensor(_calibration(np.column_stack([linear, boosted]), labels))
     trees = _tree_arrays(forest.fit(inputs, labels))
     return Classifier(weights, torch.tensor(bias), *trees, calibration)
 
@@ -71,12 +72,24 @@ def train_linear_classifier(
     labels, folds = np.array(wrong, dtype=int), split_folds(wrong, problems, seed)
     profiles = [s.profile for s in signatures if s.profile is not None]
     weights, bias, linear = _linear(profiles, labels, folds)
-    calibrator = LogisticRegression().fit(linear[:, None], labels)
-    calibration = torch.tensor([*calibrator.coef_[0], 0, *calibrator.intercept_])
+    slope, shift = _calibration(linear[:, None], labels)
+    calibration = torch.tensor([slope, 0, shift])
     nodes, children = torch.zeros(0, 1), torch.zeros(0, 1, 2, dtype=torch.long)
     return Classifier(
         weights, torch.tensor(bias), nodes.long(), nodes, children, nodes, calibration
     )
+
+
+def _calibration(scores: NDArray[Any], labels: NDArray[Any]) -> list[np.float64]:
+    """A slope for each score, and a shift.
+
+    On few steps, out-of-fold scores may run against the labels by chance, and the best fit would
+    reverse the order. The risks then stay near the share of wrong steps, in the scores' own order.
+    """
+    line = LogisticRegression().fit(scores, labels)
+    if line.coef_.max() > 0:
+        return [*line.coef_[0], *line.intercept_]
+    return [*np.full(scores.shape[1], _LEAST_SLOPE), logit(labels.mean())]
 
 
 def split_folds(wrong: Sequence[bool], problems: Sequence[str | int], seed: int) -> Folds:

@@ -3,11 +3,12 @@ import pytest
 import torch
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import cross_val_predict
 
 from circuits import CircuitsError
 from circuits.attribution.signature import Signature
 from circuits.scorers.graph import Classifier
-from circuits.scorers.training import _tree_arrays, train_classifier
+from circuits.scorers.training import _tree_arrays, train_classifier, train_linear_classifier
 from circuits.statistics import calibration_error
 
 pytestmark = pytest.mark.slow
@@ -52,3 +53,17 @@ def test_labels_of_one_class_are_a_message():
     signatures, _, problems = steps(40, 0)
     with pytest.raises(CircuitsError, match="needs wrong steps"):
         train_classifier(signatures, [False] * 40, problems)
+
+
+@pytest.mark.parametrize("train", [train_classifier, train_linear_classifier])
+def test_scores_that_run_against_the_labels_out_of_fold_keep_their_order(train, monkeypatch):
+    def misleading(*arguments, **options):
+        return -cross_val_predict(*arguments, **options)
+
+    monkeypatch.setattr("circuits.scorers.training.cross_val_predict", misleading)
+    (signatures, wrong, problems), (unseen, truth, _) = steps(200, 0), steps(300, 1)
+    telling = [Signature(own.statistics, own.profile[1:]) for own in signatures]
+    classifier = train(telling, wrong, problems)
+    risks = [classifier.risk(Signature(own.statistics, own.profile[1:])) for own in unseen]
+    assert roc_auc_score(truth, risks) > 0.65
+    assert risks == pytest.approx([np.mean(wrong)] * len(risks), abs=0.05)
