@@ -19,6 +19,8 @@ from circuits.statistics import auroc
 def text_auroc(training: Iterable[Walk], held: Iterable[Walk], seed: int) -> dict[str, Any] | None:
     """On the steps of `step_auroc`. `None` if too few are right, or too few wrong."""
     taught, tested = (list(zip(*_first_tries(own), strict=True)) for own in (training, held))
+    if not (taught and tested):
+        return None
     try:
         classifier = train_classifier(taught[0], taught[1], taught[2], seed)
         return asdict(auroc(list(map(classifier.risk, tested[0])), tested[1], tested[2]))

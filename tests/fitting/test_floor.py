@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 from circuits import Problem
 from circuits.fitting.floor import text_auroc
@@ -24,3 +25,16 @@ def test_steps_that_only_plan_raise_the_floor():
 
 def test_too_few_wrong_steps_give_no_floor():
     assert text_auroc(walks(range(4), (3,)), walks(range(60, 160), (3,)), 0) is None
+
+
+def test_only_first_tries_with_labels_are_measured():
+    def with_branches(walk, wrong):
+        *plans, (last,) = walk.steps
+        made = [replace(last, wrong=wrong), replace(last, wrong=not last.wrong)]
+        return replace(walk, steps=[*plans, made])
+
+    training, held = list(walks(range(60), (0, 1))), list(walks(range(60, 90), (0,)))
+    branched = [with_branches(walk, walk.steps[-1][0].wrong) for walk in held]
+    unlabelled = [with_branches(walk, None) for walk in held]
+    assert text_auroc(training, branched + unlabelled, 0) == text_auroc(training, held, 0)
+    assert text_auroc(training, unlabelled, 0) is None
