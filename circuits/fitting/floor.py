@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from circuits.attribution.signature import Signature
 from circuits.data.problem import unit_of
 from circuits.errors import CircuitsError
@@ -23,7 +25,8 @@ def text_auroc(training: Iterable[Walk], held: Iterable[Walk], seed: int) -> dic
         return None
     try:
         classifier = train_classifier(taught[0], taught[1], taught[2], seed)
-        return asdict(auroc(list(map(classifier.risk, tested[0])), tested[1], tested[2]))
+        risks = np.array(list(map(classifier.risk, tested[0])), float)
+        return asdict(auroc(risks.tolist(), tested[1], tested[2]))
     except CircuitsError:
         return None
 
