@@ -57,16 +57,19 @@ class Layout:
     """Where the tokens of some chunks lie in a padded grid of (row, column).
 
     Only attention sees the grid. Every matrix product runs on the flat list, with no padding.
-    Rows that decode at very unlike lengths attend one by one, each as far as its own length.
+    On a CPU, rows attend one by one, each as far as its own length, where the grid would waste
+    more: in padding for rows that decode, and in copying for those that read.
     """
 
     def __init__(self, chunks: Sequence[Chunk], network: Network) -> None:
         slots, device = [chunk.slot for chunk in chunks], network.device
         width = max(len(chunk.tokens) for chunk in chunks)
         ends = [chunk.start + len(chunk.tokens) for chunk in chunks]
-        padding = ((max(slots) + 1) * max(ends) - sum(ends)) * network.n_groups * network.d_head
-        apart = width == 1 and device.type == "cpu" and not torch.is_grad_enabled()
-        self._apart = list(zip(slots, ends, strict=True)) * (apart and padding > _CALL * len(slots))
+        wasted = len(slots) * max(ends) if width > 1 else (max(slots) + 1) * max(ends) - sum(ends)
+        apart = wasted * network.n_groups * network.d_head > _CALL * len(slots)
+        apart &= device.type == "cpu" and not torch.is_grad_enabled()
+        self._apart = list(zip(slots, ends, strict=True)) * apart
+        self._sizes = [len(chunk.tokens) for chunk in chunks]
         # Decoding reads a whole range of slots in place, which is cheaper than copying some out.
         in_place = bool(self._apart) or (width == 1 and 3 * len(slots) > max(slots))
         rows = slots if in_place else range(len(chunks))
@@ -93,6 +96,12 @@ class Layout:
     ) -> Float[Tensor, "token head d_head"]:
         """Each query reads the shared prompt and its own row, under one softmax."""
         grouped = queries.unflatten(1, (keys.shape[1], -1))
+        if self._apart and self.grid[1] > 1:
+            chunks = zip(self._apart, grouped.split(self._sizes), strict=True)
+            rows = (
+                (own, keys[slot, :, :end], values[slot, :, :end]) for (slot, end), own in chunks
+            )
+            return torch.cat([_attend_alone(*row, shared, reach) for row in rows])
         own = self._scores(grouped, keys).masked_fill(
             self.hidden[self.row, self.column][:, None, None], -torch.inf
         )
@@ -135,6 +144,25 @@ class Layout:
             rows = rows.clone()
             rows[self.row, :, self.position] = new
         return rows
+
+
+def _attend_alone(
+    queries: Float[Tensor, "token group head d_head"],
+    keys: Float[Tensor, "group position d_head"],
+    values: Float[Tensor, "group position d_head"],
+    shared: tuple[Tensor, Tensor],
+    reach: Reach,
+) -> Float[Tensor, "token heads d_head"]:
+    """For the last tokens of one row."""
+    count, by_group = len(queries), queries.permute(1, 2, 0, 3)
+    flat = by_group.flatten(1, 2)
+    scores = torch.cat([flat @ shared[0].mT, flat @ keys.mT], -1).unflatten(1, (-1, count))
+    places = torch.arange(scores.shape[-1])[-count:]
+    scores[..., -count:].masked_fill_(places > places[:, None], -torch.inf)
+    pattern = reach(scores, places).softmax(-1).flatten(1, 2)
+    on_prompt, on_own = pattern.split([shared[1].shape[1], values.shape[1]], -1)
+    read = (on_prompt @ shared[1] + on_own @ values).view(by_group.shape)
+    return read.flatten(0, 1).transpose(0, 1)
 
 
 class Cache:

@@ -21,7 +21,7 @@ from circuits.model.parts import Affine, Block
 from transcoders import Code, FeatureBank
 from transcoders.codes import to_dense
 
-_USUAL_K, _FEW = 128, 64
+_USUAL_K, _FEW, _GROUP = 128, 64, 8
 _NAME = re.compile(r"neurons(?::(.*))?")
 
 
@@ -63,7 +63,7 @@ class NeuronBank(FeatureBank):
 
     def strongest(self, layer: int, neurons: Float[Tensor, "... d_mlp"]) -> Code:
         activations = neurons * self._lengths[layer]
-        indices = activations.abs().topk(self.k, sorted=False).indices
+        indices = largest(activations.abs(), self.k)
         return Code(activations.gather(-1, indices), indices)
 
     def encoders(
@@ -101,6 +101,17 @@ class NeuronBank(FeatureBank):
     def to(self, device: torch.device | str, dtype: torch.dtype | None = None) -> "NeuronBank":
         """They are where the model is."""
         return self
+
+
+def largest(sizes: Float[Tensor, "... n"], k: int) -> Int[Tensor, "... k"]:
+    """As `topk`'s indices, in half its time on a CPU: they lie in the `k` groups of the highest
+    peaks, and a group's peak is cheap to find."""
+    groups, rest = divmod(sizes.shape[-1], _GROUP)
+    if rest or groups < 4 * k or sizes.device.type != "cpu":
+        return sizes.topk(k, sorted=False).indices
+    best = sizes.unflatten(-1, (_GROUP, groups)).amax(-2).topk(k, sorted=False).indices
+    among = (best[..., None, :] + groups * torch.arange(_GROUP)[:, None]).flatten(-2)
+    return among.gather(-1, sizes.gather(-1, among).topk(k, sorted=False).indices)
 
 
 def _share(

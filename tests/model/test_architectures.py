@@ -1,5 +1,6 @@
 """One suite for every architecture, against `transformers`' own forward pass."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import circuits
 from circuits import CircuitsError, Edit, Feature
 from circuits.attribution.building import build_graph
 from circuits.attribution.graph import FEATURE, LOGIT, PROMPT, RESIDUE, TOKEN
+from circuits.model.cache import Cache, Chunk, Prefix
 from circuits.model.engine import Engine, Read, Write
 from circuits.model.loading import load_model
 from circuits.model.neurons import NeuronBank
@@ -205,6 +207,21 @@ class Frozen:
 def sums_hold(graph):
     sums = graph.edges.sum(1) + graph.omitted + graph.biases
     torch.testing.assert_close(sums, graph.values, **CLOSE)
+
+
+@pytest.mark.parametrize("call", [0, math.inf], ids=["attending apart", "in a grid"])
+@pytest.mark.parametrize("shared", [SHARED, []], ids=["after a prompt", "with none"])
+@torch.no_grad()
+def test_chunks_of_unlike_rows_are_read_as_transformers_reads_each(pair, monkeypatch, call, shared):
+    monkeypatch.setattr("circuits.model.cache._CALL", call)
+    network, theirs = pair[0].network, pair[1]
+    cache = Cache(network, Prefix.compute(network, shared), slots=4)
+    cache.forward([Chunk(3, 0, PROBLEM + PROBLEM), Chunk(0, 0, STEP)])
+    chunks = [Chunk(3, 5, STEP), Chunk(1, 0, PROBLEM[:2]), Chunk(0, 3, PROBLEM)]  # 3 is rewound
+    read = network.logits(cache.forward(chunks)).split([3, 2, 5])
+    for own, row in zip(read, [PROBLEM + STEP, PROBLEM[:2], STEP + PROBLEM], strict=True):
+        expected = theirs(torch.tensor([shared + row])).logits[0, -len(own) :]
+        torch.testing.assert_close(own, expected, **CLOSE)
 
 
 def test_generation_equals_transformers(pair):
