@@ -45,8 +45,9 @@ _CHAT_LOCATOR: dict[str, Any] = {"epochs": 2, "feature_dropout": 0.5}
 """Problems in prose differ enough to be learned by heart."""
 _TUNING = TuningOptions(budgets=(2.0, 4.0), temperatures=(1.0,), all_controls=False)
 """Narrower than the default recipe's, which a laptop would take hours over."""
-_CHAT_TUNING = replace(_TUNING, thresholds=(0.6, 0.4), margins=(0.3,), budgets=(4.0,))
-"""Each rule that differs writes another path, and a chat's are long."""
+_CHAT_TUNING = replace(_TUNING, margins=(0.3, 0.1), budgets=(4.0,))
+"""Each rule that differs writes another path, and a chat's are long. The low thresholds and margins
+stay: few of a chat's steps are labelled wrong, so its calibrated risks are low."""
 
 
 @dataclass(frozen=True)

@@ -117,13 +117,15 @@ class OwnFitting(Fitting):
 
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
         """A kit that has learned from other people's solutions is to check such ones too. It gets
-        a threshold for that, beside the repair's."""
+        a threshold for that, beside the repair's. So does one whose repair gains nothing, since
+        tuning then prefers the threshold that flags least."""
         fitted, figures = self._flagging() if self.own.detector_only else super().task_kit(task)
         locator = fitted.detector
         assert isinstance(locator, Locator)
-        if self._data.solutions and not self.own.detector_only:
+        checks = not self.own.detector_only and (self._data.solutions or not fitted.repairs)
+        if checks and (detector := self._for_checking(locator)):
             rule = replace(fitted.retry_rule, threshold=locator.threshold)
-            fitted = replace(fitted, detector=self._for_checking(locator), retry_rule=rule)
+            fitted = replace(fitted, detector=detector, retry_rule=rule)
         walks = (self.material(stage, task) for stage in ("detector", "validation"))
         floor = text_auroc(next(walks), next(walks), self.recipe.seed)
         return fitted, figures | {"text_auroc": floor, "sources": self._by_source(locator)}
@@ -136,19 +138,21 @@ class OwnFitting(Fitting):
 
     def _flagging(self) -> tuple[TaskKit, dict[str, Any]]:
         locator, figures = self.locator(OWN)
-        detector, limits = self._for_checking(locator), self.familiarity(OWN)
-        fitted = TaskKit(self.own.prompt, (), detector, limits, 1.0, repairs=False)
-        held = (self.problems[stage][OWN] for stage in ("validation", "labelled-validation"))
-        return fitted, figures | {"problems": len(set(map(key_of, chain(*held))))}
-
-    def _for_checking(self, locator: Locator) -> Locator:
-        """With the threshold that best names each validation solution's first wrong step."""
-        walks = [as_written(walk) for walk in self.material("validation", OWN)]
-        labels = [[bool(made[0].wrong) for made in walk.steps] for walk in walks if walk.steps]
-        if len({label for own in labels for label in own}) < 2:
+        if not (detector := self._for_checking(locator)):
             raise CircuitsError(
                 "the validation steps are all right or all wrong: give more of both"
             )
+        fitted = TaskKit(self.own.prompt, (), detector, self.familiarity(OWN), 1.0, repairs=False)
+        held = (self.problems[stage][OWN] for stage in ("validation", "labelled-validation"))
+        return fitted, figures | {"problems": len(set(map(key_of, chain(*held))))}
+
+    def _for_checking(self, locator: Locator) -> Locator | None:
+        """With the threshold that best names each validation solution's first wrong step, if their
+        steps are of both kinds."""
+        walks = [as_written(walk) for walk in self.material("validation", OWN)]
+        labels = [[bool(made[0].wrong) for made in walk.steps] for walk in walks if walk.steps]
+        if len({label for own in labels for label in own}) < 2:
+            return None
         cases = Cases.of(walks)
         risks = step_risks(reader_of(locator, cases, self.recipe.locators[OWN]), cases)
         return replace(locator, threshold=first_error_threshold(risks.tolist(), labels))

@@ -12,6 +12,7 @@ from circuits import Feature, Solution
 from circuits.cli.main import main
 from circuits.data.prompt import Prompt
 from circuits.fitting import cards, own_prompt
+from circuits.fitting.own import _recipe
 from circuits.model.neurons import neurons_of
 from circuits.model.writer import Writer
 from circuits.steering.kit.files import SHIPPED, find_kit
@@ -75,6 +76,13 @@ def test_only_a_chat_that_answers_briefly_gets_fewer_lines(answered, limit):
     trial = own_prompt.Trial("", Prompt("", "", "", 256, "chat"), 8, 0, 9, 9, 9, 9, 0, answered)
     assert own_prompt._bounded(trial).prompt.max_steps == limit
     assert own_prompt._bounded(replace(trial, solution_tokens=500)).prompt == trial.prompt
+
+
+@pytest.mark.parametrize("chat", [False, True])
+def test_tuning_tries_a_repair_for_a_detector_whose_risks_are_low(model, chat):
+    first, retry = 0.25, 0.1
+    rules = _recipe(model, circuits.FitOptions(chat=chat)).tuning.rules
+    assert any(first > rule.threshold and retry < first - rule.margin for rule in rules)
 
 
 def test_no_step_begins_after_a_prompts_most_tokens(model):

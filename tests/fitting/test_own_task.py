@@ -58,7 +58,9 @@ def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
     assert reasoner.kit.card["data"] == [
         "the user's problems, with steps labelled by the user's function"
     ]
-    prompt = reasoner.kit.tasks["own"].prompt.shared
+    fitted, tried = reasoner.kit.tasks["own"], reasoner.kit.card["recipe"]["tuning"]["thresholds"]
+    assert fitted.retry_rule.threshold in tried and fitted.detector.threshold not in tried
+    prompt = fitted.prompt.shared
     held = {f"  id {n}: {p.text}" for n, p in enumerate(PROBLEMS) if p.text in prompt}
     assert len(held) == 4 and held == {x for x in message.split("\n") if x.startswith("  id ")}
     (tmp_path / "kit.examples.safetensors").unlink()
