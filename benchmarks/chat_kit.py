@@ -25,7 +25,7 @@ INSTRUCTION = (
     "Solve the problem in a few short lines, with one calculation on each line. "
     'On the last line, write "The answer is" and the number.'
 )
-LIMIT = 1500
+LIMIT = 500
 LONGEST = 1400
 """Characters in a MATH problem and its solution. Short ones cost less, and are more like GSM8K."""
 CREDIT = "ProcessBench's experts"
@@ -68,7 +68,7 @@ def fitting_of(reasoner, data: Path, work: Path) -> OwnFitting:
 def command(data: Path, out: Path) -> list[str]:
     solutions, quoted = write_inputs(data, own.work_folder(out) / "inputs")
     files = ["--problems", data / "gsm8k" / "train.jsonl", "--solutions", solutions]
-    files += ["--quote", quoted, "--share-examples", "--limit", LIMIT, "--out", out]
+    files += ["--quote", quoted, "--share-examples", "--limit", LIMIT, "--repair", "--out", out]
     model = ["--model", MODEL, "--chat", "--instruction", INSTRUCTION, "--transcoders", "neurons"]
     return ["circuits", "fit", *map(str, files), *model]
 

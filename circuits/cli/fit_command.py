@@ -34,6 +34,9 @@ def fit(
     detector_only: Annotated[
         bool, Option("--detector-only", help="Make no error features, cards or rules of repair.")
     ] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Let the kit repair by default, even with no clear gain.")
+    ] = False,
     model: Annotated[
         str | None, Option(help="A hub name or a folder; by default the default kit's.")
     ] = None,
@@ -98,6 +101,8 @@ def fit(
             "--minutes and --detector-only need --problems or --solutions, and --from takes "
             "neither those two nor --solutions"
         )
+    if repair and (source or not problems):
+        raise CircuitsError("--repair is for a fit of --problems, with no --from")
     if quote and (source or detector_only or not problems):
         raise CircuitsError(
             "--quote is for feature cards, which only a whole fit of --problems has"
@@ -131,7 +136,8 @@ def fit(
         raise CircuitsError("--task goes with --from")
     elif is_own:
         kind = (transcoders, cross_layer, features, instruction, chat)
-        options = own.FitOptions(*kind, limit, seed, share_examples, site, minutes, detector_only)
+        extent = (minutes, detector_only, repair)
+        options = own.FitOptions(*kind, limit, seed, share_examples, site, *extent)
         fields = chosen_fields(field)
         label = import_named(labels) if labels else None
         with working(None, ray):

@@ -26,7 +26,7 @@ from circuits.fitting.own_prompt import Trial, choose_prompt, prompts_for, what_
 from circuits.fitting.own_task import OwnTask
 from circuits.fitting.problems import Mix
 from circuits.fitting.recipe import Recipe
-from circuits.fitting.tuning import TuningOptions
+from circuits.fitting.tuning import TuningOptions, gains
 from circuits.hashing import digest
 from circuits.model.loading import Model, load_model
 from circuits.solution import Solution
@@ -73,10 +73,14 @@ class FitOptions:
     """The time that it should take. Fewer problems are used if all would take longer."""
     detector_only: bool = False
     """With no error features, cards or tuning. Such a kit flags steps, and repairs on request."""
+    repair: bool = False
+    """Whether the kit repairs by default even if validation shows no clear gain."""
 
     def __post_init__(self) -> None:
         if self.transcoders and self.cross_layer:
             raise CircuitsError("a cross-layer transcoder is trained, so it takes no transcoders")
+        if self.repair and self.detector_only:
+            raise CircuitsError("a detector alone has no tuned repair: give only one of the two")
         if self.site and not self.transcoders:
             raise CircuitsError("a site is that of published transcoders")
         if not isinstance(self.transcoders, str | Path | None):
@@ -121,7 +125,7 @@ def fit_kit(
     with Store(work).locked() as store:
         loaded = _load(model_for(options.transcoders, model), device, dtype, tokenizer)
         trial, alone = _trial(loaded, data, options), options.detector_only or not data.problems
-        kept = (options.share_examples, alone, data.labelled_by)
+        kept = (options.share_examples, alone, data.labelled_by, options.repair)
         own = OwnTask(trial.prompt, function, identity, data.problems, *kept)
         fitting = OwnFitting(recipe := _recipe(loaded, options), loaded, data, store, own, trial)
         budget = Budget(options.minutes, store, began) if options.minutes else None
@@ -154,6 +158,8 @@ def own_data(
         raise CircuitsError(f"labels is a function, not {type(labels).__name__}")
     if problems is None and (solutions is None or labels):
         raise CircuitsError("give problems, or else solutions that have their labels already")
+    if problems is None and options.repair:
+        raise CircuitsError("a repair is tuned on problems, and solutions alone make a detector")
     limit = options.limit or (None if options.minutes else USUAL_LIMIT)
     data = OwnData.of(problems, solutions, limit, options.seed)
     named = {text: str(name) for text, name in data.names.items()}
@@ -254,14 +260,16 @@ def _closing(kit: Kit) -> str:
         name: f"fixes {own['fixed']} and breaks {own['broken']}" for name, own in loop.items()
     }
     runaways = loop["repair"]["runaways"]
-    left_alone = (
-        "Repair shows no clear gain, so the kit only flags steps, unless you give --repair. "
+    then = (
+        "but the kit repairs, as you asked"
+        if kit.tasks[OWN].repairs
+        else "so the kit only flags steps, unless you give --repair"
     )
     return (
         detects
         + f"Of {loop['repair']['gain']['n']} answers, repair {counts['repair']}, and resampling "
         + f"{counts['resample']}. "
         + f"Left out, as the model wrote to its limit: {runaways}. " * bool(runaways)
-        + left_alone * (not kit.tasks[OWN].repairs)
+        + f"Repair shows no clear gain, {then}. " * (not gains(loop["repair"]))
         + chosen
     )

@@ -118,7 +118,7 @@ class OwnFitting(Fitting):
     def task_kit(self, task: str) -> tuple[TaskKit, dict[str, Any]]:
         """A kit that has learned from other people's solutions is to check such ones too. It gets
         a threshold for that, beside the repair's. So does one whose repair gains nothing, since
-        tuning then prefers the threshold that flags least."""
+        its tuning then says little about what to flag."""
         fitted, figures = self._flagging() if self.own.detector_only else super().task_kit(task)
         locator = fitted.detector
         assert isinstance(locator, Locator)
@@ -126,6 +126,7 @@ class OwnFitting(Fitting):
         if checks and (detector := self._for_checking(locator)):
             rule = replace(fitted.retry_rule, threshold=locator.threshold)
             fitted = replace(fitted, detector=detector, retry_rule=rule)
+        fitted = replace(fitted, repairs=fitted.repairs or self.own.repair)
         walks = (self.material(stage, task) for stage in ("detector", "validation"))
         floor = text_auroc(next(walks), next(walks), self.recipe.seed)
         return fitted, figures | {"text_auroc": floor, "sources": self._by_source(locator)}

@@ -30,6 +30,7 @@ class OwnTask:
     detector_only: bool = False
     labelled_by: str = ""
     """Who labelled the user's solutions, if their file says."""
+    repair: bool = False
 
     @cached_property
     def labeller(self) -> Labeller:

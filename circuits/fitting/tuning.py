@@ -73,11 +73,11 @@ class Tuned:
     worth: float
     figures: dict[str, Any]
 
-    @property
-    def gains(self) -> bool:
-        """By more than a standard error, since the rule was the best of many."""
-        fixed, broken = self.figures["fixed"], self.figures["broken"]
-        return fixed - broken > math.sqrt(fixed + broken)
+
+def gains(figures: Mapping[str, Any]) -> bool:
+    """By more than a standard error, since the rule was the best of many."""
+    fixed, broken = figures["fixed"], figures["broken"]
+    return fixed - broken > math.sqrt(fixed + broken)
 
 
 def tune(
@@ -135,17 +135,21 @@ def _best(
     runaways: int,
 ) -> Tuned:
     """Of the rules that keep within `MOST_TOKENS`, or else the cheapest. Each problem has an
-    outcome with no retries, and then one for each rule."""
+    outcome with no retries, and then one for each rule.
+
+    A rule that fixes no answer comes last: whoever asks for retries would get next to none.
+    """
     plain, *runs = zip(*outcomes, strict=True)
     spent = [sum(n for _, n in run) / sum(n for _, n in plain) for run in runs]
+    changes = [[new - old for (new, _), (old, _) in zip(run, plain, strict=True)] for run in runs]
 
     def worth(number: int) -> float:
-        changes = [new - old for (new, _), (old, _) in zip(runs[number], plain, strict=True)]
-        gain = changes.count(1) - _BROKEN * changes.count(-1)
+        gain = changes[number].count(1) - _BROKEN * changes[number].count(-1)
         return gain / len(plain) - _TOKEN_COST * spent[number]
 
     limit = max(MOST_TOKENS, min(spent))
-    best = max((n for n in range(len(rules)) if spent[n] <= limit), key=worth)
+    within = (n for n in range(len(rules)) if spent[n] <= limit)
+    best = max(within, key=lambda n: (1 in changes[n], worth(n)))
     right = ([right for right, _ in run] for run in (runs[best], plain))
     compared = paired(next(right), next(right), [unit_of(problem) for problem in problems])
     more = {"token_ratio": spent[best], "runaways": runaways}
@@ -166,6 +170,6 @@ def with_rules(
         temperature=heat,
         retry_rule=replace(repair.rule, threshold=None),
         controls={name: controls.get(name, repair).rule for name in CONTROLS},
-        repairs=repair.gains,
+        repairs=gains(repair.figures),
     )
     return fitted, {name: own.figures for name, own in ({"repair": repair} | controls).items()}
