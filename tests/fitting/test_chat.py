@@ -46,7 +46,7 @@ def test_a_chat_kit_quotes_other_problems_and_has_a_threshold_for_checking(
     command = (
         "circuits fit --problems own.json --solutions solutions.jsonl --labels labels.py:odd "
         "--model model --chat --instruction Go. --transcoders neurons:8 --quote open.txt "
-        "--share-examples --out kit"
+        "--share-examples --repair --out kit"
     )
     chat_prompt = own_prompt.chat_prompt
     monkeypatch.setattr(own_prompt, "chat_prompt", lambda *a: replace(chat_prompt(*a), max_steps=3))
@@ -54,7 +54,9 @@ def test_a_chat_kit_quotes_other_problems_and_has_a_threshold_for_checking(
     monkeypatch.setattr(sys, "argv", command.split())
     with pytest.raises(SystemExit) as stop:
         main()
-    assert stop.value.code == 0, capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert stop.value.code == 0, message
+    assert "no clear gain, but the kit repairs, as you asked" in message
     reasoner = circuits.load("kit")
     known, fitted = reasoner.kit.feature_cards, reasoner.kit.tasks["own"]
     every = [known[Feature(layer, index)] for layer in range(3) for index in range(48)]
@@ -64,7 +66,7 @@ def test_a_chat_kit_quotes_other_problems_and_has_a_threshold_for_checking(
     assert all(bool(card.contexts) == (card.frequency > 0) for card in whole)
     assert all("unclear" in str(card) + card._repr_html_() for card in every if not card.tasks)
     assert fitted.retry_rule.threshold in reasoner.kit.card["recipe"]["tuning"]["thresholds"]
-    assert fitted.detector.threshold != fitted.retry_rule.threshold
+    assert fitted.detector.threshold != fitted.retry_rule.threshold and fitted.repairs
     asked = [solved(91), replace(solved(91), problem="Secret.")]
     numeric, other = circuits.check(asked, "graph", reasoner)
     assert None not in [verdict.risk for verdict in numeric.verdicts]
@@ -83,6 +85,14 @@ def test_tuning_tries_a_repair_for_a_detector_whose_risks_are_low(model, chat):
     first, retry = 0.25, 0.1
     rules = _recipe(model, circuits.FitOptions(chat=chat)).tuning.rules
     assert any(first > rule.threshold and retry < first - rule.margin for rule in rules)
+
+
+def test_a_kit_with_no_tuning_cannot_be_asked_to_repair(tmp_path):
+    with pytest.raises(circuits.CircuitsError, match="no tuned repair"):
+        circuits.FitOptions(repair=True, detector_only=True)
+    with pytest.raises(circuits.CircuitsError, match="tuned on problems"):
+        options = circuits.FitOptions(repair=True)
+        circuits.fit_kit(None, tmp_path / "kit", None, options, solutions=[solved(1)])
 
 
 def test_no_step_begins_after_a_prompts_most_tokens(model):

@@ -40,8 +40,9 @@ def outcomes(fixed, broken, tokens):
         ((2, 0, 20), (2, 0, 15), 1),
         ((2, 0, 20), (2, 0, 20), 0),
         ((9, 0, 50), (0, 0, 40), 1),
+        ((0, 0, 10), (1, 1, 20), 1),
     ],
-    ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly"],
+    ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly", "idle"],
 )
 def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(
     solving, first, second, best, monkeypatch
