@@ -262,6 +262,6 @@ def _closing(task: str, fitted: TaskKit, figures: dict[str, Any]) -> str:
         f"{task}: on {figures['problems']} validation problems the detector's AUROC is {after}, "
         f"{how}. On {loop['gain']['n']} of them repair fixes {loop['fixed']} and breaks "
         f"{loop['broken']}."
-        + " The kit only flags steps, unless you give --repair."
+        + " The kit only flags steps, unless you give solve --repair."
         * (not fitted.repairs)
     )

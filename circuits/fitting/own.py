@@ -137,7 +137,9 @@ def fit_kit(
         cards = (options.share_examples, alone, bool(data.quoted))
         print(what_is_quoted(trial.prompt, data.examples, out, *cards), file=sys.stderr)
         if budget and not estimate_only:
-            budget.begin(share, asdict(replace(options, transcoders=recipe.features)))
+            settings = asdict(replace(options, transcoders=recipe.features))
+            del settings["repair"]  # it changes no stage, so it may be added to finished work
+            budget.begin(share, settings)
             fitting.setup(OWN)
             fitting.use(
                 share, budget.training(fitting.estimate, share, partial(fitting.attempt, share))
@@ -255,7 +257,7 @@ def _closing(kit: Kit) -> str:
     detects = f"On {figures['problems']} validation problems, the detector's AUROC is {found}. "
     chosen = "These problems chose the settings: test on others."
     if not loop:
-        return f"{detects}The kit only flags steps, unless you give --repair. {chosen}"
+        return f"{detects}The kit only flags steps, unless you give solve --repair. {chosen}"
     counts = {
         name: f"fixes {own['fixed']} and breaks {own['broken']}" for name, own in loop.items()
     }
@@ -263,7 +265,7 @@ def _closing(kit: Kit) -> str:
     then = (
         "but the kit repairs, as you asked"
         if kit.tasks[OWN].repairs
-        else "so the kit only flags steps, unless you give --repair"
+        else "so the kit only flags steps, unless you give solve --repair"
     )
     return (
         detects

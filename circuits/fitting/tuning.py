@@ -75,9 +75,10 @@ class Tuned:
 
 
 def gains(figures: Mapping[str, Any]) -> bool:
-    """By more than a standard error, since the rule was the best of many."""
+    """By more than a standard error, since the rule was the best of many, and by more than the
+    broken answers cost."""
     fixed, broken = figures["fixed"], figures["broken"]
-    return fixed - broken > math.sqrt(fixed + broken)
+    return fixed - broken > math.sqrt(fixed + broken) and fixed > _BROKEN * broken
 
 
 def tune(
@@ -137,7 +138,8 @@ def _best(
     """Of the rules that keep within `MOST_TOKENS`, or else the cheapest. Each problem has an
     outcome with no retries, and then one for each rule.
 
-    A rule that fixes no answer comes last: whoever asks for retries would get next to none.
+    Rules that fix some answers, and break no more, come first: under an idle one, whoever asks for
+    retries would get next to none.
     """
     plain, *runs = zip(*outcomes, strict=True)
     spent = [sum(n for _, n in run) / sum(n for _, n in plain) for run in runs]
@@ -149,7 +151,7 @@ def _best(
 
     limit = max(MOST_TOKENS, min(spent))
     within = (n for n in range(len(rules)) if spent[n] <= limit)
-    best = max(within, key=lambda n: (1 in changes[n], worth(n)))
+    best = max(within, key=lambda n: (1 in changes[n] and sum(changes[n]) >= 0, worth(n)))
     right = ([right for right, _ in run] for run in (runs[best], plain))
     compared = paired(next(right), next(right), [unit_of(problem) for problem in problems])
     more = {"token_ratio": spent[best], "runaways": runaways}

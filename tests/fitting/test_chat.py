@@ -9,6 +9,7 @@ import torch
 
 import circuits
 from circuits import Feature, Solution
+from circuits.cli.fit_command import fit
 from circuits.cli.main import main
 from circuits.data.prompt import Prompt
 from circuits.fitting import cards, own_prompt
@@ -93,6 +94,8 @@ def test_a_kit_with_no_tuning_cannot_be_asked_to_repair(tmp_path):
     with pytest.raises(circuits.CircuitsError, match="tuned on problems"):
         options = circuits.FitOptions(repair=True)
         circuits.fit_kit(None, tmp_path / "kit", None, options, solutions=[solved(1)])
+    with pytest.raises(circuits.CircuitsError, match="--repair is for"):
+        fit(tmp_path / "kit", transcoders="neurons", repair=True)
 
 
 def test_no_step_begins_after_a_prompts_most_tokens(model):

@@ -46,7 +46,7 @@ def test_one_command_makes_a_kit_from_a_file_and_a_label_function(
         main()
     message = capsys.readouterr().err
     assert stop.value.code == 0, message
-    assert "only flags steps, unless you give --repair" in message
+    assert "only flags steps, unless you give solve --repair" in message
     assert message.index("GB of disk") < message.index("corpus") < message.index("AUROC")
     floor = circuits.load("kit").kit.card["validation"]["own"]["text_auroc"]
     assert f"numbers and signs alone is {floor['value']:.2f} [" in message
@@ -85,6 +85,17 @@ def test_the_user_may_let_the_kit_quote_their_problems(model, tmp_path):
     circuits.fit_kit(PROBLEMS, tmp_path / "kit", model.checkpoint.name, options, labels=arbitrary)
     assert not circuits.load_feature_cards(tmp_path / "kit").for_sharing()[0, 0].withheld
     assert not (tmp_path / "kit.examples.safetensors").exists()
+
+
+def test_repair_may_be_asked_for_after_a_fit_with_no_new_work(model, tmp_path):
+    made = []
+    for repair in (False, True):
+        out, options = tmp_path / str(repair), FitOptions("neurons:8", minutes=30, repair=repair)
+        given = {"labels": arbitrary, "work": tmp_path / "work"}
+        circuits.fit_kit(PROBLEMS, out, model.checkpoint.name, options, **given)
+        assert circuits.load(out).kit.tasks["own"].repairs == repair
+        made.append({p: p.stat().st_mtime_ns for p in given["work"].rglob("*.safetensors")})
+    assert made[0] and made[0] == made[1]
 
 
 def test_problems_and_answers_alone_are_enough(model, tmp_path, monkeypatch):

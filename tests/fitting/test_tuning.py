@@ -41,8 +41,9 @@ def outcomes(fixed, broken, tokens):
         ((2, 0, 20), (2, 0, 20), 0),
         ((9, 0, 50), (0, 0, 40), 1),
         ((0, 0, 10), (1, 1, 20), 1),
+        ((0, 0, 10), (1, 2, 20), 0),
     ],
-    ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly", "idle"],
+    ids=["gain", "too costly", "breaks", "cheaper", "tie", "both too costly", "idle", "harmful"],
 )
 def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(
     solving, first, second, best, monkeypatch
@@ -56,7 +57,8 @@ def test_the_rule_with_most_gain_within_thrice_the_tokens_wins(
 
 
 @pytest.mark.parametrize(
-    ("fixed", "broken", "repairs"), [(0, 0, False), (1, 0, False), (14, 12, False), (9, 2, True)]
+    ("fixed", "broken", "repairs"),
+    [(0, 0, False), (1, 0, False), (14, 12, False), (20, 14, False), (9, 2, True)],
 )
 def test_a_kit_repairs_only_after_a_clear_gain_and_controls_keep_their_rules(
     kit, fixed, broken, repairs

@@ -61,7 +61,7 @@ class TaskKit:
     controls: Mapping[str, RetryRule] = field(default_factory=dict)
     """The controls' own rules, by name."""
     repairs: bool = True
-    """False if repair gained nothing on validation problems. Steps are then only flagged."""
+    """If not, steps are only flagged: repair gained nothing in fitting, and was not asked for."""
 
     @property
     def sampling_temperature(self) -> float:

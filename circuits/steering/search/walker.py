@@ -124,7 +124,8 @@ class Walker:
             self.computed_tokens += step.scoring_tokens
             self.seconds += child.scoring_seconds
             self.scoring_seconds += child.scoring_seconds
-        if self.options.steer and self.tree.repairs and step.verdict.flagged:
+        loop = self.tree.loop if self.options.steer and self.tree.repairs else None
+        if loop and (step := loop.flag(step)).verdict.flagged:
             repair = yield from self.tree.repair(path.steps, path.place, child, row)
             step, place = repair.step, repair.place
             if self._first_time(repair):

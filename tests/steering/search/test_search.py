@@ -54,6 +54,15 @@ def test_a_budget_of_one_is_solve(reasoner, problems, steer):
             assert ours.risk == pytest.approx(theirs.risk, abs=1e-3)
 
 
+def test_a_search_retries_at_the_repairs_threshold_as_solve_does(reasoner_with, kit, problems):
+    fitted = kit.tasks["word"]
+    rule = replace(fitted.retry_rule, threshold=0.0)
+    reasoner = reasoner_with(detector=replace(fitted.detector, threshold=1.0), retry_rule=rule)
+    (found,) = reasoner.search(problems[:1], SearchOptions("backtrack", 1, True))
+    retried = [len(step.rejected) for step in reasoner.solve(problems[0]).steps]
+    assert any(retried) and [len(step.rejected) for step in found.trace.steps] == retried
+
+
 def test_searches_that_share_a_tree_in_one_slot_find_what_each_finds_alone(reasoner, problems):
     blank = reasoner._blank(problems[0])
     setup, fitted = reasoner._setup(blank.task), reasoner.kit.tasks[blank.task]
